@@ -1,7 +1,7 @@
 # `make help` lists the targets. Programs that are missing are installed into .tools/.
 
 TOOLS := scripts/install-tools
-export PATH := $(PATH):$(CURDIR)/.tools/bin
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 PACKAGES ?= ./...
 TEST_FLAGS ?=
@@ -29,7 +29,7 @@ test: test-tools ## Run the tests with the race detector (PACKAGES, TEST_FLAGS)
 
 # Outside CI, a test whose program cannot be had is skipped, and says why.
 test-tools:
-	@$(TOOLS) $(if $(filter true,$(CI)),,--optional) envoy kubernetes chromium promtool iproute2 grpcio
+	@$(TOOLS) $(if $(filter true,$(CI)),,--optional) envoy kubernetes chromium promtool iproute2 grpcio node
 
 # With -race, the linter shares the tests' compiled dependencies.
 lint: ## Run the linters
