@@ -1,0 +1,113 @@
+package api
+
+import "time"
+
+// State is where a stream stands with the config meant for it.
+type State string
+
+// The states, worst first.
+const (
+	Refusing State = "refusing"
+	Stuck    State = "stuck" // pending past the deadline for an acknowledgement
+	Pending  State = "pending"
+	Synced   State = "synced"
+)
+
+// States lists the states, worst first.
+func States() []State { return []State{Refusing, Stuck, Pending, Synced} }
+
+// Proxy is one xDS stream. A proxy on ADS has exactly one.
+type Proxy struct {
+	Stream    uint64    `json:"stream"`
+	ID        string    `json:"id"`
+	Cluster   string    `json:"cluster,omitempty"`
+	Locality  string    `json:"locality,omitempty"` // region/zone/sub-zone
+	Identity  string    `json:"identity,omitempty"` // verified, unlike the above
+	Address   string    `json:"address,omitempty"`
+	Agent     string    `json:"agent,omitempty"` // "envoy 1.40.0"
+	Protocol  string    `json:"protocol"`        // "sotw", "delta" or "rest"
+	Connected time.Time `json:"connected"`
+	State     State     `json:"state"`
+	// Detail is one line on what it waits for or refuses.
+	Detail   string `json:"detail,omitempty"`
+	Revision string `json:"revision,omitempty"` // the one meant for it
+	Canary   bool   `json:"canary,omitempty"`   // in a wave of the rollout
+	Fallback bool   `json:"fallback,omitempty"` // on an older revision, having refused a newer one
+	// Replica is set by commands that merge several.
+	Replica string `json:"replica,omitempty"`
+}
+
+// ProxyList is one page of the streams that pass a filter.
+type ProxyList struct {
+	Matched int     `json:"matched"`
+	Proxies []Proxy `json:"proxies"`
+}
+
+// ProxyStreams is everything known of the streams of one node.
+type ProxyStreams struct {
+	Streams []ProxyDetail `json:"streams"`
+}
+
+// ProxyDetail is everything known of one stream.
+type ProxyDetail struct {
+	Proxy
+	Types    []TypeStatus `json:"types,omitempty"`
+	Refusals []Refusal    `json:"refusals,omitempty"`
+	Withheld []Withheld   `json:"withheld,omitempty"`
+	Problems []Problem    `json:"problems,omitempty"` // why its view cannot be served
+	Pushes   []Push       `json:"pushes,omitempty"`   // newest first
+}
+
+// TypeStatus is where a stream stands with one type of resource.
+type TypeStatus struct {
+	Type      string `json:"type"`
+	State     State  `json:"state"`
+	Sent      string `json:"sent,omitempty"`  // version
+	Acked     string `json:"acked,omitempty"` // version
+	WaitingOn []Ref  `json:"waitingOn,omitempty"`
+}
+
+// Ref names a resource.
+type Ref struct {
+	Type   string `json:"type"`
+	Name   string `json:"name"`
+	Origin string `json:"origin,omitempty"` // file:line, or what generated it
+}
+
+// Withheld is a resource that a proxy may not have.
+type Withheld struct {
+	Ref
+	Reason string `json:"reason"`
+}
+
+// Refusal is a NACK.
+type Refusal struct {
+	Type    string    `json:"type"`
+	Message string    `json:"message"`
+	At      time.Time `json:"at"`
+	// Resources are the likely causes, ten at most.
+	Resources []Ref `json:"resources,omitempty"`
+}
+
+// RefusalGroup is one refusal, made by any number of proxies.
+type RefusalGroup struct {
+	Refusal
+	Count   int      `json:"count"`
+	Proxies []string `json:"proxies"` // a few of their ids
+}
+
+// Push is one response to a proxy.
+type Push struct {
+	At        time.Time `json:"at"`
+	Type      string    `json:"type"`
+	Version   string    `json:"version"`
+	Resources int       `json:"resources"`
+	Bytes     int       `json:"bytes"`
+	Reasons   []string  `json:"reasons,omitempty"`
+	// Outcome is "acked", "refused", "sent" while there is no answer, or
+	// "superseded" if the answer came for a later response.
+	Outcome     string  `json:"outcome"`
+	DebouncedMs float64 `json:"debouncedMs"`
+	QueuedMs    float64 `json:"queuedMs"`
+	AnsweredMs  float64 `json:"answeredMs"`
+}

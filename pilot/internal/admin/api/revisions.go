@@ -1,0 +1,138 @@
+package api
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// Phase is the stage that a rollout is in.
+type Phase string
+
+// The phases of a rollout.
+const (
+	Complete    Phase = "complete" // or there is none
+	Progressing Phase = "progressing"
+	Paused      Phase = "paused"
+	Halted      Phase = "halted"
+	Aborted     Phase = "aborted"
+	RolledBack  Phase = "rolled-back"
+)
+
+// Rollout says which revision goes to whom.
+type Rollout struct {
+	Phase Phase `json:"phase"`
+	// Latest is the revision that the sources hold, and Serving the one that
+	// proxies outside the waves get. They differ unless Phase is Complete.
+	Latest  string `json:"latest,omitempty"`
+	Serving string `json:"serving,omitempty"`
+	// Since is when the rollout or rollback began.
+	Since time.Time `json:"since,omitzero"`
+	// Message says what it waits for, or why it stopped.
+	Message string `json:"message,omitempty"`
+	// Waves is the plan, such as ["1", "10%", "100%"]; empty without waves.
+	Waves []string `json:"waves,omitempty"`
+	// Wave counts the waves begun.
+	Wave     int       `json:"wave"`
+	NextWave time.Time `json:"nextWave,omitzero"`
+	// Of the proxies Concerned by the change, so many were Reached by the
+	// waves, and so many have Acknowledged it.
+	Concerned    int `json:"concerned"`
+	Reached      int `json:"reached"`
+	Acknowledged int `json:"acknowledged"`
+	// Refusal is the one that halted it.
+	Refusal *RefusalGroup `json:"refusal,omitempty"`
+}
+
+// RollbackRequest asks to serve an earlier revision.
+type RollbackRequest struct {
+	// Revision defaults to History.Previous.
+	Revision string `json:"revision,omitempty"`
+}
+
+// History lists the revisions that a replica remembers, newest first.
+type History struct {
+	Revisions []Revision `json:"revisions"`
+	// Previous is where a rollback goes by default.
+	Previous string `json:"previous,omitempty"`
+}
+
+// Revision is one version of the written config, endpoints and secrets aside.
+type Revision struct {
+	Name    string    `json:"name"`
+	At      time.Time `json:"at"`
+	Cause   string    `json:"cause,omitempty"`
+	Latest  bool      `json:"latest,omitempty"`
+	Serving bool      `json:"serving,omitempty"`
+	// Accepted and Refused tell whether any proxy has done so.
+	Accepted bool `json:"accepted,omitempty"`
+	Refused  bool `json:"refused,omitempty"`
+	Proxies  int  `json:"proxies"` // on it now
+}
+
+// PreviewRequest holds config that is not applied yet.
+type PreviewRequest struct {
+	Files []File `json:"files"`
+	// Complete says that these are all the files: any other would be deleted.
+	Complete bool `json:"complete,omitempty"`
+}
+
+// File is the content of a config file.
+type File struct {
+	Name string `json:"name"`
+	Data []byte `json:"data"`
+}
+
+// Diff is what changes from one config to another.
+type Diff struct {
+	From    string   `json:"from"`
+	To      string   `json:"to,omitempty"`
+	Changes []Change `json:"changes"`
+	// Reach is absent from a comparison made offline.
+	Reach *Reach `json:"reach,omitempty"`
+	// Problems are those of previewed files. With an error among them, the
+	// files would be held.
+	Problems []Problem `json:"problems,omitempty"`
+}
+
+// Reach says how many of the connected proxies a change would be sent to.
+type Reach struct {
+	Proxies   int `json:"proxies"`
+	Connected int `json:"connected"`
+}
+
+// Change is the change of one resource.
+type Change struct {
+	Ref
+	Op string `json:"op"` // "added", "removed" or "changed"
+	// Scope names the EnvoyConfig match that limits it; empty for everyone.
+	Scope string `json:"scope,omitempty"`
+	// Drains is set for a listener whose open connections would be drained:
+	// "listener" for all, "filter chains" for those of the chains that change.
+	Drains string        `json:"drains,omitempty"`
+	Fields []FieldChange `json:"fields,omitempty"`
+}
+
+// FieldChange is the change of one field. An added or removed resource has
+// one, with an empty path.
+type FieldChange struct {
+	Path string          `json:"path"`
+	Old  json.RawMessage `json:"old,omitempty"`
+	New  json.RawMessage `json:"new,omitempty"`
+}
+
+// ResourceList is a selection of what is served.
+type ResourceList struct {
+	Revision  string     `json:"revision"`
+	Resources []Resource `json:"resources"`
+}
+
+// Resource is a served resource.
+type Resource struct {
+	Ref
+	Version   string `json:"version"`
+	Scope     string `json:"scope,omitempty"`
+	Overrides []Ref  `json:"overrides,omitempty"`
+	Redacted  bool   `json:"redacted,omitempty"`
+	// Body is the resource as a config file would hold it, with its "@type".
+	Body json.RawMessage `json:"body"`
+}

@@ -1,0 +1,123 @@
+package api
+
+import "time"
+
+// Status is one replica at a glance. Its size does not follow the fleet's.
+type Status struct {
+	Version   string    `json:"version"`
+	Started   time.Time `json:"started"`
+	Ready     bool      `json:"ready"`
+	NotReady  string    `json:"notReady,omitempty"` // why not
+	Proxies   Counts    `json:"proxies"`
+	Views     int       `json:"views"`
+	Rollout   Rollout   `json:"rollout"`
+	Sources   []Source  `json:"sources,omitempty"`
+	Documents int       `json:"documents"`
+	// Resources counts by type what is served to anyone.
+	Resources map[string]int `json:"resources,omitempty"`
+	Held      []Document     `json:"held,omitempty"`
+	Refusals  []RefusalGroup `json:"refusals,omitempty"`
+	// Problems are the warnings on accepted documents, and the errors of
+	// views that cannot be served.
+	Problems []Problem `json:"problems,omitempty"`
+}
+
+// Counts is a number of streams in each State.
+type Counts struct {
+	Total    int `json:"total"`
+	Synced   int `json:"synced"`
+	Pending  int `json:"pending"`
+	Stuck    int `json:"stuck"`
+	Refusing int `json:"refusing"`
+}
+
+// Add counts one stream.
+func (c *Counts) Add(s State) {
+	c.Total++
+	switch s {
+	case Synced:
+		c.Synced++
+	case Pending:
+		c.Pending++
+	case Stuck:
+		c.Stuck++
+	case Refusing:
+		c.Refusing++
+	}
+}
+
+// Merge adds another replica's counts.
+func (c *Counts) Merge(other Counts) {
+	c.Total += other.Total
+	c.Synced += other.Synced
+	c.Pending += other.Pending
+	c.Stuck += other.Stuck
+	c.Refusing += other.Refusing
+}
+
+// Source is a place that config comes from.
+type Source struct {
+	Name    string `json:"name"`
+	Kind    string `json:"kind"` // "files" or "kubernetes"
+	Synced  bool   `json:"synced"`
+	Stale   bool   `json:"stale,omitempty"` // out of reach: its last state is served
+	Message string `json:"message,omitempty"`
+}
+
+// Document is a config file or an EnvoyConfig object.
+type Document struct {
+	Name      string `json:"name"`
+	Kind      string `json:"kind"` // of its Source
+	Resources int    `json:"resources"`
+	// Digest is the SHA-256 of the content in service, and HeldDigest that of
+	// newer content which is held. Only DocumentList has them.
+	Digest        string    `json:"digest,omitempty"`
+	HeldDigest    string    `json:"heldDigest,omitempty"`
+	Held          bool      `json:"held,omitempty"`
+	HeldSince     time.Time `json:"heldSince,omitzero"`
+	NeedsApproval bool      `json:"needsApproval,omitempty"`
+	Problems      []Problem `json:"problems,omitempty"`
+}
+
+// DocumentList is every document that a replica knows.
+type DocumentList struct {
+	// Revision names what is accepted of them.
+	Revision  string     `json:"revision"`
+	Documents []Document `json:"documents"`
+}
+
+// Problem is something wrong in a document.
+type Problem struct {
+	Severity   string `json:"severity"`           // "error" or "warning"
+	Position   string `json:"position,omitempty"` // file:line:column
+	Path       string `json:"path,omitempty"`     // of the field
+	Message    string `json:"message"`
+	Suggestion string `json:"suggestion,omitempty"`
+}
+
+// Reloaded answers a request to read the sources now.
+type Reloaded struct {
+	// At is a time on the replica's clock by which all that it read was in
+	// service. It is the "since" of a request for Progress.
+	At time.Time `json:"at"`
+}
+
+// Progress is how far proxies have got with the changes made up to some
+// time. Later changes do not count, so a busy fleet still gets there.
+type Progress struct {
+	Ready    bool           `json:"ready"`
+	NotReady string         `json:"notReady,omitempty"`
+	Proxies  Counts         `json:"proxies"`
+	Rollout  Rollout        `json:"rollout"`
+	Held     []Document     `json:"held,omitempty"`
+	Refusals []RefusalGroup `json:"refusals,omitempty"`
+	// Problems are the errors of views that cannot be served.
+	Problems []Problem `json:"problems,omitempty"`
+	// Behind is a few of the proxies that are pending or stuck.
+	Behind []Proxy `json:"behind,omitempty"`
+}
+
+// Approved lists the documents whose removals were let through.
+type Approved struct {
+	Documents []string `json:"documents"`
+}
