@@ -1,0 +1,154 @@
+package discovery
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// A Reference is a place where one resource names another.
+type Reference struct {
+	Key Key
+	// Path leads to the naming field, as in
+	// "filter_chains[0].filters[0].typed_config.cluster".
+	Path string
+	// Optional is set where a proxy can work though the server lacks the
+	// resource: there is a default, or it may come from somewhere else.
+	Optional bool
+}
+
+// References lists what m names, also inside an Any or a TypedStruct, sorted by
+// path. It leaves out what a proxy is told to fetch from another config source.
+func References(m proto.Message) []Reference {
+	var refs []Reference
+	walk(proto.Clone(m), func(f field) {
+		for ref, at := range f.references {
+			ref.Path = f.path(at)
+			refs = append(refs, ref)
+		}
+	})
+	slices.SortFunc(refs, func(a, b Reference) int { return strings.Compare(a.Path, b.Path) })
+	return refs
+}
+
+// A naming describes a field that holds the name of a resource.
+type naming struct {
+	target   Type
+	source   protoreflect.Name // the sibling field that says who serves it, if any
+	optional bool
+}
+
+const (
+	networkFilters = "envoy.extensions.filters.network."
+	hcmPackage     = networkFilters + "http_connection_manager.v3."
+	redisRoute     = networkFilters + "redis_proxy.v3.RedisProxy.PrefixRoutes.Route."
+	udpProxy       = "envoy.extensions.filters.udp.udp_proxy.v3."
+)
+
+var (
+	aCluster          = naming{target: Cluster}
+	anOptionalCluster = naming{target: Cluster, optional: true}
+	anExtension       = naming{target: Extension, source: "config_discovery"}
+)
+
+// namings goes by field name, so that this package links no extension's code.
+var namings = map[protoreflect.FullName]naming{
+	"envoy.config.route.v3.RouteAction.cluster":                     aCluster,
+	"envoy.config.route.v3.RouteAction.RequestMirrorPolicy.cluster": aCluster,
+	"envoy.config.route.v3.WeightedCluster.ClusterWeight.name":      aCluster,
+	"envoy.config.core.v3.GrpcService.EnvoyGrpc.cluster_name":       aCluster,
+	"envoy.config.core.v3.HttpUri.cluster":                          aCluster,
+	"envoy.config.trace.v3.DatadogConfig.collector_cluster":         aCluster,
+	"envoy.config.trace.v3.ZipkinConfig.collector_cluster":          aCluster,
+
+	"envoy.extensions.access_loggers.fluentd.v3.FluentdAccessLogConfig.cluster":   aCluster,
+	"envoy.extensions.clusters.aggregate.v3.ClusterConfig.clusters":               aCluster,
+	"envoy.extensions.clusters.composite.v3.ClusterConfig.ClusterEntry.name":      aCluster,
+	"envoy.extensions.filters.http.gcp_authn.v3.GcpAuthnFilterConfig.cluster":     aCluster,
+	"envoy.extensions.router.cluster_specifiers.lua.v3.LuaConfig.default_cluster": anOptionalCluster,
+	"envoy.extensions.router.cluster_specifiers.matcher.v3.ClusterAction.cluster": aCluster,
+	"envoy.extensions.tracers.fluentd.v3.FluentdConfig.cluster":                   aCluster,
+
+	networkFilters + "client_ssl_auth.v3.ClientSSLAuth.auth_api_cluster":        aCluster,
+	networkFilters + "dubbo_proxy.v3.RouteAction.cluster":                       aCluster,
+	networkFilters + "generic_proxy.action.v3.RouteAction.cluster":              aCluster,
+	networkFilters + "rocketmq_proxy.v3.RouteAction.cluster":                    aCluster,
+	networkFilters + "sip_proxy.v3alpha.RouteAction.cluster":                    aCluster,
+	networkFilters + "tcp_proxy.v3.TcpProxy.cluster":                            aCluster,
+	networkFilters + "tcp_proxy.v3.TcpProxy.WeightedCluster.ClusterWeight.name": aCluster,
+	networkFilters + "thrift_proxy.v3.RouteAction.cluster":                      aCluster,
+	networkFilters + "thrift_proxy.v3.RouteAction.RequestMirrorPolicy.cluster":  aCluster,
+	networkFilters + "thrift_proxy.v3.WeightedCluster.ClusterWeight.name":       aCluster,
+
+	redisRoute + "cluster":                     aCluster,
+	redisRoute + "ReadCommandPolicy.cluster":   aCluster,
+	redisRoute + "RequestMirrorPolicy.cluster": aCluster,
+
+	udpProxy + "Route.cluster":                     aCluster,
+	udpProxy + "UdpProxyConfig.cluster":            aCluster,
+	udpProxy + "UdpProxyConfig.SessionFilter.name": anExtension,
+
+	hcmPackage + "Rds.route_config_name": {target: Route, source: "config_source"},
+	hcmPackage + "HttpFilter.name":       anExtension,
+
+	"envoy.config.cluster.v3.Filter.name":                           anExtension,
+	"envoy.config.listener.v3.Filter.name":                          anExtension,
+	"envoy.config.listener.v3.ListenerFilter.name":                  anExtension,
+	"envoy.extensions.filters.http.composite.v3.DynamicConfig.name": anExtension,
+
+	"envoy.extensions.transport_sockets.tls.v3.SdsSecretConfig.name": {target: Secret, source: "sds_config"},
+
+	// Who serves a scope's routes is written in the listener, out of sight.
+	"envoy.config.route.v3.ScopedRouteConfiguration.route_configuration_name": {target: Route, optional: true},
+}
+
+// references yields what f names, each with the last step of its path.
+func (f field) references(yield func(Reference, step) bool) {
+	if f.inSource {
+		return
+	}
+	here := step{name: f.desc.Name()}
+	if f.desc.FullName() == "envoy.config.cluster.v3.Cluster.eds_cluster_config" {
+		c, _ := f.owner.Interface().(*clusterv3.Cluster)
+		if eds := c.GetEdsClusterConfig(); c.GetType() == clusterv3.Cluster_EDS && servedHere(eds.GetEdsConfig()) {
+			yield(Reference{Key: Key{Endpoint, canonicalName(cmp.Or(eds.GetServiceName(), c.GetName()))}}, here)
+		}
+		return
+	}
+
+	n, ok := namings[f.desc.FullName()]
+	if !ok {
+		return
+	}
+	if n.source != "" {
+		source := f.owner.Get(f.owner.Descriptor().Fields().ByName(n.source)).Message().Interface()
+		if extension, ok := source.(*corev3.ExtensionConfigSource); ok {
+			source, n.optional = extension.GetConfigSource(), extension.GetDefaultConfig() != nil
+		}
+		if source, _ := source.(*corev3.ConfigSource); !servedHere(source) {
+			return
+		}
+	}
+	to := func(name protoreflect.Value) Reference {
+		return Reference{Key: Key{n.target, canonicalName(name.String())}, Optional: n.optional}
+	}
+	value := f.owner.Get(f.desc)
+	if !f.desc.IsList() {
+		yield(to(value), here)
+		return
+	}
+	for i := range value.List().Len() {
+		if !yield(to(value.List().Get(i)), step{here.name, i}) {
+			return
+		}
+	}
+}
+
+func servedHere(source *corev3.ConfigSource) bool {
+	return source.GetAds() != nil || source.GetSelf() != nil
+}

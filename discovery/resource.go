@@ -1,0 +1,208 @@
+package discovery
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"google.golang.org/protobuf/proto"
+)
+
+// A Resource is one xDS resource, encoded once. It is immutable, and may be
+// shared by any number of snapshots and servers.
+type Resource struct {
+	key    Key
+	place  uint64 // hashName(key.Name)
+	digest digest
+	wire   entry
+	refs   []Key // sorted
+	ttl    time.Duration
+	origin any
+
+	// claim is what only one resource of this type may have at a time: a
+	// listener's port, or a scope's key.
+	claim     string
+	sensitive bool
+	proxyless bool
+}
+
+var deterministic = proto.MarshalOptions{Deterministic: true}
+
+// NewResource encodes m, which is a message of one of the [Types], or a
+// discoveryv3.Resource that wraps one to give it a TTL or, for a
+// [LocalityEndpoint], a name. The origin is the caller's own note of where m
+// came from, and has no part in the version.
+//
+// Equal messages give equal bytes and versions, also inside an Any whose type
+// is in protoregistry.GlobalTypes. An Any of another type is served as it is,
+// and is not searched for references or sensitive values.
+func NewResource(m proto.Message, origin any) (*Resource, error) {
+	wrapper, wrapped := m.(*discoveryv3.Resource)
+	switch {
+	case m == nil || !m.ProtoReflect().IsValid():
+		return nil, errors.New("discovery: the resource is nil")
+	case wrapped:
+		var err error
+		if m, err = wrapper.GetResource().UnmarshalNew(); err != nil {
+			return nil, fmt.Errorf("discovery: unwrapping resource %q: %w", wrapper.GetName(), err)
+		}
+	default:
+		m = proto.Clone(m) // inspect rewrites each Any
+	}
+	r, err := inspect(m, wrapper, origin)
+	if err != nil {
+		return nil, err
+	}
+	value, err := deterministic.Marshal(m)
+	if err != nil {
+		return nil, fmt.Errorf("discovery: encoding %s: %w", r.key, err)
+	}
+	r.seal(value, nil)
+	return r, nil
+}
+
+// DecodeResource restores what [Resource.MarshalBinary] saved, with the same
+// bytes and version.
+func DecodeResource(data []byte, origin any) (*Resource, error) {
+	var wrapper discoveryv3.Resource
+	if err := proto.Unmarshal(data, &wrapper); err != nil {
+		return nil, fmt.Errorf("discovery: decoding a resource: %w", err)
+	}
+	m, err := wrapper.GetResource().UnmarshalNew()
+	if err != nil {
+		return nil, fmt.Errorf("discovery: decoding resource %q: %w", wrapper.GetName(), err)
+	}
+	r, err := inspect(m, &wrapper, origin)
+	if err != nil {
+		return nil, err
+	}
+	r.seal(wrapper.GetResource().GetValue(), wrapper.GetAliases())
+	return r, nil
+}
+
+// inspect fills in all of a Resource but its bytes. The wrapper may be nil.
+func inspect(m proto.Message, wrapper *discoveryv3.Resource, origin any) (*Resource, error) {
+	fullName := m.ProtoReflect().Descriptor().FullName()
+	t, ok := TypeOf(urlPrefix + string(fullName))
+	if !ok {
+		return nil, fmt.Errorf("discovery: %s is not an xDS resource type", fullName)
+	}
+	name := wrapper.GetName()
+	if field := typeInfos[t].nameField; field != nil {
+		own := m.ProtoReflect().Get(field).String()
+		if name != "" && canonicalName(name) != canonicalName(own) {
+			return nil, fmt.Errorf("discovery: %s %q is wrapped under another name, %q", t, own, name)
+		}
+		name = own
+	}
+	if name == "" || name == wildcardName {
+		return nil, fmt.Errorf("discovery: a %s needs a name, other than %q", t, wildcardName)
+	}
+
+	r := placeholder(Key{t, canonicalName(name)})
+	r.origin = origin
+	r.sensitive = t == Secret
+	if r.ttl = wrapper.GetTtl().AsDuration(); r.ttl < 0 {
+		return nil, fmt.Errorf("discovery: %s has a negative TTL", r.key)
+	}
+	walk(m, func(f field) {
+		r.sensitive = r.sensitive || f.secret
+		for ref := range f.references {
+			r.refs = append(r.refs, ref.Key)
+		}
+	})
+	r.refs = slices.Clip(sortedKeys(r.refs))
+
+	switch m := m.(type) {
+	case *listenerv3.Listener:
+		r.claim = listenerClaim(m)
+		r.proxyless = m.GetApiListener() != nil || isGRPCServerListener(name)
+	case *routev3.ScopedRouteConfiguration:
+		r.claim = fmt.Sprint(m.GetKey().GetFragments())
+	}
+	return r, nil
+}
+
+// placeholder returns a resource with a name and no content.
+func placeholder(k Key) *Resource { return &Resource{key: k, place: hashName(k.Name)} }
+
+func (r *Resource) seal(value []byte, aliases []string) {
+	var extras []byte
+	if r.ttl != 0 || aliases != nil {
+		extras = fmt.Appendf(nil, "%d %q", r.ttl, aliases)
+	}
+	r.digest = digestOf([]byte(r.key.Type.URL()), []byte(r.key.Name), value, extras)
+	if value == nil {
+		value = []byte{} // an empty message is still a body
+	}
+	r.wire = newEntry(r, value, aliases)
+}
+
+// listenerClaim leaves out the IP address, because a wildcard address
+// conflicts with every other.
+func listenerClaim(l *listenerv3.Listener) string {
+	if socket := l.GetAddress().GetSocketAddress(); socket.GetPortValue() != 0 {
+		return fmt.Sprintf("%s/%d", socket.GetProtocol(), socket.GetPortValue())
+	}
+	return l.GetAddress().GetPipe().GetPath()
+}
+
+// isGRPCServerListener knows the names that gRPC's usual bootstrap templates give.
+func isGRPCServerListener(name string) bool {
+	return strings.Contains(name, "resource.listening_address=") ||
+		strings.HasPrefix(name, "grpc/server") ||
+		strings.Contains(name, ".Listener/grpc/server/") ||
+		strings.HasPrefix(name, "xds.istio.io/grpc/lds/inbound/")
+}
+
+// Key returns the resource's type and name.
+func (r *Resource) Key() Key { return r.key }
+
+// Version returns a hash of the resource's content.
+func (r *Resource) Version() string { return r.digest.String() }
+
+// Equal reports whether two resources, either of which may be nil, have the
+// same content. Their origins may differ.
+func (r *Resource) Equal(other *Resource) bool {
+	return r == other || r != nil && other != nil && r.digest == other.digest
+}
+
+// Origin returns the value given to [NewResource].
+func (r *Resource) Origin() any { return r.origin }
+
+// TTL returns how long a proxy keeps the resource without word from a server,
+// or zero for no limit.
+func (r *Resource) TTL() time.Duration { return r.ttl }
+
+// References returns the distinct keys of the message's [References], sorted.
+// The caller must not modify them.
+func (r *Resource) References() []Key { return r.refs }
+
+// Sensitive reports whether the resource is a [Secret], or holds inline a value
+// that Envoy's API marks as sensitive. File paths and SDS names do not count.
+func (r *Resource) Sensitive() bool { return r.sensitive }
+
+// Proxyless reports whether the resource is a listener for a gRPC client or
+// server. A wildcard subscription leaves these out.
+func (r *Resource) Proxyless() bool { return r.proxyless }
+
+// Message decodes a fresh copy of the resource.
+func (r *Resource) Message() (proto.Message, error) {
+	if !r.wire.hasBody() {
+		return nil, fmt.Errorf("discovery: the content of %s is not known", r.key)
+	}
+	m := typeInfos[r.key.Type].message.New().Interface()
+	if err := proto.Unmarshal(r.wire.value(), m); err != nil {
+		return nil, fmt.Errorf("discovery: decoding %s: %w", r.key, err)
+	}
+	return m, nil
+}
+
+// MarshalBinary returns the resource, without its origin, as an encoded
+// discoveryv3.Resource.
+func (r *Resource) MarshalBinary() ([]byte, error) { return slices.Clone(r.wire.wrapper()), nil }
