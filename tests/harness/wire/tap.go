@@ -1,0 +1,73 @@
+package wire
+
+import (
+	"sync/atomic"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/xdspilot/xdspilot/tests/harness"
+)
+
+var errCut = status.Error(codes.Unavailable, "the test cut this stream")
+
+// A Tap relays xDS streams to a server, and records what it delivers.
+type Tap struct {
+	Log
+
+	server *grpc.ClientConn
+	filter atomic.Pointer[func(Message) bool]
+}
+
+// NewTap starts a tap in front of the server at addr.
+func NewTap(t testing.TB, addr string) *Tap {
+	t.Helper()
+	tap := &Tap{server: harness.Dial(t, addr)}
+	tap.serve(t, tap.relay)
+	return tap
+}
+
+// Filter has deliver see each message first. It may block, which also holds up
+// what follows in that direction. If it returns false, the message is lost and
+// its stream is cut.
+func (tap *Tap) Filter(deliver func(Message) bool) {
+	tap.filter.Store(&deliver)
+}
+
+func (tap *Tap) relay(client stream) error {
+	server, err := tap.server.NewStream(client.Context(),
+		&grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, client.method)
+	if err != nil {
+		return err
+	}
+	ended := make(chan error, 2)
+	forward := func(response bool, recv, send func(any) error) {
+		for {
+			raw := client.newMessage(response)
+			err := recv(raw)
+			if err == nil {
+				err = tap.admit(describe(client.id, raw))
+			}
+			if err == nil {
+				err = send(raw)
+			}
+			if err != nil {
+				ended <- err
+				return
+			}
+		}
+	}
+	go forward(false, client.RecvMsg, server.SendMsg)
+	go forward(true, server.RecvMsg, client.SendMsg)
+	return <-ended
+}
+
+func (tap *Tap) admit(m Message) error {
+	if deliver := tap.filter.Load(); deliver != nil && !(*deliver)(m) {
+		return errCut
+	}
+	tap.record(m)
+	return nil
+}
