@@ -1,0 +1,186 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"net/url"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+)
+
+const (
+	pageSize    = 500
+	pageTimeout = time.Minute
+	// Jitter may double these. client-go's own cap would leave endpoints stale
+	// for up to a minute after an outage.
+	firstRetry, slowestRetry = 250 * time.Millisecond, 4 * time.Second
+)
+
+// Query says what to watch.
+type Query struct {
+	Kind *Kind
+	// Namespaces is empty for all of them.
+	Namespaces     []string
+	Labels, Fields string // selectors
+	// Optional, if set, tells the errors that make the kind count as empty
+	// until it can first be listed.
+	Optional func(error) bool
+}
+
+// Informer collects the changes to some objects, each stripped to a T.
+type Informer[T any] struct {
+	watcher *Watcher
+	pending Changes[T]
+}
+
+// Watch starts an informer. The objects of the query's kind must be of type O.
+// An object that strip turns into nil counts as absent.
+func Watch[O metav1.Object, T any](w *Watcher, query Query, strip func(O) *T) *Informer[T] {
+	informer := &Informer[T]{watcher: w}
+	namespaces := query.Namespaces
+	if len(namespaces) == 0 {
+		namespaces = []string{metav1.NamespaceAll}
+	}
+	for _, namespace := range namespaces {
+		f := &feed[O, T]{Informer: informer, query: query, namespace: namespace, strip: strip}
+		w.update(func() { w.watches = append(w.watches, &f.state) })
+		reflector := cache.NewReflectorWithOptions(f, nil, f, cache.ReflectorOptions{
+			Name:    query.Kind.resource,
+			Logger:  &klog.Logger{},
+			Backoff: &wait.Backoff{Duration: firstRetry, Cap: slowestRetry, Factor: 2, Jitter: 1, Steps: math.MaxInt},
+		})
+		w.done.Go(func() { reflector.RunWithContext(w.ctx) })
+	}
+	return informer
+}
+
+// Take returns the changes since the last call.
+func (i *Informer[T]) Take() Changes[T] {
+	i.watcher.mu.Lock()
+	defer i.watcher.mu.Unlock()
+	changes := i.pending
+	i.pending = Changes[T]{}
+	return changes
+}
+
+// feed is both ends of one reflector: where it lists and watches, and the
+// store that it writes to.
+type feed[O metav1.Object, T any] struct {
+	*Informer[T]
+
+	query     Query
+	namespace string
+	strip     func(O) *T
+	state     watchState
+}
+
+// List hands the objects to the informer itself, and to the reflector only the
+// version to watch from. The reflector's own way would hold every object whole
+// until the last has come, and accept a listing older than what was served.
+func (f *feed[O, T]) List(metav1.ListOptions) (runtime.Object, error) {
+	items := map[string]*T{}
+	version, err := f.readPages(f.watcher.ctx, func(object O) {
+		if item := f.strip(object); item != nil {
+			items[Key(object)] = item
+		}
+	})
+	f.watcher.update(func() {
+		neverRead := !f.state.listed || f.state.waived
+		waive := err != nil && neverRead && f.query.Optional != nil && f.query.Optional(err)
+		if err == nil || waive && !f.state.listed {
+			f.pending.replace(f.namespace, items)
+			f.state.listed, f.state.waived = true, waive
+		}
+		if err == nil || waive || !f.state.waived {
+			f.state.err = f.describe("listing", err)
+		}
+	})
+	return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: version}}, err
+}
+
+func (f *feed[O, T]) readPages(ctx context.Context, each func(O)) (version string, err error) {
+	options := metav1.ListOptions{Limit: pageSize}
+	for {
+		page, err := f.request(options).Timeout(pageTimeout).Do(ctx).Get()
+		if err != nil {
+			return "", err
+		}
+		list, err := meta.ListAccessor(page)
+		if err != nil {
+			return "", err
+		}
+		if err := meta.EachListItem(page, func(object runtime.Object) error { return visit(object, each) }); err != nil {
+			return "", err
+		}
+		if options.Continue = list.GetContinue(); options.Continue == "" {
+			return list.GetResourceVersion(), nil
+		}
+	}
+}
+
+func (f *feed[O, T]) Watch(options metav1.ListOptions) (watch.Interface, error) {
+	options.Watch = true
+	stream, err := f.request(options).Watch(f.watcher.ctx)
+	if _, open := stream.(*watch.StreamWatcher); err == nil && !open {
+		// client-go hides a timeout or a broken connection behind an empty watch.
+		err = errors.New("the API server does not answer")
+	}
+	f.watcher.update(func() { f.state.err = f.describe("watching", err) })
+	return stream, err
+}
+
+// IsWatchListSemanticsUnSupported makes the reflector start with List.
+func (*feed[O, T]) IsWatchListSemanticsUnSupported() bool { return true }
+
+func (f *feed[O, T]) request(options metav1.ListOptions) *rest.Request {
+	options.LabelSelector, options.FieldSelector = f.query.Labels, f.query.Fields
+	return f.watcher.client.Request(http.MethodGet, f.query.Kind, f.namespace).
+		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+}
+
+func (f *feed[O, T]) describe(action string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err // its URL is long, and differs with each attempt
+	}
+	return fmt.Errorf("%s %s: %w", action, f.query.Kind.resource, err)
+}
+
+func (f *feed[O, T]) Add(object any) error { return f.Update(object) }
+
+func (f *feed[O, T]) Update(object any) error {
+	return visit(object, func(o O) { f.record(o, f.strip(o)) })
+}
+
+func (f *feed[O, T]) Delete(object any) error {
+	return visit(object, func(o O) { f.record(o, nil) })
+}
+
+func (*feed[O, T]) Replace([]any, string) error { return nil } // List has done it
+func (*feed[O, T]) Resync() error               { return nil }
+
+func (f *feed[O, T]) record(object O, item *T) {
+	f.watcher.update(func() { f.pending.set(Key(object), item) })
+}
+
+func visit[O any](object any, f func(O)) error {
+	typed, ok := object.(O)
+	if !ok {
+		return fmt.Errorf("the API server sent a %T in place of a %T", object, typed)
+	}
+	f(typed)
+	return nil
+}

@@ -1,0 +1,188 @@
+// Package registry turns the Services of one or more clusters into xDS
+// resources: for each port a cluster, an assignment, and a gRPC listener and
+// route.
+//
+// The result depends on the objects alone, never on the order in which they
+// arrived. A change costs as much as the Services that it concerns, and one that
+// alters no resource gives no output.
+package registry
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/krt"
+)
+
+// Options configures a Registry.
+type Options struct {
+	// Local is the id of the cluster that the server runs in.
+	Local string
+	// Domain is the clusters' DNS domain, such as "cluster.local".
+	Domain string
+	// PreferLocal ranks the endpoints of every Service by distance.
+	PreferLocal bool
+}
+
+// Output is a generated resource. Of those with one type and name, a proxy
+// should get the one whose audience names its cluster and zone, else its
+// cluster, else its zone, else nothing.
+type Output struct {
+	Resource *discovery.Resource
+	Audience Vantage
+}
+
+func (o Output) key() string {
+	key := o.Resource.Key().Type.String() + " " + o.Resource.Key().Name
+	if o.Audience != (Vantage{}) {
+		key += " from " + o.Audience.Cluster + "/" + o.Audience.Zone
+	}
+	return key
+}
+
+// Subset names the Pod labels to put on the endpoints of an assignment.
+type Subset struct {
+	Assignment string
+	Keys       []string
+}
+
+// Registry holds the objects and what derives from them. It is safe for
+// concurrent use.
+type Registry struct {
+	options Options
+	graph   *krt.Graph
+
+	services        table[Service]
+	slices          table[Slice]
+	pods            table[Pod]
+	nodes           table[Node]
+	subsets         *krt.Input[Subset]
+	servicesByName  *krt.Index[row[Service]] // in all clusters
+	slicesByService *krt.Index[row[Slice]]   // by the Service's row key
+	claims          krt.Collection[claim]
+	claimsByName    *krt.Index[claim]
+	warnings        krt.Collection[string]
+
+	mu      sync.Mutex
+	pending map[string]change // by the output's key
+}
+
+type change struct {
+	Output
+
+	removed bool
+}
+
+// New returns an empty registry.
+func New(options Options) *Registry {
+	g := krt.NewGraph()
+	r := &Registry{
+		options:  options,
+		graph:    g,
+		services: newTable[Service](g, "services"),
+		slices:   newTable[Slice](g, "endpointslices"),
+		pods:     newTable[Pod](g, "pods"),
+		nodes:    newTable[Node](g, "nodes"),
+		subsets:  krt.NewInput(g, "subsets", func(s Subset) string { return s.Assignment }, deepEqual),
+	}
+	r.servicesByName = krt.NewIndex(r.services.Input, "name", func(s row[Service]) []string { return []string{s.keyInCluster()} })
+	r.slicesByService = krt.NewIndex(r.slices.Input, "service", func(s row[Slice]) []string { return []string{rowKey(s.cluster(), s.object.Service)} })
+
+	ports := krt.NewManyCollection(r.services.Input, "ports", port.name, deepEqual, r.portsOf)
+	r.claims = krt.NewManyCollection(ports, "names", claim.key, deepEqual, r.claimsOf)
+	r.claimsByName = krt.NewIndex(r.claims, "name", func(c claim) []string { return []string{c.name} })
+	r.warnings = krt.NewManyCollection(r.services.Input, "service warnings", func(w string) string { return w }, deepEqual, r.warningsOf)
+
+	sameOutput := func(a, b Output) bool { return a.Resource.Equal(b.Resource) }
+	krt.NewManyCollection(r.claims, "service resources", Output.key, sameOutput, r.resourcesOf).RegisterBatch(r.collect, false)
+	krt.NewManyCollection(ports, "service assignments", Output.key, sameOutput, r.assignmentsOf).RegisterBatch(r.collect, false)
+	return r
+}
+
+// Apply applies updates, at most one for each cluster, as one transaction.
+func (r *Registry) Apply(updates ...Update) {
+	r.update(func(tx *krt.Tx) {
+		r.subsets.MarkSynced(tx)
+		for _, u := range updates {
+			r.services.apply(tx, u.Cluster, u.Services)
+			r.slices.apply(tx, u.Cluster, u.Slices)
+			r.pods.apply(tx, u.Cluster, u.Pods)
+			r.nodes.apply(tx, u.Cluster, u.Nodes)
+		}
+	})
+}
+
+// SetSubsets replaces the label keys of some assignments.
+func (r *Registry) SetSubsets(subsets ...Subset) {
+	r.update(func(tx *krt.Tx) {
+		for _, s := range subsets {
+			if len(s.Keys) == 0 {
+				r.subsets.Delete(tx, s.Assignment)
+			} else {
+				r.subsets.Set(tx, s)
+			}
+		}
+	})
+}
+
+// update holds mu throughout, so that Take never gets half of a transaction.
+func (r *Registry) update(write func(*krt.Tx)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.graph.Update(write); err != nil {
+		panic(err) // krt reports nothing but programming mistakes
+	}
+}
+
+func (r *Registry) collect(events []krt.Event[Output]) {
+	if r.pending == nil {
+		r.pending = make(map[string]change, len(events))
+	}
+	for _, event := range events {
+		if event.Kind == krt.Deleted {
+			r.pending[event.Key] = change{Output: event.Old, removed: true}
+		} else {
+			r.pending[event.Key] = change{Output: event.New}
+		}
+	}
+}
+
+// Take returns the outputs that changed since the last call, in a fixed order.
+func (r *Registry) Take() (set, removed []Output) {
+	r.mu.Lock()
+	pending := r.pending
+	r.pending = nil
+	r.mu.Unlock()
+	for _, key := range slices.Sorted(maps.Keys(pending)) {
+		if c := pending[key]; c.removed {
+			removed = append(removed, c.Output)
+		} else {
+			set = append(set, c.Output)
+		}
+	}
+	return set, removed
+}
+
+// Contents returns updates that would fill an empty registry like this one.
+func (r *Registry) Contents() []Update {
+	clusters := map[string]Update{}
+	in := func(cluster string) Update {
+		if _, ok := clusters[cluster]; !ok {
+			clusters[cluster] = Removal(cluster)
+		}
+		return clusters[cluster]
+	}
+	r.services.export(func(cluster string) map[string]*Service { return in(cluster).Services.Items })
+	r.slices.export(func(cluster string) map[string]*Slice { return in(cluster).Slices.Items })
+	r.pods.export(func(cluster string) map[string]*Pod { return in(cluster).Pods.Items })
+	r.nodes.export(func(cluster string) map[string]*Node { return in(cluster).Nodes.Items })
+	return slices.Collect(maps.Values(clusters))
+}
+
+// Warnings lists the aliases that are ignored, and why.
+func (r *Registry) Warnings() []string { return r.warnings.List() }
+
+// Dump returns the collections, for debugging.
+func (r *Registry) Dump(options krt.DumpOptions) []krt.CollectionDump { return r.graph.Dump(options) }
