@@ -1,0 +1,125 @@
+// Package files reads config files from paths, and follows their changes.
+//
+// A path is a file, or a directory whose .yaml, .yml and .json files are read at
+// any depth. Symbolic links are followed. Hidden names are skipped, which covers
+// editors' leftovers and the inner workings of ConfigMap volumes and git-sync.
+//
+// # Guarantees
+//
+//   - The first batch has every file. Each later one has only files whose bytes
+//     differ, and costs what changed, not what exists.
+//   - One finished save is delivered within milliseconds. A burst, such as a git
+//     checkout or a swapped link, is one batch.
+//   - A file that is open for writing is not read until it is closed. Where the
+//     system will not tell, the writes must pause instead.
+//   - Absence is not taken for deletion lightly. A file must stay away for a
+//     moment. An empty, oversized or unreadable one is delivered with an error.
+//     A path that is missing, has no files or cannot be listed in full reports
+//     no removals until it is whole again.
+//   - Events only make it fast. A periodic rescan finds whatever they miss.
+package files
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+// Defaults for the zero fields of [Options].
+const (
+	DefaultMaxFileSize = 64 << 20
+	DefaultRescan      = 30 * time.Second
+)
+
+var (
+	// ErrEmpty is the error of a file with no bytes, which is what an
+	// interrupted save leaves behind.
+	ErrEmpty = errors.New("the file is empty; to remove its resources, delete it")
+	// ErrNoFiles is wrapped by the error of a directory with no config files.
+	ErrNoFiles = errors.New("no .yaml, .yml or .json files")
+	// ErrTooLarge is wrapped by the error of a file past the size limit.
+	ErrTooLarge = errors.New("the file is too large")
+)
+
+// Options configures reading and watching.
+type Options struct {
+	// MaxFileSize bounds each file, in bytes.
+	MaxFileSize int64
+	// Rescan is the time between looks at every file's size and times.
+	Rescan time.Duration
+	// AllowEmpty lets a directory have no files. Otherwise that is taken for a
+	// volume that is not mounted, and treated like a missing directory.
+	AllowEmpty bool
+	Log        *zap.Logger
+}
+
+func (o Options) withDefaults() Options {
+	o.MaxFileSize = cmp.Or(max(o.MaxFileSize, 0), DefaultMaxFileSize)
+	o.Rescan = cmp.Or(max(o.Rescan, 0), DefaultRescan)
+	o.Log = cmp.Or(o.Log, zap.NewNop())
+	return o
+}
+
+// Document is one file.
+type Document struct {
+	// Name is the path that was given, joined with the file's place below it.
+	// It does not change when a link on the way is pointed elsewhere.
+	Name string
+	// Source is the path that was given.
+	Source string
+	Data   []byte
+	// Err says why the file, which exists, has no Data.
+	Err error
+}
+
+// Source is the state of one of the paths.
+type Source struct {
+	Path string
+	// Files counts its documents, those with errors too.
+	Files int
+	// Err says that the path is missing or has no files, or what cannot be listed.
+	Err error
+}
+
+// Batch is one change.
+type Batch struct {
+	// Changed has the new and altered files, sorted by name.
+	Changed []Document
+	// Removed has the files that are gone, sorted by name and without Data.
+	Removed []Document
+	// Sources has every distinct path, in the order given.
+	Sources []Source
+}
+
+// Scan reads the paths once. Unlike a [Watcher], it also reads from pipes.
+func Scan(paths []string, opts Options) Batch {
+	opts = opts.withDefaults()
+	t := newTree(paths, opts, nil)
+	for _, s := range t.sources {
+		if info, err := os.Stat(s.path); err == nil && info.Mode()&(fs.ModeNamedPipe|fs.ModeCharDevice) != 0 {
+			data, err := readStream(s.path, opts.MaxFileSize)
+			t.changes.put(s, s.root.name, data, err)
+		} else {
+			t.visit(s.root, false)
+		}
+	}
+	batch, _ := t.changes.take(t.sources)
+	return batch
+}
+
+func isConfigName(name string) bool {
+	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
+}
+
+// isIgnoredName is true of hidden files, Emacs's autosaves, and the unreadable
+// directory at the top of a freshly made volume.
+func isIgnoredName(name string) bool {
+	return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "#") || name == "lost+found"
+}
