@@ -1,0 +1,271 @@
+// Code generated from the Go package admin/api by `make surface`. DO NOT EDIT.
+
+export interface Error {
+  error: string;
+}
+
+export interface Graph {
+  nodes: GraphNode[];
+  omitted: number;
+}
+
+export interface GraphNode extends Ref {
+  stage: string;
+  state: State;
+  summary?: string;
+  next?: number[];
+}
+
+export interface Convergence {
+  samples: ConvergenceSample[];
+}
+
+export interface ConvergenceSample {
+  at: string;
+  proxies: number;
+  p50Ms: number;
+  p99Ms: number;
+  maxMs: number;
+}
+
+export type State = "refusing" | "stuck" | "pending" | "synced";
+
+export interface Proxy {
+  stream: number;
+  id: string;
+  cluster?: string;
+  locality?: string;
+  identity?: string;
+  address?: string;
+  agent?: string;
+  protocol: string;
+  connected: string;
+  state: State;
+  detail?: string;
+  revision?: string;
+  canary?: boolean;
+  fallback?: boolean;
+  replica?: string;
+}
+
+export interface ProxyList {
+  matched: number;
+  proxies: Proxy[];
+}
+
+export interface ProxyStreams {
+  streams: ProxyDetail[];
+}
+
+export interface ProxyDetail extends Proxy {
+  types?: TypeStatus[];
+  refusals?: Refusal[];
+  withheld?: Withheld[];
+  problems?: Problem[];
+  pushes?: Push[];
+}
+
+export interface TypeStatus {
+  type: string;
+  state: State;
+  sent?: string;
+  acked?: string;
+  waitingOn?: Ref[];
+}
+
+export interface Ref {
+  type: string;
+  name: string;
+  origin?: string;
+}
+
+export interface Withheld extends Ref {
+  reason: string;
+}
+
+export interface Refusal {
+  type: string;
+  message: string;
+  at: string;
+  resources?: Ref[];
+}
+
+export interface RefusalGroup extends Refusal {
+  count: number;
+  proxies: string[];
+}
+
+export interface Push {
+  at: string;
+  type: string;
+  version: string;
+  resources: number;
+  bytes: number;
+  reasons?: string[];
+  outcome: string;
+  debouncedMs: number;
+  queuedMs: number;
+  answeredMs: number;
+}
+
+export type Phase = "complete" | "progressing" | "paused" | "halted" | "aborted" | "rolled-back";
+
+export interface Rollout {
+  phase: Phase;
+  latest?: string;
+  serving?: string;
+  since?: string;
+  message?: string;
+  waves?: string[];
+  wave: number;
+  nextWave?: string;
+  concerned: number;
+  reached: number;
+  acknowledged: number;
+  refusal?: RefusalGroup;
+}
+
+export interface RollbackRequest {
+  revision?: string;
+}
+
+export interface History {
+  revisions: Revision[];
+  previous?: string;
+}
+
+export interface Revision {
+  name: string;
+  at: string;
+  cause?: string;
+  latest?: boolean;
+  serving?: boolean;
+  accepted?: boolean;
+  refused?: boolean;
+  proxies: number;
+}
+
+export interface PreviewRequest {
+  files: File[];
+  complete?: boolean;
+}
+
+export interface File {
+  name: string;
+  data: string;
+}
+
+export interface Diff {
+  from: string;
+  to?: string;
+  changes: Change[];
+  reach?: Reach;
+  problems?: Problem[];
+}
+
+export interface Reach {
+  proxies: number;
+  connected: number;
+}
+
+export interface Change extends Ref {
+  op: string;
+  scope?: string;
+  drains?: string;
+  fields?: FieldChange[];
+}
+
+export interface FieldChange {
+  path: string;
+  old?: unknown;
+  new?: unknown;
+}
+
+export interface ResourceList {
+  revision: string;
+  resources: Resource[];
+}
+
+export interface Resource extends Ref {
+  version: string;
+  scope?: string;
+  overrides?: Ref[];
+  redacted?: boolean;
+  body: unknown;
+}
+
+export interface Status {
+  version: string;
+  started: string;
+  ready: boolean;
+  notReady?: string;
+  proxies: Counts;
+  views: number;
+  rollout: Rollout;
+  sources?: Source[];
+  documents: number;
+  resources?: Record<string, number>;
+  held?: Document[];
+  refusals?: RefusalGroup[];
+  problems?: Problem[];
+}
+
+export interface Counts {
+  total: number;
+  synced: number;
+  pending: number;
+  stuck: number;
+  refusing: number;
+}
+
+export interface Source {
+  name: string;
+  kind: string;
+  synced: boolean;
+  stale?: boolean;
+  message?: string;
+}
+
+export interface Document {
+  name: string;
+  kind: string;
+  resources: number;
+  digest?: string;
+  heldDigest?: string;
+  held?: boolean;
+  heldSince?: string;
+  needsApproval?: boolean;
+  problems?: Problem[];
+}
+
+export interface DocumentList {
+  revision: string;
+  documents: Document[];
+}
+
+export interface Problem {
+  severity: string;
+  position?: string;
+  path?: string;
+  message: string;
+  suggestion?: string;
+}
+
+export interface Reloaded {
+  at: string;
+}
+
+export interface Progress {
+  ready: boolean;
+  notReady?: string;
+  proxies: Counts;
+  rollout: Rollout;
+  held?: Document[];
+  refusals?: RefusalGroup[];
+  problems?: Problem[];
+  behind?: Proxy[];
+}
+
+export interface Approved {
+  documents: string[];
+}

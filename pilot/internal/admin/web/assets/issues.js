@@ -1,0 +1,70 @@
+// What is held, refused or otherwise wrong, each with its place.
+
+import { h } from "./dom.js";
+import { count, plural, proxies } from "./format.js";
+import { ago, andMore, badge, card, href, refText } from "./parts.js";
+
+/** @import { Document, Problem, Refusal, RefusalGroup, Withheld } from "../api.js" */
+/** @import { Content } from "./dom.js" */
+
+const mostIssues = 25;
+const mostProblemsOfAFile = 5;
+
+/**
+ * @param {{refusals?: (Refusal | RefusalGroup)[], held?: Document[], problems?: Problem[], withheld?: Withheld[]}} source
+ */
+export function issuesCard({ refusals = [], held = [], problems = [], withheld = [] }) {
+  const issues = [
+    ...refusals.map(refusalIssue),
+    ...problems.filter((problem) => problem.severity === "error").map(problemIssue),
+    ...held.map(heldIssue),
+    ...withheld.map((item) => issue("withheld", refText(item), undefined, h("p.muted", {}, item.reason))),
+    ...problems.filter((problem) => problem.severity !== "error").map(problemIssue),
+  ];
+  return issues.length > 0 && card("issues", "Needs attention", plural(issues.length, "item"),
+    h("ul.list", {}, issues.slice(0, mostIssues), andMore("li", issues.length - mostIssues, "pilot status")));
+}
+
+/**
+ * @param {string} kind
+ * @param {Content} title
+ * @param {string | undefined} time
+ * @param {...Content} details
+ */
+function issue(kind, title, time, ...details) {
+  return h("li.issue", {}, badge(kind), h("div", {}, h("h3", {}, title), ...details), ago(time));
+}
+
+/** @param {Refusal | RefusalGroup} refusal */
+function refusalIssue(refusal) {
+  const [suspect, ...others] = refusal.resources ?? [];
+  return issue("refused", suspect ? refText(suspect) : `An update of type ${refusal.type}`, refusal.at,
+    others.map((ref) => h("p", {}, "or ", refText(ref))),
+    h("pre.message", {}, refusal.message),
+    "count" in refusal && h("p.muted", {}, `By ${proxies(refusal.count)}: `,
+      refusal.proxies.map((id, i) => [i > 0 && ", ", h("a", { href: href("proxies/proxy", { id }), "data-row": true }, id)]),
+      refusal.count > refusal.proxies.length &&
+        [" and ", h("a", { href: href("proxies", { state: "refusing" }) }, `${count(refusal.count - refusal.proxies.length)} more`)]));
+}
+
+/** @param {Document} document */
+function heldIssue({ name, heldSince, needsApproval, digest, resources, problems = [] }) {
+  return issue("held", h("code", {}, name), heldSince,
+    problems.slice(0, mostProblemsOfAFile).map((problem) => h("pre.message", {},
+      problem.position && [h("span.place", {}, problem.position), "  "], explain(problem))),
+    andMore("p", problems.length - mostProblemsOfAFile, "pilot status"),
+    h("p.muted", {},
+      Boolean(digest || resources) && "Its last good content stays in service. ",
+      needsApproval && ["If the removals are meant, run ", h("code", {}, "pilot approve"), "."]));
+}
+
+/** @param {Problem} problem */
+function problemIssue(problem) {
+  return issue(problem.severity, problem.position ? h("code", {}, problem.position) : "Server", undefined,
+    h("pre.message", {}, explain(problem)));
+}
+
+/** @param {Problem} problem */
+function explain({ path, message, suggestion }) {
+  return [message, suggestion && h("b", {}, `\n${suggestion}`), path && h("span.muted", {}, `\nin ${path}`)];
+}
