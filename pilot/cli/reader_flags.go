@@ -1,0 +1,32 @@
+package cli
+
+import (
+	"github.com/spf13/pflag"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
+)
+
+// readerFlags are the flags of every command that reads config files.
+type readerFlags struct {
+	limits      config.Limits
+	descriptors []string
+}
+
+func (f *readerFlags) register(flags *pflag.FlagSet) {
+	defaults := config.DefaultLimits()
+	flags.StringArrayVar(&f.descriptors, "descriptors", nil, "protobuf descriptor set `FILE` with the types of private extensions (repeatable)")
+	flags.IntVar(&f.limits.FileBytes, "max-file-bytes", defaults.FileBytes, "size of the largest config file")
+	flags.IntVar(&f.limits.Depth, "max-depth", defaults.Depth, "deepest nesting in a config file")
+	flags.IntVar(&f.limits.AliasBytes, "max-alias-bytes", defaults.AliasBytes, "most that YAML aliases may add to a config file")
+}
+
+// reader loads the descriptors, and returns a Reader with the limits.
+func (f *readerFlags) reader() (config.Reader, error) {
+	if min(f.limits.FileBytes, f.limits.Depth, f.limits.AliasBytes) < 1 {
+		return config.Reader{}, usageError("--max-file-bytes, --max-depth and --max-alias-bytes must be at least 1")
+	}
+	if err := config.LoadDescriptors(f.descriptors...); err != nil {
+		return config.Reader{}, usageError("--descriptors: %w", err)
+	}
+	return config.Reader{Limits: f.limits}, nil
+}

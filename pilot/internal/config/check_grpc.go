@@ -1,0 +1,211 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+
+	"github.com/xdspilot/xdspilot/discovery"
+)
+
+// CheckGRPC says what a gRPC client would refuse or skip in a route, cluster or
+// assignment that its listener leads to. A [Reader] checks the listener itself.
+func CheckGRPC(r *discovery.Resource) Problems {
+	m, err := r.Message()
+	if err != nil {
+		return Problems{OriginOf(r).Errorf("", "%v", err)}
+	}
+	var problems Problems
+	check := grpcCheck(func(severity Severity, path, message, hint string) {
+		problems = append(problems, OriginOf(r).place(path, Problem{Severity: severity, Message: message, Suggestion: hint}))
+	})
+	switch m := m.(type) {
+	case *routev3.RouteConfiguration:
+		check.routes(m, "")
+	case *clusterv3.Cluster:
+		check.cluster(m)
+	case *endpointv3.ClusterLoadAssignment:
+		check.assignment(m)
+	}
+	return problems
+}
+
+// grpcCheck reports what gRPC demands beyond Envoy.
+type grpcCheck func(severity Severity, path, message, hint string)
+
+// inGRPCListener reports whether the current node is in a listener that only
+// gRPC reads.
+func (d *decoder) inGRPCListener() bool {
+	return slices.ContainsFunc(d.trail, func(s step) bool {
+		name := text(s.value, "name")
+		return lookup(s.value, "api_listener") != nil || strings.Contains(name, "grpc/server") || strings.Contains(name, "listening_address=")
+	})
+}
+
+func (d *decoder) checkGRPCListener(l *listenerv3.Listener) {
+	check := grpcCheck(d.flag)
+	if api := l.GetApiListener(); api != nil {
+		const path = "api_listener.api_listener"
+		if manager := new(hcmv3.HttpConnectionManager); api.GetApiListener().UnmarshalTo(manager) == nil {
+			check.manager(manager, path)
+		} else if api.GetApiListener() == nil || api.GetApiListener().GetTypeUrl() != "" {
+			check(Error, path, "gRPC needs an HttpConnectionManager here", "")
+		}
+		return
+	}
+	if len(l.GetListenerFilters()) > 0 {
+		check(Error, "listener_filters", "a gRPC server refuses listener filters", "")
+	}
+	if l.GetUseOriginalDst().GetValue() {
+		check(Error, "use_original_dst", "a gRPC server refuses use_original_dst", "")
+	}
+	for chainPath, chain := range filterChains(l) {
+		check.transport(chain.GetTransportSocket(), chainPath+".transport_socket")
+		for i, f := range chain.GetFilters() {
+			path := fmt.Sprintf("%s.filters[%d].typed_config", chainPath, i)
+			if manager := new(hcmv3.HttpConnectionManager); f.GetTypedConfig().UnmarshalTo(manager) == nil {
+				check.manager(manager, path)
+			} else if f.GetTypedConfig().GetTypeUrl() != "" {
+				check(Error, path, "a gRPC server takes no network filter but HttpConnectionManager", "")
+			}
+		}
+	}
+}
+
+func (check grpcCheck) manager(m *hcmv3.HttpConnectionManager, path string) {
+	if len(m.GetHttpFilters()) == 0 {
+		check(Error, path+".http_filters", "gRPC needs http_filters that end with the router", "")
+	}
+	seen := map[string]bool{}
+	for i, f := range m.GetHttpFilters() {
+		at := fmt.Sprintf("%s.http_filters[%d]", path, i)
+		if seen[f.GetName()] {
+			check(Error, at+".name", fmt.Sprintf("gRPC needs unique filter names, and %q is repeated", f.GetName()), "")
+		}
+		seen[f.GetName()] = true
+		// Each gRPC release knows more filters, so this is no error.
+		if _, name := filterKind(f); name != "" && !f.GetIsOptional() && !slices.Contains([]string{"router", "fault", "rbac"}, name) {
+			check(Warning, at, "most gRPC clients refuse the filter "+name, "set is_optional: true to let them skip it")
+		}
+	}
+	if m.GetXffNumTrustedHops() != 0 {
+		check(Error, path+".xff_num_trusted_hops", "gRPC refuses xff_num_trusted_hops", "")
+	}
+	if len(m.GetOriginalIpDetectionExtensions()) > 0 {
+		check(Error, path+".original_ip_detection_extensions", "gRPC refuses original_ip_detection_extensions", "")
+	}
+	if m.GetScopedRoutes() != nil {
+		check(Error, path+".scoped_routes", "gRPC refuses scoped_routes", "")
+	}
+	if rds := m.GetRds(); rds != nil {
+		check.source(rds.GetConfigSource(), path+".rds.config_source")
+	}
+	check.routes(m.GetRouteConfig(), path+".route_config")
+}
+
+func (check grpcCheck) source(s *corev3.ConfigSource, path string) {
+	if s.GetAds() == nil && s.GetSelf() == nil {
+		check(Error, path, "gRPC fetches only from its own server", "write ads: {}")
+	}
+}
+
+func (check grpcCheck) transport(socket *corev3.TransportSocket, path string) {
+	config, _ := socket.GetTypedConfig().UnmarshalNew() // nil without a TLS context
+	context, ok := config.(tlsContext)
+	if !ok {
+		return
+	}
+	common := context.GetCommonTlsContext()
+	hasOwn := len(common.GetTlsCertificates())+len(common.GetTlsCertificateSdsSecretConfigs()) > 0
+	if hasOwn && common.GetTlsCertificateProviderInstance() == nil || common.GetValidationContextSdsSecretConfig() != nil {
+		check(Error, path, "gRPC takes certificates only from the providers in its bootstrap",
+			"use tls_certificate_provider_instance and ca_certificate_provider_instance")
+	}
+}
+
+type tlsContext interface {
+	GetCommonTlsContext() *tlsv3.CommonTlsContext
+}
+
+func (check grpcCheck) routes(c *routev3.RouteConfiguration, path string) {
+	for i, host := range c.GetVirtualHosts() {
+		for j, route := range host.GetRoutes() {
+			at := joinPath(path, fmt.Sprintf("virtual_hosts[%d].routes[%d]", i, j))
+			switch match := route.GetMatch(); {
+			case match.GetPathSeparatedPrefix() != "" || match.GetConnectMatcher() != nil || match.GetPathMatchPolicy() != nil:
+				check(Error, at+".match", "gRPC matches a path only by prefix, path or safe_regex", "")
+			case len(match.GetQueryParameters()) > 0:
+				check(Warning, at+".match.query_parameters", "gRPC skips a route that matches on query parameters", "")
+			case route.GetRoute().GetClusterHeader() != "":
+				check(Warning, at+".route.cluster_header", "gRPC skips a route that uses cluster_header", "")
+			}
+		}
+	}
+}
+
+func (check grpcCheck) cluster(c *clusterv3.Cluster) {
+	switch {
+	case c.GetClusterType().GetName() == "envoy.clusters.aggregate", c.GetType() == clusterv3.Cluster_LOGICAL_DNS:
+	case c.GetType() == clusterv3.Cluster_EDS:
+		check.source(c.GetEdsClusterConfig().GetEdsConfig(), "eds_cluster_config.eds_config")
+		if strings.HasPrefix(c.GetName(), "xdstp:") && c.GetEdsClusterConfig().GetServiceName() == "" {
+			check(Error, "eds_cluster_config", "gRPC needs a service_name in a cluster with an xdstp name", "")
+		}
+	default:
+		check(Error, "type", "a gRPC listener leads to this cluster, and gRPC takes only EDS, LOGICAL_DNS and aggregate clusters", "")
+	}
+	known := []clusterv3.Cluster_LbPolicy{clusterv3.Cluster_ROUND_ROBIN, clusterv3.Cluster_RING_HASH, clusterv3.Cluster_LEAST_REQUEST}
+	if !slices.Contains(known, c.GetLbPolicy()) {
+		severity := Error
+		if c.GetLoadBalancingPolicy() != nil || c.GetClusterType() != nil {
+			severity = Warning // only some clients still look at lb_policy then
+		}
+		check(severity, "lb_policy", "gRPC balances only by ROUND_ROBIN, RING_HASH or LEAST_REQUEST", "")
+	}
+	if lrs := c.GetLrsServer(); lrs != nil && lrs.GetSelf() == nil {
+		check(Error, "lrs_server", "gRPC reports load only to its own server", "write self: {}")
+	}
+	check.transport(c.GetTransportSocket(), "transport_socket")
+}
+
+func (check grpcCheck) assignment(a *endpointv3.ClusterLoadAssignment) {
+	priorities, seen := map[uint32]bool{}, map[string]bool{}
+	repeated := func(parts ...any) bool {
+		key := fmt.Sprintf("%#v", parts)
+		was := seen[key]
+		seen[key] = true
+		return was
+	}
+	for i, group := range a.GetEndpoints() {
+		at, locality := fmt.Sprintf("endpoints[%d]", i), group.GetLocality()
+		if locality == nil {
+			check(Error, at, "gRPC needs a locality for each group of endpoints", "add locality: {}")
+		}
+		if group.GetLoadBalancingWeight().GetValue() == 0 {
+			check(Warning, at, "gRPC skips a group of endpoints that has no weight", "add load_balancing_weight: 1")
+			continue
+		}
+		priorities[group.GetPriority()] = true
+		if repeated(group.GetPriority(), locality.GetRegion(), locality.GetZone(), locality.GetSubZone()) {
+			check(Error, at+".locality", "gRPC refuses a locality that is repeated within a priority", "")
+		}
+		for j, e := range group.GetLbEndpoints() {
+			if socket := e.GetEndpoint().GetAddress().GetSocketAddress(); repeated(socket.GetAddress(), socket.GetPortValue()) {
+				check(Error, fmt.Sprintf("%s.lb_endpoints[%d]", at, j), "gRPC refuses an address that is repeated", "")
+			}
+		}
+	}
+	for i, group := range a.GetEndpoints() {
+		if p := group.GetPriority(); p > 0 && priorities[p] && !priorities[p-1] {
+			check(Error, fmt.Sprintf("endpoints[%d].priority", i), fmt.Sprintf("gRPC refuses a gap in priorities, and %d is missing", p-1), "")
+		}
+	}
+}

@@ -1,0 +1,87 @@
+package config
+
+import (
+	"fmt"
+	"math"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+)
+
+func (d *decoder) checkRoutes(c *routev3.RouteConfiguration) {
+	d.checkHeaderEdits(c)
+	maxBody := 4096
+	if limit := c.GetMaxDirectResponseBodySizeBytes(); limit != nil {
+		maxBody = int(limit.GetValue())
+	}
+	owners := map[string]string{}
+	for i, host := range c.GetVirtualHosts() {
+		for j, domain := range host.GetDomains() {
+			if owner, taken := owners[strings.ToLower(domain)]; taken {
+				d.errorf(fmt.Sprintf("virtual_hosts[%d].domains[%d]", i, j), "duplicate domain %q: virtual host %q has it already", domain, owner)
+			}
+			owners[strings.ToLower(domain)] = host.GetName()
+		}
+		for j, route := range host.GetRoutes() {
+			if size := len(inline(route.GetDirectResponse().GetBody())); size > maxBody {
+				d.flag(Error, fmt.Sprintf("virtual_hosts[%d].routes[%d].direct_response.body", i, j),
+					fmt.Sprintf("the body has %d bytes, and the limit is %d", size, maxBody), "raise max_direct_response_body_size_bytes")
+			}
+		}
+	}
+}
+
+// headerEditor is a route, a virtual host or a route configuration.
+type headerEditor interface {
+	GetRequestHeadersToAdd() []*corev3.HeaderValueOption
+	GetResponseHeadersToAdd() []*corev3.HeaderValueOption
+	GetRequestHeadersToRemove() []string
+	GetResponseHeadersToRemove() []string
+}
+
+func (d *decoder) checkHeaderEdits(e headerEditor) {
+	check := func(name, path string, index int) {
+		if strings.HasPrefix(name, ":") || strings.EqualFold(name, "host") {
+			d.flag(Error, fmt.Sprintf(path, index), fmt.Sprintf("the header %q cannot be added or removed", name),
+				"a route has host_rewrite_literal and prefix_rewrite for this")
+		}
+	}
+	for i, h := range e.GetRequestHeadersToAdd() {
+		check(h.GetHeader().GetKey(), "request_headers_to_add[%d].header.key", i)
+	}
+	for i, h := range e.GetResponseHeadersToAdd() {
+		check(h.GetHeader().GetKey(), "response_headers_to_add[%d].header.key", i)
+	}
+	for i, name := range e.GetRequestHeadersToRemove() {
+		check(name, "request_headers_to_remove[%d]", i)
+	}
+	for i, name := range e.GetResponseHeadersToRemove() {
+		check(name, "response_headers_to_remove[%d]", i)
+	}
+}
+
+func (d *decoder) checkRouteAction(a *routev3.RouteAction) {
+	if a.GetPrefixRewrite() != "" && a.GetRegexRewrite() != nil {
+		d.errorf("regex_rewrite", "prefix_rewrite and regex_rewrite cannot both be set")
+	}
+	backOff := a.GetRetryPolicy().GetRetryBackOff()
+	if limit := backOff.GetMaxInterval(); limit != nil && limit.AsDuration().Milliseconds() < backOff.GetBaseInterval().AsDuration().Milliseconds() {
+		d.errorf("retry_policy.retry_back_off.max_interval", "max_interval must not be less than base_interval")
+	}
+
+	split := a.GetWeightedClusters()
+	var total uint64
+	for i, c := range split.GetClusters() {
+		total += uint64(c.GetWeight().GetValue())
+		if path := fmt.Sprintf("weighted_clusters.clusters[%d]", i); c.GetWeight() == nil {
+			d.errorf(path, "a weighted cluster needs a weight")
+			return
+		} else if c.GetName() == "" && c.GetClusterHeader() == "" {
+			d.errorf(path, "a weighted cluster needs a name or a cluster_header")
+		}
+	}
+	if len(split.GetClusters()) > 0 && (total == 0 || total > math.MaxUint32) {
+		d.errorf("weighted_clusters", "the weights must add up to between 1 and %d", uint32(math.MaxUint32))
+	}
+}

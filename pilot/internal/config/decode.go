@@ -1,0 +1,276 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+const typeKey = "@type"
+
+// decoder fills protobuf messages from the nodes of a document. Its methods
+// work on the node at the end of the trail, and carry on after a fault.
+type decoder struct {
+	report
+	trail trail
+	// broken holds the nodes that could not be read in full. What they then
+	// seem to lack is not reported as a second fault.
+	broken map[*yaml.Node]bool
+	// sensitive is set while inside a field whose value must not be shown.
+	sensitive bool
+	// untyped is set while inside a TypedStruct.
+	untyped *untypedState
+	// secretsByADS is set while inside a static resource that is to be served.
+	secretsByADS bool
+}
+
+func (d *decoder) push(s step) { d.trail = append(d.trail, s) }
+func (d *decoder) pop()        { d.trail = d.trail[:len(d.trail)-1] }
+
+// at runs f at the end of a path, if the document has it.
+func (d *decoder) at(path string, f func()) {
+	outer := d.trail
+	if found, rest := outer.follow(path); rest == "" {
+		d.trail = found
+		f()
+	}
+	d.trail = outer
+}
+
+// each runs f at every item of a list. Like Envoy, it takes a single value for
+// a list of one, and flattens lists within lists.
+func (d *decoder) each(f func()) {
+	n := d.trail.node()
+	if n.Kind != yaml.SequenceNode {
+		f()
+		return
+	}
+	for i, item := range n.Content {
+		d.push(step{index: i, value: item})
+		d.each(f)
+		d.pop()
+	}
+}
+
+// decode fills m and checks it against the validation rules of its type.
+func (d *decoder) decode(m proto.Message, skip ...string) {
+	d.message(m.ProtoReflect(), skip...)
+	d.validate(m)
+}
+
+// message fills m, leaving out the keys in skip.
+func (d *decoder) message(m protoreflect.Message, skip ...string) {
+	n, shape := d.trail.node(), shapeOf(m.Descriptor())
+	switch {
+	case d.wellKnown(m, shape):
+		return
+	case n.Kind != yaml.MappingNode && !isNull(n):
+		d.mismatch(fmt.Sprintf("a mapping with the fields of %s", m.Descriptor().Name()))
+		return
+	}
+	for key, value := range entries(n) {
+		if slices.Contains(skip, key.Value) {
+			continue
+		}
+		d.push(step{key: key, value: value})
+		if f, ok := shape.fields[key.Value]; ok {
+			d.field(m, f)
+		} else {
+			d.unknownField(m.Descriptor())
+		}
+		d.pop()
+	}
+	d.check(m.Interface())
+}
+
+func (d *decoder) field(m protoreflect.Message, f fieldShape) {
+	n, fd := d.trail.node(), f.FieldDescriptor
+	if isNull(n) && !takesNull(fd) {
+		return
+	}
+	if f.sensitive && !d.sensitive {
+		d.src.hide(n)
+		d.sensitive = true
+		defer func() { d.sensitive = false }()
+	}
+	d.otherSpelling(m, fd)
+	if oneof := fd.ContainingOneof(); oneof != nil {
+		if other := m.WhichOneof(oneof); other != nil {
+			d.src.hide(n)
+			d.fail(fmt.Sprintf("%s and %s cannot both be set", other.Name(), fd.Name()), "keep one of them")
+			return
+		}
+	}
+	switch {
+	case fd.IsMap():
+		d.mapField(m.Mutable(fd).Map(), fd)
+	case fd.IsList():
+		d.listField(m.Mutable(fd).List(), fd)
+	case fd.Message() != nil:
+		d.message(m.Mutable(fd).Message())
+	default:
+		if v, ok := d.scalar(fd); ok {
+			m.Set(fd, v)
+		}
+	}
+}
+
+// otherSpelling handles a field written both in snake_case and in camelCase as
+// the repeated key that it is.
+func (d *decoder) otherSpelling(m protoreflect.Message, fd protoreflect.FieldDescriptor) {
+	key := d.trail[len(d.trail)-1].key
+	for earlier := range entries(d.trail[len(d.trail)-2].value) {
+		if earlier == key {
+			return
+		}
+		if earlier.Value == string(fd.Name()) || earlier.Value == fd.JSONName() {
+			d.repeatedKey(earlier, key)
+			m.Clear(fd)
+		}
+	}
+}
+
+func takesNull(fd protoreflect.FieldDescriptor) bool {
+	return !fd.IsList() && (fd.Message() != nil && fd.Message().FullName() == "google.protobuf.Value" ||
+		fd.Enum() != nil && fd.Enum().FullName() == "google.protobuf.NullValue")
+}
+
+func (d *decoder) listField(list protoreflect.List, fd protoreflect.FieldDescriptor) {
+	d.each(func() {
+		if fd.Message() != nil {
+			d.message(list.AppendMutable().Message())
+		} else if v, ok := d.scalar(fd); ok {
+			list.Append(v)
+		} else {
+			list.Append(list.NewElement()) // later items keep their index
+		}
+	})
+}
+
+func (d *decoder) mapField(m protoreflect.Map, fd protoreflect.FieldDescriptor) {
+	n := d.trail.node()
+	if n.Kind != yaml.MappingNode {
+		d.mismatch("a mapping")
+	}
+	for key, value := range entries(n) {
+		d.push(step{key: key, value: value})
+		if k, ok := parseScalar(key, fd.MapKey()); !ok {
+			d.fail("the key must be "+expectation(fd.MapKey()), "")
+		} else if fd.MapValue().Message() != nil {
+			d.message(m.Mutable(k.MapKey()).Message())
+		} else if v, ok := d.scalar(fd.MapValue()); ok {
+			m.Set(k.MapKey(), v)
+		}
+		d.pop()
+	}
+}
+
+func (d *decoder) unknownField(md protoreflect.MessageDescriptor) {
+	last := d.trail[len(d.trail)-1]
+	meant := closestField(last.key.Value, md)
+	if f, ok := shapeOf(md).fields[meant]; !ok || f.sensitive || last.value.Kind != yaml.ScalarNode {
+		d.src.hide(last.value)
+	}
+	hint := didYouMean(meant)
+	if meant == "" && !d.sensitive {
+		hint = misplacedHint(last.key.Value, md)
+	}
+	message := fmt.Sprintf("unknown field %q in %s", last.key.Value, md.Name())
+	at := d.trail
+	if d.sensitive && meant == "" {
+		// A comma in a password can make a key of its second half.
+		message, at = fmt.Sprintf("unknown field in %s", md.Name()), at[:len(at)-1]
+		d.src.hideLine(last.key.Line)
+	}
+	d.markBroken()
+	d.add(Problem{Severity: d.unknownSeverity(), Position: positionOf(last.key), Path: at.String(), Message: message, Suggestion: hint})
+}
+
+// misplacedHint recognises a field that is indented one level too little.
+func misplacedHint(name string, md protoreflect.MessageDescriptor) string {
+	var parents []string
+	for fd := range all(md.Fields()) {
+		if fd.Message() != nil && !fd.IsMap() && shapeOf(fd.Message()).fields[name].FieldDescriptor != nil {
+			parents = append(parents, string(fd.Name()))
+		}
+	}
+	if len(parents) != 1 {
+		return ""
+	}
+	return fmt.Sprintf("%s is a field of %s; check the indentation", name, parents[0])
+}
+
+// fields reads a mapping that is no protobuf message, with a function for each
+// of its fields.
+func (d *decoder) fields(readers map[string]func()) {
+	n, known := d.trail.node(), slices.Sorted(maps.Keys(readers))
+	if n.Kind != yaml.MappingNode && !isNull(n) {
+		d.mismatch("a mapping with " + listOf(known))
+	}
+	for key, value := range entries(n) {
+		d.push(step{key: key, value: value})
+		if i := slices.IndexFunc(known, func(name string) bool { return sameName(name, key.Value) }); i >= 0 {
+			readers[known[i]]()
+		} else {
+			d.unknownKey(known)
+		}
+		d.pop()
+	}
+}
+
+// ignore is the reader of a field that means nothing here.
+func (d *decoder) ignore() {}
+
+func (d *decoder) unknownKey(known []string) {
+	last := d.trail[len(d.trail)-1]
+	d.src.hide(last.value)
+	d.add(Problem{
+		Severity:   Error,
+		Position:   positionOf(last.key),
+		Path:       d.trail.String(),
+		Message:    fmt.Sprintf("unknown field %q", last.key.Value),
+		Suggestion: oneOf(last.key.Value, known),
+	})
+}
+
+// oneOf suggests the choice that name misspells, or else lists them.
+func oneOf(name string, choices []string) string {
+	if hint := Suggest(name, slices.Values(choices)); hint != "" {
+		return hint
+	}
+	return "use one of " + listOf(choices)
+}
+
+// mismatch reports a node of the wrong kind. It may be a secret in the wrong
+// place, so it is described and not quoted.
+func (d *decoder) mismatch(want string) {
+	n, found, hint := d.trail.node(), "a single value", ""
+	switch n.Kind {
+	case yaml.MappingNode:
+		found = "a mapping"
+	case yaml.SequenceNode:
+		found, hint = "a list", "remove the dash or the brackets"
+	default:
+	}
+	d.src.hide(n)
+	d.fail(fmt.Sprintf("expected %s, found %s", want, found), hint)
+}
+
+// fail reports that the current node cannot be read.
+func (d *decoder) fail(message, hint string) {
+	d.markBroken()
+	d.add(Problem{Severity: Error, Position: d.trail.position(), Path: d.trail.String(), Message: message, Suggestion: hint})
+}
+
+func (d *decoder) markBroken() {
+	if d.broken == nil {
+		d.broken = map[*yaml.Node]bool{}
+	}
+	for _, s := range d.trail[max(0, len(d.trail)-2):] {
+		d.broken[s.value] = true
+	}
+}

@@ -1,0 +1,207 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/xdspilot/xdspilot/discovery"
+)
+
+var (
+	bootstrapType = (*bootstrapv3.Bootstrap)(nil).ProtoReflect().Descriptor()
+	responseType  = (*discoveryv3.DiscoveryResponse)(nil).ProtoReflect().Descriptor()
+)
+
+// fileBuilder tells the shapes of documents apart, and gathers their resources.
+type fileBuilder struct {
+	decoder
+	file  *File
+	index int // of the current document
+	group int // the index in file.Groups that resources go to
+	// unserved holds the part of each bootstrap that stays with the proxy.
+	unserved []*bootstrapv3.Bootstrap
+	// portless counts the unnamed listeners on port 0, by address.
+	portless map[string]int
+}
+
+func (b *fileBuilder) document() {
+	n := b.trail.node()
+	switch {
+	case isNull(n):
+	case isEnvoyConfig(n):
+		b.envoyConfig()
+	case text(n, "kind") == "List", text(n, "kind") == envoyConfigKind+"List":
+		b.at("items", func() { b.each(b.document) })
+	case isBootstrap(n):
+		b.usePlainGroup()
+		b.bootstrap()
+	case isResourceList(n):
+		b.usePlainGroup()
+		b.decode(new(discoveryv3.DiscoveryResponse), "resources", typeKey)
+		b.at("resources", b.resources)
+	case slices.ContainsFunc(slices.Collect(items(n)), hasType):
+		b.usePlainGroup()
+		b.resources()
+	default:
+		b.src.hideLine(n.Line)
+		b.flag(Warning, "", "skipped: this document is not Envoy config", skippedHint(n))
+	}
+}
+
+func hasType(n *yaml.Node) bool { return lookup(n, typeKey) != nil }
+
+// text returns the value of a scalar field, or "".
+func text(n *yaml.Node, name string) string {
+	if value := lookup(n, name); value != nil && !isNull(value) {
+		return value.Value
+	}
+	return ""
+}
+
+func isBootstrap(n *yaml.Node) bool {
+	if hasType(n) {
+		return text(n, typeKey) == typePrefix+string(bootstrapType.FullName())
+	}
+	for key := range entries(n) {
+		// A misspelt key must be an error, not a file that is skipped.
+		if editDistance([]rune(key.Value), []rune("static_resources")) <= 2 || sameName(key.Value, "dynamic_resources") {
+			return true
+		}
+	}
+	return lookup(lookup(n, "admin"), "address") != nil && onlyFieldsOf(n, bootstrapType)
+}
+
+// isResourceList must not take a kustomization's list of paths, or the
+// resource limits among a Helm chart's values, for one.
+func isResourceList(n *yaml.Node) bool {
+	list := lookup(n, "resources")
+	if list == nil || isNull(list) || hasType(n) && text(n, typeKey) != typePrefix+string(responseType.FullName()) {
+		return false
+	}
+	resources := slices.Collect(items(list))
+	return slices.ContainsFunc(resources, hasType) ||
+		list.Kind == yaml.SequenceNode && onlyFieldsOf(n, responseType) &&
+			!slices.ContainsFunc(resources, func(item *yaml.Node) bool { return item.Kind != yaml.MappingNode })
+}
+
+func onlyFieldsOf(n *yaml.Node, md protoreflect.MessageDescriptor) bool {
+	for key := range entries(n) {
+		if _, ok := shapeOf(md).fields[key.Value]; !ok {
+			return false
+		}
+	}
+	return true
+}
+
+func skippedHint(n *yaml.Node) string {
+	has := func(name string) bool { return lookup(n, name) != nil }
+	switch {
+	case has("apiVersion"):
+		return ""
+	case has("listeners"), has("clusters"):
+		return "listeners and clusters belong under static_resources"
+	case has("filter_chains"), has("load_assignment"), has("virtual_hosts"), has("cluster_name"), has("eds_cluster_config"):
+		return `a resource needs its "@type"`
+	case has("resources") && isNull(lookup(n, "resources")):
+		return "for an empty list, write resources: []"
+	}
+	for key := range entries(n) {
+		if hint := Suggest(key.Value, slices.Values([]string{"resources", typeKey})); hint != "" {
+			return hint
+		}
+	}
+	return ""
+}
+
+// usePlainGroup directs resources to the group that every proxy gets.
+func (b *fileBuilder) usePlainGroup() {
+	if b.group < len(b.file.Groups) && b.file.Groups[b.group].Name == "" {
+		return
+	}
+	if b.group = slices.IndexFunc(b.file.Groups, func(g Group) bool { return g.Name == "" }); b.group < 0 {
+		b.addGroup(Group{})
+	}
+}
+
+func (b *fileBuilder) addGroup(g Group) {
+	b.group = len(b.file.Groups)
+	b.file.Groups = append(b.file.Groups, g)
+	b.file.Groups[b.group].Origin = b.origin()
+}
+
+func (b *fileBuilder) origin() *Origin {
+	at := b.trail.position()
+	at.File = b.src.name
+	return &Origin{Position: at, Group: b.file.Groups[b.group].Name, src: b.src, document: b.index, path: b.trail.String()}
+}
+
+// resources reads a list of resources that each have a "@type".
+func (b *fileBuilder) resources() {
+	b.each(func() {
+		if isNull(b.trail.node()) {
+			return
+		}
+		switch m := b.typed().(type) {
+		case nil:
+		case *discoveryv3.Resource:
+			if m.GetResource().GetTypeUrl() == "" {
+				b.errorf("resource", "a Resource needs the resource that it wraps")
+			}
+			b.at("resource", func() { b.serveAs(m, m.GetResource().GetTypeUrl()) })
+		case *listenerv3.Listener:
+			b.nameListener(m)
+			b.serve(m)
+		case *endpointv3.ClusterLoadAssignment:
+			b.checkEndpointsAreIPs(m, "", "EDS does not resolve names; use a cluster of type STRICT_DNS")
+			b.serve(m)
+		default:
+			b.serve(m)
+		}
+	})
+}
+
+// serve adds m, which was read from the current node, to the current group.
+func (b *fileBuilder) serve(m proto.Message) {
+	b.serveAs(m, typePrefix+string(m.ProtoReflect().Descriptor().FullName()))
+}
+
+func (b *fileBuilder) serveAs(m proto.Message, url string) {
+	if _, ok := discovery.TypeOf(url); !ok {
+		var served []string
+		for _, t := range discovery.Types() {
+			served = append(served, strings.TrimPrefix(t.URL(), typePrefix))
+		}
+		b.flag(Error, typeKey, fmt.Sprintf("%s is not a resource that xDS serves", strings.TrimPrefix(url, typePrefix)), "use one of "+listOf(served))
+		return
+	}
+	r, err := discovery.NewResource(m, b.origin())
+	if err != nil {
+		// A missing name has mostly been reported as a broken rule already.
+		if !b.reportedAt(b.trail.position()) {
+			b.errorf("", "%s", strings.TrimPrefix(err.Error(), "discovery: "))
+		}
+		return
+	}
+	if listener, ok := m.(*listenerv3.Listener); ok && r.Proxyless() {
+		b.checkGRPCListener(listener)
+	}
+	group := &b.file.Groups[b.group]
+	group.Resources = append(group.Resources, r)
+}
+
+func (b *fileBuilder) reportedAt(at Position) bool {
+	if len(b.problems) == 0 {
+		return false
+	}
+	last := b.problems[len(b.problems)-1]
+	return last.Severity == Error && last.Line == at.Line
+}

@@ -1,0 +1,126 @@
+package config
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	apiGroup        = "xdspilot.dev"
+	apiVersion      = apiGroup + "/v1"
+	envoyConfigKind = "EnvoyConfig"
+)
+
+// isEnvoyConfig is true also where one of the two marks is misspelt, which is
+// then an error.
+func isEnvoyConfig(n *yaml.Node) bool {
+	kind := text(n, "kind")
+	return kind == envoyConfigKind || strings.HasPrefix(text(n, "apiVersion"), apiGroup) && kind != envoyConfigKind+"List"
+}
+
+func (b *fileBuilder) envoyConfig() {
+	n := b.trail.node()
+	if text(n, "apiVersion") != apiVersion {
+		b.errorf("apiVersion", "apiVersion must be %s", apiVersion)
+	}
+	if text(n, "kind") != envoyConfigKind {
+		b.errorf("kind", "kind must be %s", envoyConfigKind)
+	}
+	metadata := lookup(n, "metadata")
+	if metadata != nil {
+		// Kubernetes keeps a copy of the spec in an annotation.
+		b.src.hideLine(metadata.Line)
+	}
+	b.addGroup(Group{Name: text(metadata, "name"), Namespace: text(metadata, "namespace")})
+	group := &b.file.Groups[b.group]
+	b.fields(map[string]func(){
+		"apiVersion": b.ignore,
+		"kind":       b.ignore,
+		"metadata":   b.ignore,
+		"status":     b.ignore,
+		"spec": func() {
+			b.fields(map[string]func(){
+				"match":            func() { b.match(&group.Match) },
+				"priority":         func() { group.Priority = b.priority() },
+				"resources":        b.resources,
+				"static_resources": func() { b.staticResources(nil) },
+			})
+		},
+	})
+	if group.Name == "" {
+		b.errorf("metadata.name", "an EnvoyConfig needs a metadata.name")
+	}
+	if spec := lookup(n, "spec"); spec == nil || isNull(spec) {
+		b.flag(Error, "spec", "an EnvoyConfig needs a spec", "for one that serves nothing, write spec: {}")
+	}
+}
+
+func (b *fileBuilder) priority() int {
+	n := b.trail.node()
+	priority, err := strconv.ParseInt(integer(n), 10, 32)
+	if err != nil && !isNull(n) {
+		b.fail("priority must be a whole number that fits in 32 bits", "")
+	}
+	return int(priority)
+}
+
+func (b *fileBuilder) match(m *Match) {
+	into := func(list *[]string) func() {
+		return func() { *list = b.patterns() }
+	}
+	b.fields(map[string]func(){
+		"id":       into(&m.ID),
+		"cluster":  into(&m.Cluster),
+		"identity": into(&m.Identity),
+		"locality": func() {
+			b.fields(map[string]func(){
+				"region":   into(&m.Locality.Region),
+				"zone":     into(&m.Locality.Zone),
+				"sub_zone": into(&m.Locality.SubZone),
+			})
+		},
+		"metadata": func() {
+			m.Metadata = map[string][]string{}
+			b.metadataPatterns("", m.Metadata)
+		},
+	})
+}
+
+// metadataPatterns flattens nested mappings into keys with dots.
+func (b *fileBuilder) metadataPatterns(prefix string, into map[string][]string) {
+	n := b.trail.node()
+	if n.Kind != yaml.MappingNode && !isNull(n) {
+		b.mismatch("a mapping")
+	}
+	for key, value := range entries(n) {
+		b.push(step{key: key, value: value})
+		if value.Kind == yaml.MappingNode && len(value.Content) > 0 {
+			b.metadataPatterns(prefix+key.Value+".", into)
+		} else {
+			into[prefix+key.Value] = b.patterns()
+		}
+		b.pop()
+	}
+}
+
+func (b *fileBuilder) patterns() []string {
+	var patterns []string
+	readable := true
+	b.each(func() {
+		if n := b.trail.node(); n.Kind != yaml.ScalarNode {
+			readable = false
+			b.mismatch("text or a list of texts")
+		} else if !isNull(n) {
+			patterns = append(patterns, n.Value)
+		}
+	})
+	// It could mean every proxy or none, and a wrong guess reaches a fleet.
+	if len(patterns) == 0 && readable {
+		key := b.trail[len(b.trail)-1].key.Value
+		b.fail(fmt.Sprintf("%q lists no value", key), "to match any value, leave the key out")
+	}
+	return patterns
+}

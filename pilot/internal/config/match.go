@@ -1,0 +1,144 @@
+package config
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"google.golang.org/protobuf/types/known/structpb"
+)
+
+// Match selects proxies. Every list that is set must hold a [Glob] pattern
+// that fits, so the zero Match selects them all. Only Identity is verified;
+// the rest is what a proxy claims.
+type Match struct {
+	ID       []string `json:"id,omitempty"`
+	Cluster  []string `json:"cluster,omitempty"`
+	Identity []string `json:"identity,omitempty"`
+	Locality Locality `json:"locality,omitzero"`
+	// Metadata is keyed by a field of the node's metadata. Dots in a key lead
+	// into nested mappings.
+	Metadata map[string][]string `json:"metadata,omitempty"`
+}
+
+// Locality is the part of a Match that looks at where a proxy runs.
+type Locality struct {
+	Region  []string `json:"region,omitempty"`
+	Zone    []string `json:"zone,omitempty"`
+	SubZone []string `json:"sub_zone,omitempty"`
+}
+
+// IsZero reports whether m selects every proxy.
+func (m Match) IsZero() bool {
+	l := m.Locality
+	return len(m.ID)+len(m.Cluster)+len(m.Identity)+len(l.Region)+len(l.Zone)+len(l.SubZone)+len(m.Metadata) == 0
+}
+
+// Matches reports whether m selects a proxy. The identity is empty if none
+// was verified.
+func (m Match) Matches(node *corev3.Node, identity string) bool {
+	for key, patterns := range m.Metadata {
+		if !valueFits(patterns, metadataValue(node.GetMetadata(), key)) {
+			return false
+		}
+	}
+	return fits(m.ID, node.GetId()) &&
+		fits(m.Cluster, node.GetCluster()) &&
+		fits(m.Locality.Region, node.GetLocality().GetRegion()) &&
+		fits(m.Locality.Zone, node.GetLocality().GetZone()) &&
+		fits(m.Locality.SubZone, node.GetLocality().GetSubZone()) &&
+		(len(m.Identity) == 0 || m.MatchesIdentity(identity))
+}
+
+// MatchesIdentity reports whether m names this verified identity. A Match that
+// says nothing of identities names none.
+func (m Match) MatchesIdentity(identity string) bool {
+	return identity != "" && len(m.Identity) > 0 && fits(m.Identity, identity)
+}
+
+// String returns a form such as `cluster=edge,mesh locality.region=eu-*`. Two
+// matches have the same form exactly if they list the same patterns.
+func (m Match) String() string {
+	var terms []string
+	add := func(key string, patterns []string) {
+		if len(patterns) == 0 {
+			return
+		}
+		patterns = slices.Compact(slices.Sorted(slices.Values(patterns)))
+		for i, p := range patterns {
+			patterns[i] = quoteTerm(p)
+		}
+		terms = append(terms, key+"="+strings.Join(patterns, ","))
+	}
+	add("id", m.ID)
+	add("cluster", m.Cluster)
+	add("identity", m.Identity)
+	add("locality.region", m.Locality.Region)
+	add("locality.zone", m.Locality.Zone)
+	add("locality.sub_zone", m.Locality.SubZone)
+	for _, key := range slices.Sorted(maps.Keys(m.Metadata)) {
+		add("metadata."+quoteTerm(key), m.Metadata[key])
+	}
+	return strings.Join(terms, " ")
+}
+
+func quoteTerm(s string) string {
+	if quoted := strconv.Quote(s); s == "" || len(quoted) != len(s)+2 || strings.ContainsAny(s, " ,=") {
+		return quoted
+	}
+	return s
+}
+
+// Glob reports whether s fits a pattern in which * stands for any run of
+// characters, slashes included.
+func Glob(pattern, s string) bool {
+	part, pattern, more := strings.Cut(pattern, "*")
+	if !more {
+		return part == s
+	}
+	s, ok := strings.CutPrefix(s, part)
+	for ok {
+		if part, pattern, more = strings.Cut(pattern, "*"); !more {
+			return strings.HasSuffix(s, part)
+		}
+		_, s, ok = strings.Cut(s, part)
+	}
+	return false
+}
+
+func fits(patterns []string, s string) bool {
+	return len(patterns) == 0 || slices.ContainsFunc(patterns, func(p string) bool { return Glob(p, s) })
+}
+
+func valueFits(patterns []string, v *structpb.Value) bool {
+	switch kind := v.GetKind().(type) {
+	case *structpb.Value_StringValue:
+		return fits(patterns, kind.StringValue)
+	case *structpb.Value_BoolValue:
+		return fits(patterns, strconv.FormatBool(kind.BoolValue))
+	case *structpb.Value_NumberValue:
+		return fits(patterns, strconv.FormatFloat(kind.NumberValue, 'f', -1, 64))
+	case *structpb.Value_ListValue:
+		return slices.ContainsFunc(kind.ListValue.GetValues(), func(v *structpb.Value) bool { return valueFits(patterns, v) })
+	}
+	return false
+}
+
+// metadataValue looks up a key whose dots may be part of a field's name, as in
+// "labels.app.kubernetes.io/name", or may lead into a nested mapping.
+func metadataValue(s *structpb.Struct, key string) *structpb.Value {
+	if v, ok := s.GetFields()[key]; ok || s == nil {
+		return v
+	}
+	for i, c := range key {
+		if c != '.' {
+			continue
+		}
+		if v := metadataValue(s.GetFields()[key[:i]].GetStructValue(), key[i+1:]); v != nil {
+			return v
+		}
+	}
+	return nil
+}

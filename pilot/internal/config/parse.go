@@ -1,0 +1,121 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"reflect"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// documents yields the plain tree of each document in turn, so that a file of
+// many documents is never in memory at once. It ends at the first fault that
+// leaves the rest unreadable.
+func (s *source) documents(r *report) iter.Seq[*yaml.Node] {
+	return func(yield func(*yaml.Node) bool) {
+		expander := expander{report: r, aliasBudget: s.limits.AliasBytes}
+		if looksLikeJSON(s.text) && json.Valid(s.text) {
+			if root, ok := expander.expand(parseJSON(s.text)); ok {
+				yield(root)
+			}
+			return
+		}
+		for parser := yaml.NewDecoder(bytes.NewReader(s.text)); ; {
+			var document yaml.Node
+			if err := parser.Decode(&document); errors.Is(err, io.EOF) {
+				return
+			} else if err != nil {
+				p := s.syntaxProblem(parser, err)
+				s.hideLine(p.Line) // there is no telling what it holds
+				r.add(p)
+				return
+			}
+			if root, ok := expander.expand(document.Content[0]); !ok || !yield(root) {
+				return
+			}
+		}
+	}
+}
+
+var errorPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
+
+// syntaxProblem words a parser's error for the author.
+func (s *source) syntaxProblem(parser *yaml.Decoder, err error) Problem {
+	cause := errorPrefix.ReplaceAllString(err.Error(), "")
+	p := Problem{Severity: Error, Position: parserMark(parser, "parser", "problem_mark")}
+	opening := parserMark(parser, "parser", "context_mark")
+	switch {
+	case strings.HasPrefix(cause, "exceeded max depth"):
+		return tooDeep(p.Position, s.limits.Depth)
+	case strings.HasPrefix(cause, "unknown anchor"):
+		// Its name is left out: it may be a password that starts with a star.
+		cause, p.Position = "an alias names no anchor above it", parserMark(parser, "event", "start_mark")
+		p.Suggestion = "put a value that starts with * in quotes"
+	case strings.Contains(cause, "control characters"):
+		p.Position = s.positionAt(bytes.IndexFunc(s.text, func(r rune) bool {
+			return unicode.IsControl(r) && !unicode.IsSpace(r) || r == '\v' || r == '\f'
+		}))
+	case strings.Contains(cause, "alphabetic or numeric"):
+		p.Suggestion = "put a value that starts with * or & in quotes"
+	case strings.Contains(cause, "expected ':'"):
+		p.Position, p.Suggestion = opening, "a key needs a colon and a space after it"
+	case strings.Contains(cause, "unexpected end of stream"), strings.Contains(cause, "unexpected document indicator"):
+		cause, p.Position = "a quote is never closed", opening
+	case strings.Contains(cause, "expected ','"):
+		p.Suggestion = fmt.Sprintf("the bracket was opened on line %d", opening.Line)
+	case strings.Contains(cause, "tab character"), strings.HasPrefix(strings.TrimLeft(s.line(p.Line), " "), "\t"):
+		cause, p.Suggestion = "a tab is used to indent", "indent with spaces"
+	case strings.Contains(cause, "cannot start any token"):
+		p.Suggestion = `put a key or value that starts with @ or % in quotes, as in "@type"`
+	case strings.Contains(cause, "unknown escape"):
+		p.Suggestion = "use single quotes, in which a backslash stands for itself"
+	case strings.Contains(cause, "expected key"), strings.Contains(cause, "expected '-'"), strings.Contains(cause, "not allowed in this context"):
+		p.Suggestion = "check the indentation here and on the line above"
+	}
+	p.Message = "invalid YAML: " + cause
+	if bad, ok := s.jsonProblem(); ok {
+		p = bad
+	}
+	for _, marker := range []string{"<<<<<<< ", "=======", ">>>>>>> "} {
+		if strings.HasPrefix(s.line(p.Line), marker) {
+			p.Suggestion = "resolve the merge conflict"
+		}
+	}
+	return p
+}
+
+// parserMark reads a position out of a parser that has failed. Its error has no
+// column and gives the line on which the enclosing block began, which in an
+// envoy.yaml may be hundreds of lines off; the exact place is not exported.
+func parserMark(parser *yaml.Decoder, part, mark string) Position {
+	number := func(name string) int {
+		v := reflect.ValueOf(parser)
+		for _, field := range []string{"parser", part, mark, name} {
+			if v = reflect.Indirect(v); v.Kind() != reflect.Struct {
+				return 0
+			}
+			v = v.FieldByName(field)
+		}
+		if !v.CanInt() {
+			return 0
+		}
+		return int(v.Int()) + 1
+	}
+	return Position{Line: number("line"), Column: number("column")}
+}
+
+func (s *source) positionAt(offset int) Position {
+	if offset < 0 {
+		return Position{}
+	}
+	c := cursor{text: string(s.text), line: 1, column: 1}
+	c.advance(offset)
+	return Position{Line: c.line, Column: c.column}
+}

@@ -1,0 +1,91 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/xdspilot/xdspilot/discovery"
+)
+
+// Limits bound the work that one file can cause. A zero field takes its value
+// from [DefaultLimits].
+type Limits struct {
+	// FileBytes is the largest file.
+	FileBytes int
+	// Depth is the deepest nesting of mappings and lists.
+	Depth int
+	// AliasBytes is the most that aliases may add to a file when written out.
+	AliasBytes int
+}
+
+// DefaultLimits returns limits far above those of real configs.
+func DefaultLimits() Limits {
+	return Limits{FileBytes: 64 << 20, Depth: 200, AliasBytes: 64 << 20}
+}
+
+func (l Limits) orDefaults() Limits {
+	d := DefaultLimits()
+	return Limits{cmp.Or(l.FileBytes, d.FileBytes), cmp.Or(l.Depth, d.Depth), cmp.Or(l.AliasBytes, d.AliasBytes)}
+}
+
+// File is what one file holds.
+type File struct {
+	Name string
+	// Groups is empty if the file holds no Envoy config at all, which is not
+	// the same as an empty list of resources.
+	Groups []Group
+	// Static names the clusters that stay in the proxy's own bootstrap. They
+	// are not served, yet resources may refer to them.
+	Static []discovery.Key
+	// Bootstrap is a hash of the part of a bootstrap that is not served. When
+	// it changes, the proxy needs a new bootstrap and a restart.
+	Bootstrap string
+}
+
+// Group is a set of resources for the same proxies: one EnvoyConfig or, with
+// no name, all of a file's other resources.
+type Group struct {
+	Name      string
+	Namespace string
+	Match     Match
+	Priority  int
+	Origin    *Origin
+	Resources []*discovery.Resource
+}
+
+// Reader reads config files. The zero Reader is ready, and safe for concurrent
+// use.
+type Reader struct {
+	Limits Limits
+}
+
+// Read parses, checks and encodes a file. The resources' origins keep data, so
+// the caller must not change it afterwards.
+//
+// The File is never nil. If there are errors it holds whatever could be made
+// out, which tells the names that the file means to provide but must not be
+// served.
+func (r Reader) Read(name string, data []byte) (*File, Problems) {
+	b, problems := r.read(name, data)
+	return b.file, problems
+}
+
+func (r Reader) read(name string, data []byte) (*fileBuilder, Problems) {
+	src := &source{name: name, limits: r.Limits.orDefaults()}
+	b := &fileBuilder{decoder: decoder{report: report{src: src}}, file: &File{Name: name}}
+	if limit := src.limits.FileBytes; len(data) > limit {
+		b.add(Problem{
+			Severity:   Error,
+			Message:    fmt.Sprintf("the file is larger than the limit of %d bytes", limit),
+			Suggestion: "split it, or raise --max-file-bytes",
+		})
+		return b, b.finish()
+	}
+	src.text, src.lossy = toUTF8(data)
+	for root := range src.documents(&b.report) {
+		b.trail = append(b.trail[:0], step{value: root})
+		b.document()
+		b.index++
+	}
+	return b, b.finish()
+}

@@ -1,0 +1,58 @@
+package config
+
+import (
+	"fmt"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// maxProblems bounds the errors, and the warnings, listed for one file.
+const maxProblems = 1000
+
+// report gathers the problems of one file.
+type report struct {
+	src      *source
+	problems Problems
+	seen     map[Problem]bool
+	counts   map[Severity]int
+}
+
+func (r *report) add(p Problem) {
+	if r.seen == nil {
+		r.seen, r.counts = map[Problem]bool{}, map[Severity]int{}
+	}
+	p.File = r.src.name
+	// A fault under an anchor is met once for each alias, by another path.
+	fault := Problem{Severity: p.Severity, Position: p.Position, Message: p.Message}
+	if r.seen[fault] {
+		return
+	}
+	if r.counts[p.Severity]++; r.counts[p.Severity] <= maxProblems {
+		r.seen[fault] = true
+		r.problems = append(r.problems, p)
+	}
+}
+
+// full reports whether further errors will only be counted.
+func (r *report) full() bool { return r.counts[Error] >= maxProblems }
+
+// finish quotes the source, which is safe only once the whole file has been
+// read and every sensitive line is known.
+func (r *report) finish() Problems {
+	r.problems.Sort()
+	for i, p := range r.problems {
+		r.problems[i].Source = r.src.excerpt(p.Line)
+	}
+	for _, severity := range []Severity{Error, Warning} {
+		if more := r.counts[severity] - maxProblems; more > 0 {
+			r.problems = append(r.problems, Problem{
+				Severity: severity,
+				Position: Position{File: r.src.name},
+				Message:  fmt.Sprintf("%d more %ss are not listed", more, severity),
+			})
+		}
+	}
+	return r.problems
+}
+
+func positionOf(n *yaml.Node) Position { return Position{Line: n.Line, Column: n.Column} }

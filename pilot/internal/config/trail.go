@@ -1,0 +1,131 @@
+package config
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// trail is the way from the top of a document, its first step, down to a node.
+type trail []step
+
+// step leads into a mapping by key or, if that is nil, into a list by index.
+type step struct {
+	key   *yaml.Node
+	index int
+	value *yaml.Node
+}
+
+func (t trail) node() *yaml.Node { return t[len(t)-1].value }
+
+// position is where a reader would look: at a short value, else at its key.
+func (t trail) position() Position {
+	last := t[len(t)-1]
+	if last.key == nil || last.value.Kind == yaml.ScalarNode && last.value.Line == last.key.Line && !isNull(last.value) {
+		return positionOf(last.value)
+	}
+	return positionOf(last.key)
+}
+
+// String returns the path as the author spelled it.
+func (t trail) String() string {
+	var b strings.Builder
+	for _, s := range t[1:] {
+		switch {
+		case s.key == nil:
+			b.WriteString("[" + strconv.Itoa(s.index) + "]")
+		case s.key.Value == "" || strings.ContainsFunc(s.key.Value, needsBrackets):
+			b.WriteString("[" + strconv.Quote(s.key.Value) + "]")
+		default:
+			b.WriteString("." + s.key.Value)
+		}
+	}
+	return strings.TrimPrefix(b.String(), ".")
+}
+
+func needsBrackets(r rune) bool {
+	return r <= ' ' || r > '~' || strings.ContainsRune(`.[]"`, r)
+}
+
+// follow returns t extended along a path for as far as the document goes, and
+// the rest of the path.
+func (t trail) follow(path string) (found trail, rest string) {
+	t = slices.Clip(t)
+	for path != "" {
+		name, after := cutPath(path)
+		n := t.node()
+		index, err := strconv.Atoi(name)
+		if s, ok := field(n, name); ok {
+			t = append(t, s)
+		} else if n.Kind == yaml.SequenceNode && err == nil && index >= 0 && index < len(n.Content) {
+			t = append(t, step{index: index, value: n.Content[index]})
+		} else if s, ok := field(n, "value"); ok && lookup(n, "type_url") != nil {
+			t = append(t, s) // a TypedStruct: the field is one level down
+			continue
+		} else if name != "0" { // a single value may stand for a list of one
+			break
+		}
+		path = after
+	}
+	return t, strings.TrimPrefix(path, ".")
+}
+
+// cutPath splits the first of the forms name, .name, [name] and ["name"] off a
+// path.
+func cutPath(path string) (name, rest string) {
+	if inner, ok := strings.CutPrefix(path, "["); ok {
+		if quoted, err := strconv.QuotedPrefix(inner); err == nil {
+			name, _ = strconv.Unquote(quoted) // QuotedPrefix has checked it
+			return name, strings.TrimPrefix(inner[len(quoted):], "]")
+		}
+		name, rest, _ = strings.Cut(inner, "]")
+		return name, rest
+	}
+	path = strings.TrimPrefix(path, ".")
+	if i := strings.IndexAny(path, ".["); i >= 0 {
+		return path[:i], path[i:]
+	}
+	return path, ""
+}
+
+func joinPath(a, b string) string {
+	if a == "" || b == "" || b[0] == '[' {
+		return a + b
+	}
+	return a + "." + b
+}
+
+// field finds an entry of a mapping by a name in snake_case or camelCase.
+func field(n *yaml.Node, name string) (found step, ok bool) {
+	for key, value := range entries(n) {
+		if key.Value == name {
+			return step{key: key, value: value}, true
+		}
+		if sameName(key.Value, name) {
+			found, ok = step{key: key, value: value}, true
+		}
+	}
+	return found, ok
+}
+
+// lookup returns the value of a field, or nil.
+func lookup(n *yaml.Node, name string) *yaml.Node {
+	s, _ := field(n, name)
+	return s.value
+}
+
+// sameName compares ASCII names without regard to case and underscores.
+func sameName(a, b string) bool {
+	for {
+		a, b = strings.TrimLeft(a, "_"), strings.TrimLeft(b, "_")
+		if a == "" || b == "" {
+			return a == b
+		}
+		if !strings.EqualFold(a[:1], b[:1]) {
+			return false
+		}
+		a, b = a[1:], b[1:]
+	}
+}
