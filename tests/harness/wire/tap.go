@@ -36,6 +36,37 @@ func (tap *Tap) Filter(deliver func(Message) bool) {
 	tap.filter.Store(&deliver)
 }
 
+// A Hold keeps one message back, and those behind it.
+type Hold struct {
+	t        testing.TB
+	caught   atomic.Bool
+	released chan struct{}
+}
+
+// Hold replaces the filter by one that holds the next matching message.
+func (tap *Tap) Hold(match func(Message) bool) *Hold {
+	h := &Hold{t: tap.t, released: make(chan struct{})}
+	tap.Filter(func(m Message) bool {
+		if match(m) && h.caught.CompareAndSwap(false, true) {
+			select {
+			case <-h.released:
+			case <-tap.t.Context().Done():
+			}
+		}
+		return true
+	})
+	return h
+}
+
+// Await waits until a message is held.
+func (h *Hold) Await() {
+	h.t.Helper()
+	harness.Until(h.t, "the message to hold", h.caught.Load)
+}
+
+// Release delivers the message.
+func (h *Hold) Release() { close(h.released) }
+
 func (tap *Tap) relay(client stream) error {
 	server, err := tap.server.NewStream(client.Context(),
 		&grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, client.method)
