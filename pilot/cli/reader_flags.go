@@ -15,15 +15,15 @@ type readerFlags struct {
 func (f *readerFlags) register(flags *pflag.FlagSet) {
 	defaults := config.DefaultLimits()
 	flags.StringArrayVar(&f.descriptors, "descriptors", nil, "protobuf descriptor set `FILE` with the types of private extensions (repeatable)")
-	flags.IntVar(&f.limits.FileBytes, "max-file-bytes", defaults.FileBytes, "size of the largest config file")
+	flags.IntVar(&f.limits.FileBytes, "max-file-size", defaults.FileBytes, "size of the largest config file, in bytes")
 	flags.IntVar(&f.limits.Depth, "max-depth", defaults.Depth, "deepest nesting in a config file")
-	flags.IntVar(&f.limits.AliasBytes, "max-alias-bytes", defaults.AliasBytes, "most that YAML aliases may add to a config file")
+	flags.IntVar(&f.limits.AliasBytes, "max-alias-size", defaults.AliasBytes, "most bytes that YAML aliases may add to a config file")
 }
 
 // reader loads the descriptors, and returns a Reader with the limits.
 func (f *readerFlags) reader() (config.Reader, error) {
 	if min(f.limits.FileBytes, f.limits.Depth, f.limits.AliasBytes) < 1 {
-		return config.Reader{}, usageError("--max-file-bytes, --max-depth and --max-alias-bytes must be at least 1")
+		return config.Reader{}, usageError("--max-file-size, --max-depth and --max-alias-size must be at least 1")
 	}
 	if err := config.LoadDescriptors(f.descriptors...); err != nil {
 		return config.Reader{}, usageError("--descriptors: %w", err)

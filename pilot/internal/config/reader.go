@@ -77,7 +77,7 @@ func (r Reader) read(name string, data []byte) (*fileBuilder, Problems) {
 		b.add(Problem{
 			Severity:   Error,
 			Message:    fmt.Sprintf("the file is larger than the limit of %d bytes", limit),
-			Suggestion: "split it, or raise --max-file-bytes",
+			Suggestion: "split it, or raise --max-file-size",
 		})
 		return b, b.finish()
 	}

@@ -84,7 +84,7 @@ func (e *expander) alias(n *yaml.Node, depth int) extent {
 		e.fail(Problem{
 			Position:   positionOf(n),
 			Message:    fmt.Sprintf("aliases expand to more than the limit of %d bytes", limits.AliasBytes),
-			Suggestion: "split the file, or raise --max-alias-bytes",
+			Suggestion: "split the file, or raise --max-alias-size",
 		})
 	}
 	return size
