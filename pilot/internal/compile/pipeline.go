@@ -1,0 +1,127 @@
+package compile
+
+import (
+	"strconv"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/krt"
+)
+
+// A pipeline derives a Config from the accepted and the generated resources. One commit gives one
+// Config.
+type pipeline struct {
+	graph              *krt.Graph
+	written, generated *krt.Input[placement]
+	config             *Config
+	edits              []edit // of the commit under way
+}
+
+// A want is a key that something written under a selector names.
+type want struct {
+	selector *selector
+	key      discovery.Key
+}
+
+// newPipeline takes a function that tells the cluster names which stand for a Kubernetes Service.
+func newPipeline(p policy, isService func(name string) bool) *pipeline {
+	graph := krt.NewGraph()
+	same := func(a, b placement) bool { return a.Resource == b.Resource }
+	pl := &pipeline{
+		graph:     graph,
+		written:   krt.NewInput(graph, "accepted", placement.id, same),
+		generated: krt.NewInput(graph, "generated", placement.id, same),
+		config:    emptyConfig(p),
+	}
+	wants := krt.NewManyCollection(pl.written, "wanted",
+		func(w want) string { return w.key.String() + " " + w.selector.id },
+		func(_, _ want) bool { return true }, // the key is all of it
+		func(_ *krt.Context, p placement) []want { return wantsOf(p, isService) })
+	standIns := krt.NewCollection(wants, "stand-ins", placement.id, same,
+		func(_ *krt.Context, w want) (placement, bool) {
+			r, err := discovery.NewResource(standInFor(w.key), standInOrigin{})
+			return placement{r, w.selector, rank{tier: standIn}}, err == nil // no resource can have that name
+		})
+	for _, c := range []krt.Collection[placement]{pl.written, pl.generated, standIns} {
+		c.RegisterBatch(pl.collect, false)
+	}
+	graph.OnCommit(func() {
+		if len(pl.edits) > 0 {
+			pl.config, pl.edits = pl.config.edited(pl.edits), nil
+		}
+	})
+	return pl
+}
+
+func (p placement) id() string {
+	if p.selector.isBase() && p.rank.priority == 0 {
+		return p.Key().String()
+	}
+	return p.Key().String() + "\t" + strconv.Itoa(p.rank.priority) + "\t" + p.selector.id
+}
+
+func (pl *pipeline) collect(events []krt.Event[placement]) {
+	for _, e := range events {
+		if e.Kind == krt.Deleted {
+			pl.edits = append(pl.edits, edit{e.Old, true})
+		} else {
+			pl.edits = append(pl.edits, edit{placement: e.New})
+		}
+	}
+}
+
+// commit takes the placements of drop out of an input, then puts those of put in.
+func (pl *pipeline) commit(input *krt.Input[placement], drop, put []placement) {
+	err := pl.graph.Update(func(tx *krt.Tx) {
+		for _, p := range drop {
+			input.Delete(tx, p.id())
+		}
+		input.Set(tx, put...)
+		input.MarkSynced(tx)
+		pl.generated.MarkSynced(tx) // a source generates before it reports its documents
+	})
+	if err != nil {
+		panic(err) // krt reports only mistakes in this file
+	}
+}
+
+func wantsOf(p placement, isService func(string) bool) []want {
+	var wants []want
+	for _, k := range p.References() {
+		switch {
+		case k.Type == discovery.Endpoint || k.Type == discovery.Secret:
+			wants = append(wants, want{p.selector, k})
+		case k.Type == discovery.Cluster && isService(k.Name):
+			wants = append(wants, want{p.selector, k}, want{p.selector, discovery.Key{Type: discovery.Endpoint, Name: k.Name}})
+		}
+	}
+	return wants
+}
+
+// standInFor returns an empty resource. A cluster finishes warming on an empty assignment, and a
+// route to a missing Service fails its own requests without holding up the routes beside it.
+func standInFor(k discovery.Key) proto.Message {
+	switch k.Type {
+	case discovery.Cluster:
+		return &clusterv3.Cluster{
+			Name:                 k.Name,
+			ClusterDiscoveryType: &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS},
+			EdsClusterConfig: &clusterv3.Cluster_EdsClusterConfig{EdsConfig: &corev3.ConfigSource{
+				ConfigSourceSpecifier: &corev3.ConfigSource_Ads{Ads: &corev3.AggregatedConfigSource{}},
+				ResourceApiVersion:    corev3.ApiVersion_V3,
+			}},
+		}
+	case discovery.Endpoint:
+		return &endpointv3.ClusterLoadAssignment{ClusterName: k.Name}
+	}
+	return &tlsv3.Secret{Name: k.Name}
+}
+
+type standInOrigin struct{}
+
+func (standInOrigin) String() string { return "empty, because nothing provides it" }
