@@ -1,0 +1,162 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xdspilot/xdspilot/tests/bench/baseline"
+)
+
+const (
+	xdspilot = "xdspilot"
+	// serveCommand makes this program a baseline server: bench serve KIND DIR ADDRESS.
+	serveCommand = "serve"
+)
+
+var servers = []string{string(baseline.LinearCache), string(baseline.SnapshotCache), string(baseline.Floor), xdspilot}
+
+func serveBaseline(ctx context.Context, kind baseline.Kind, dir, address string) error {
+	server, err := baseline.New(kind, dir)
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	return server.Serve(ctx, listener)
+}
+
+// A process is a running server. A failed reading is kept for stop to report,
+// so that the scenarios read as arithmetic.
+type process struct {
+	address string
+	cmd     *exec.Cmd
+	log     string
+	exited  chan struct{}
+	err     error
+}
+
+// startProcess serves config, and returns once the server is ready. It keeps its files in scratch.
+func (b *bench) startProcess(ctx context.Context, server, config, scratch string) (*process, error) {
+	xds, admin, err := freeAddresses()
+	if err != nil {
+		return nil, err
+	}
+	p := &process{address: xds, log: filepath.Join(scratch, "log"), exited: make(chan struct{})}
+	ready := func() bool { return accepts(xds) }
+	if server == xdspilot {
+		p.cmd = exec.Command(b.pilot, "serve", "--config", config, "--xds-addr", xds, "--http-addr", admin,
+			"--state-dir", filepath.Join(scratch, "state"))
+		ready = func() bool { return answersOK("http://" + admin + "/ready") }
+	} else {
+		p.cmd = exec.Command("/proc/self/exe", serveCommand, server, config, xds)
+	}
+	output, err := os.Create(p.log)
+	if err != nil {
+		return nil, err
+	}
+	defer output.Close()
+	p.cmd.Stdout, p.cmd.Stderr = output, output
+	if err := p.cmd.Start(); err != nil {
+		return nil, err
+	}
+	go func() {
+		_ = p.cmd.Wait() // an early exit shows in the readings, and its cause in the log
+		close(p.exited)
+	}()
+
+	for !ready() {
+		select {
+		case <-time.After(50 * time.Millisecond):
+		case <-p.exited:
+			return nil, fmt.Errorf("%s stopped before it was ready:\n%s", server, p.logTail())
+		case <-ctx.Done():
+			return nil, errors.Join(fmt.Errorf("%s is not ready: %w\n%s", server, ctx.Err(), p.logTail()), p.stop())
+		}
+	}
+	return p, nil
+}
+
+func (p *process) stop() error {
+	_ = p.cmd.Process.Kill() // it may have gone already
+	<-p.exited
+	return p.err
+}
+
+func (p *process) logTail() string {
+	data, _ := os.ReadFile(p.log) // the log only adds detail to another error
+	return string(data[max(0, len(data)-2000):])
+}
+
+// cpu returns the user and system time of all threads. The process's CPU clock
+// counts nanoseconds, where /proc/PID/stat counts ticks of 10 ms.
+func (p *process) cpu() time.Duration {
+	const schedulerClock = 2 // see clock_getcpuclockid(3), and CPUCLOCK_SCHED in Linux
+	var t unix.Timespec
+	if err := unix.ClockGettime(int32(^p.cmd.Process.Pid<<3|schedulerClock), &t); err != nil {
+		p.err = fmt.Errorf("reading the server's CPU time: %w", err)
+	}
+	return time.Duration(t.Nano())
+}
+
+// restingCPU waits until the server has finished what it is doing, such as reading ACKs, and returns its CPU time.
+func (p *process) restingCPU() time.Duration {
+	const window, idle, patience = 60 * time.Millisecond, time.Millisecond, 10 * time.Second
+	used := p.cpu()
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+		time.Sleep(window)
+		before := used
+		if used = p.cpu(); used-before < idle {
+			break
+		}
+	}
+	return used
+}
+
+// peakMemory returns the most memory that the process has had resident, in bytes.
+func (p *process) peakMemory() float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
+	var kibibytes float64
+	if err == nil {
+		_, value, _ := strings.Cut(string(status), "VmHWM:")
+		_, err = fmt.Sscan(value, &kibibytes)
+	}
+	if err != nil {
+		p.err = fmt.Errorf("reading the server's memory: %w", err)
+	}
+	return kibibytes * 1024
+}
+
+func freeAddresses() (first, second string, err error) {
+	var addresses [2]string
+	for i := range addresses {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return "", "", err
+		}
+		defer listener.Close() // not before the other is open, or they may get one port
+		addresses[i] = listener.Addr().String()
+	}
+	return addresses[0], addresses[1], nil
+}
+
+func accepts(address string) bool {
+	conn, err := net.Dial("tcp", address)
+	return err == nil && conn.Close() == nil
+}
+
+func answersOK(url string) bool {
+	response, err := (&http.Client{Timeout: time.Second}).Get(url)
+	return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+}

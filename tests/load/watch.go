@@ -1,0 +1,129 @@
+package load
+
+import (
+	"iter"
+	"math/rand/v2"
+)
+
+type interest uint8
+
+const (
+	unwanted interest = iota
+	awaited           // named, and not yet answered
+	wanted
+)
+
+// A watch is what one proxy wants and holds of one kind of resource.
+type watch struct {
+	wildcard bool
+	names    []*name // in an order of the proxy's own
+	encoded  []byte  // names as a state-of-the-world request repeats them; nil until needed
+	outdated bool    // names may differ from what the parents refer to
+
+	// Both are indexed by name.id: a map for each of thousands of proxies costs too much.
+	held     []*version
+	interest []interest
+	count    int // of held resources
+	awaited  int // of names with that interest
+
+	requested      bool // on this stream
+	answered       bool // on any stream
+	version, nonce string
+}
+
+func (w *watch) reach(n *name) {
+	if missing := n.id + 1 - len(w.held); missing > 0 {
+		w.held = append(w.held, make([]*version, missing)...)
+		w.interest = append(w.interest, make([]interest, missing)...)
+	}
+}
+
+func (w *watch) interestIn(n *name) interest {
+	if n.id >= len(w.interest) {
+		return unwanted
+	}
+	return w.interest[n.id]
+}
+
+func (w *watch) wants(n *name) bool { return w.wildcard || w.interestIn(n) != unwanted }
+
+// await starts another wait for a name that had been answered, and reports whether it did.
+func (w *watch) await(n *name) bool {
+	if w.interestIn(n) != wanted {
+		return false
+	}
+	w.interest[n.id] = awaited
+	w.awaited++
+	return true
+}
+
+// settle ends the wait for n, if there is one.
+func (w *watch) settle(n *name) {
+	if w.interestIn(n) == awaited {
+		w.interest[n.id] = wanted
+		w.awaited--
+	}
+}
+
+func (w *watch) get(n *name) *version {
+	if n.id >= len(w.held) {
+		return nil
+	}
+	return w.held[n.id]
+}
+
+func (w *watch) swap(n *name, v *version) *version {
+	w.reach(n)
+	old := w.held[n.id]
+	w.held[n.id] = v
+	if old != nil {
+		w.count--
+	}
+	if v != nil {
+		w.count++
+	}
+	return old
+}
+
+func (w *watch) all() iter.Seq[*version] {
+	return func(yield func(*version) bool) {
+		for _, v := range w.held {
+			if v != nil && !yield(v) {
+				return
+			}
+		}
+	}
+}
+
+// setNames takes over names, which may have repeats. Envoy lists names in the
+// order of a hash table, which differs between processes, so seed shuffles them.
+func (w *watch) setNames(names []*name, seed uint64) (added, dropped []*name) {
+	for _, n := range names {
+		w.reach(n)
+	}
+	rand.New(rand.NewPCG(seed, 0)).Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+
+	listed := make([]bool, len(w.held))
+	unique := names[:0]
+	for _, n := range names {
+		if listed[n.id] {
+			continue
+		}
+		listed[n.id] = true
+		unique = append(unique, n)
+		if w.interest[n.id] == unwanted {
+			w.interest[n.id] = awaited
+			w.awaited++
+			added = append(added, n)
+		}
+	}
+	for _, n := range w.names {
+		if !listed[n.id] {
+			w.settle(n)
+			w.interest[n.id] = unwanted
+			dropped = append(dropped, n)
+		}
+	}
+	w.names, w.encoded = unique, nil
+	return added, dropped
+}
