@@ -45,11 +45,10 @@ type entry struct {
 	wrapperAt, sotwAt, valueAt int32
 }
 
-// newEntry frames value, or the wrapper alone if value is nil.
-func newEntry(r *Resource, value []byte, aliases []string) entry {
+func newEntry(r *Resource, aliases []string, value []byte, withBody bool) entry {
 	head := appendWrapperHead(make([]byte, 0, 256), r.key.Name, r.Version(), aliases, r.ttl)
 	sotwAt := len(head)
-	if value != nil {
+	if withBody {
 		head = appendAnyHead(head, wrapperBody, r.key.Type.URL(), len(value))
 	}
 	size := len(head) + len(value)
@@ -68,6 +67,13 @@ func (e entry) wrapper() []byte { return e.delta[e.wrapperAt:] }
 func (e entry) sotw() []byte    { return e.delta[e.sotwAt:] }
 func (e entry) value() []byte   { return e.delta[e.valueAt:] }
 func (e entry) hasBody() bool   { return e.valueAt > e.sotwAt }
+
+func (e entry) in(f framing) []byte {
+	if f == delta {
+		return e.delta
+	}
+	return e.sotw()
+}
 
 func appendWrapperHead(b []byte, name, version string, aliases []string, ttl time.Duration) []byte {
 	b = appendString(b, wrapperVersion, version)

@@ -131,16 +131,23 @@ func inspect(m proto.Message, wrapper *discoveryv3.Resource, origin any) (*Resou
 // placeholder returns a resource with a name and no content.
 func placeholder(k Key) *Resource { return &Resource{key: k, place: hashName(k.Name)} }
 
+// unknownResource stands for a version that a proxy holds and we never saw.
+func unknownResource(k Key, version string) *Resource {
+	r := placeholder(k)
+	r.digest = digestOf([]byte(k.Type.URL()), []byte(k.Name), []byte(version))
+	return r
+}
+
+// known reports whether r exists and can be sent.
+func (r *Resource) known() bool { return r != nil && r.wire.delta != nil }
+
 func (r *Resource) seal(value []byte, aliases []string) {
 	var extras []byte
 	if r.ttl != 0 || aliases != nil {
 		extras = fmt.Appendf(nil, "%d %q", r.ttl, aliases)
 	}
 	r.digest = digestOf([]byte(r.key.Type.URL()), []byte(r.key.Name), value, extras)
-	if value == nil {
-		value = []byte{} // an empty message is still a body
-	}
-	r.wire = newEntry(r, value, aliases)
+	r.wire = newEntry(r, aliases, value, true)
 }
 
 // listenerClaim leaves out the IP address, because a wildcard address

@@ -26,6 +26,7 @@ type set struct {
 	count     int
 	sensitive int
 	proxyless int
+	unknown   int
 	minTTL    time.Duration
 
 	// chunks holds a leaf's entries end to end, once a response needs them.
@@ -103,6 +104,14 @@ func (s *set) within(enter func(*set) bool) iter.Seq[*Resource] {
 
 func (s *set) all() iter.Seq[*Resource] { return s.within(nil) }
 
+// typ returns the type of a set that is not empty.
+func (s *set) typ() Type {
+	for s.leaf == nil {
+		s = cmp.Or(s.branches[0], s.branches[1])
+	}
+	return s.leaf[0].key.Type
+}
+
 func (s *set) list() []*Resource {
 	if s != nil && s.leaf != nil {
 		return s.leaf
@@ -179,6 +188,9 @@ func newLeaf(sorted []*Resource) *set {
 		if r.proxyless {
 			s.proxyless++
 		}
+		if !r.known() {
+			s.unknown++
+		}
 	}
 	return s
 }
@@ -194,6 +206,7 @@ func join(left, right *set) *set {
 			s.count += b.count
 			s.sensitive += b.sensitive
 			s.proxyless += b.proxyless
+			s.unknown += b.unknown
 			s.minTTL = shorter(s.minTTL, b.minTTL)
 		}
 	}

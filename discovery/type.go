@@ -108,6 +108,21 @@ func (t Type) referable() bool {
 	return t == Cluster || t == Endpoint || t == Secret || t == Extension || t == Route
 }
 
+// mayName is what to assume of a resource whose content is not known. It has no
+// cycles, or such resources would keep each other in use for ever.
+func (t Type) mayName(child Type) bool {
+	switch t {
+	case Listener:
+		return child != Endpoint
+	case ScopedRoute:
+		return child == Route || child == Cluster
+	case Cluster:
+		return child.Live()
+	default:
+		return child == Cluster
+	}
+}
+
 // Key identifies a resource within a snapshot.
 type Key struct {
 	Type Type

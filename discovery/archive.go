@@ -1,0 +1,250 @@
+package discovery
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// A Journal keeps a server's recent resource sets across restarts. A proxy that
+// reconnects names what it holds only by version; with a journal, a change that
+// was under way when the server stopped still goes on in order.
+//
+// Calls never overlap. Records may hold private keys. A journal reports its own
+// errors: a lost record only costs the order of one reconnect.
+type Journal interface {
+	// Records returns what was stored before. It is called once, by NewServer.
+	Records() [][]byte
+	// Append stores a record, before any proxy is sent what it describes.
+	Append(record []byte)
+	// Replace stores these records in place of all others.
+	Replace(records [][]byte)
+}
+
+// archiveBudget is how many bytes may be added before old sets are dropped.
+const archiveBudget = 8 << 20
+
+// A record describes one set by how it differs from one in an earlier record.
+// It is a protobuf message with these fields.
+const (
+	recordType     protowire.Number = 1 // type URL
+	recordIdentity protowire.Number = 2
+	recordBase     protowire.Number = 3 // version of the earlier set; none for the empty set
+	recordNew      protowire.Number = 4 // repeated: a resource, as MarshalBinary gives it
+	recordKnown    protowire.Number = 5 // repeated: the version of a resource in an earlier record
+	recordRemoved  protowire.Number = 6 // repeated: a name
+)
+
+// An archive remembers by version the sets that were sent lately, the
+// transitional ones too.
+type archive struct {
+	journal Journal // may be nil
+
+	mu           sync.Mutex
+	sets         map[setID]*archivedSet
+	resources    map[uint64]*Resource
+	listenerRefs map[Key]bool
+	latest       [numTypes]*set
+	clock        uint64
+	size, limit  int
+}
+
+// A setID includes the identity if the set is sensitive, so that claiming a
+// version gets a proxy nothing that its identity was not sent before.
+type setID struct {
+	typ      Type
+	version  uint64
+	identity string
+}
+
+type archivedSet struct {
+	*set
+	id   setID
+	used uint64
+}
+
+func idOf(t Type, s *set, identity string) setID {
+	if s.sensitive == 0 {
+		identity = ""
+	}
+	return setID{t, s.sum.hi, identity}
+}
+
+func openArchive(journal Journal) *archive {
+	a := &archive{journal: journal, limit: archiveBudget}
+	a.reset()
+	if journal != nil {
+		bases := map[string]*set{}
+		for _, record := range journal.Records() {
+			a.replay(record, bases)
+		}
+	}
+	return a
+}
+
+func (a *archive) reset() {
+	a.sets, a.resources, a.listenerRefs = map[setID]*archivedSet{}, map[uint64]*Resource{}, map[Key]bool{}
+	a.latest, a.size = [numTypes]*set{}, 0
+}
+
+// remember adds s, which is about to be sent to a proxy that holds base.
+func (a *archive) remember(t Type, s, base *set, identity string) {
+	if s == nil || s.unknown > 0 || t.Live() || t == Runtime || t == VirtualHost {
+		return
+	}
+	id := idOf(t, s, identity)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if known := a.sets[id]; known != nil {
+		a.clock++
+		known.used = a.clock
+		return
+	}
+	if base == nil || a.sets[idOf(t, base, identity)] == nil {
+		if base = a.latest[t]; base.len() > 2*s.count {
+			base = nil
+		}
+	}
+	record := a.add(id, s, base)
+	switch {
+	case a.size > a.limit:
+		a.compact()
+	case a.journal != nil:
+		a.journal.Append(record)
+	}
+}
+
+// add stores s and returns its record.
+func (a *archive) add(id setID, s, base *set) []byte {
+	record := appendString(appendString(nil, recordType, id.typ.URL()), recordIdentity, id.identity)
+	if base != nil {
+		record = appendString(record, recordBase, base.sum.String())
+	}
+	changes := 0
+	for before, after := range base.changes(s) {
+		changes++
+		switch {
+		case after == nil:
+			record = appendString(record, recordRemoved, before.key.Name)
+		case a.resources[after.digest.hi] != nil:
+			record = appendString(record, recordKnown, after.Version())
+		default:
+			record = appendBytes(record, recordNew, after.wire.wrapper())
+			a.resources[after.digest.hi] = after
+			a.noteListener(after)
+		}
+	}
+	a.clock++
+	a.sets[id], a.latest[id.typ] = &archivedSet{s, id, a.clock}, s
+	// A set keeps its own leaves alive, and their chunks.
+	a.size += len(record) + entryCost + min(changes*leafSize, s.count)*128
+	return record
+}
+
+func (a *archive) noteListener(r *Resource) {
+	if r.key.Type == Listener && !r.proxyless {
+		for _, ref := range r.refs {
+			a.listenerRefs[ref] = true
+		}
+	}
+}
+
+// compact keeps the sets that were used last.
+func (a *archive) compact() {
+	const minPerType = 4 // however large they are
+	recent := slices.SortedFunc(maps.Values(a.sets), func(a, b *archivedSet) int { return cmp.Compare(b.used, a.used) })
+	a.reset()
+	var (
+		records [][]byte
+		kept    [numTypes]int
+	)
+	for _, s := range recent {
+		if t := s.id.typ; a.size < archiveBudget/2 || kept[t] < minPerType {
+			records = append(records, a.add(s.id, s.set, a.latest[t]))
+			a.sets[s.id] = s
+			kept[t]++
+		}
+	}
+	a.limit = a.size + max(a.size, archiveBudget/2)
+	if a.journal != nil {
+		a.journal.Replace(records)
+	}
+}
+
+// replay restores a record. If a record before it was lost, the set comes out
+// wrong, and so under a version that no proxy will claim.
+func (a *archive) replay(record []byte, bases map[string]*set) {
+	var (
+		t        Type
+		ok       bool
+		identity string
+		base     *set
+		edits    []edit
+		err      error
+	)
+	for num, value := range byteFields(record, &err) {
+		var r *Resource
+		switch num {
+		case recordType:
+			t, ok = TypeOf(string(value))
+		case recordIdentity:
+			identity = string(value)
+		case recordBase:
+			base = bases[string(value)]
+		case recordNew:
+			r, _ = DecodeResource(value, nil)
+		case recordKnown:
+			version, _ := parseVersion(string(value))
+			r = a.resources[version]
+		case recordRemoved:
+			edits = append(edits, edit{placeholder(Key{t, string(value)}), true})
+		}
+		if r != nil {
+			edits = append(edits, edit{Resource: r})
+		}
+	}
+	if s := base.edited(edits); ok && err == nil && s != nil {
+		bases[s.sum.String()] = s
+		a.add(idOf(t, s, identity), s, base)
+	}
+}
+
+func (a *archive) set(t Type, version uint64, identity string) (*set, bool) {
+	if version == 0 {
+		return nil, true
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if s := cmp.Or(a.sets[setID{t, version, ""}], a.sets[setID{t, version, identity}]); s != nil {
+		// An entry without an identity is sensitive if it was sent to an anonymous proxy.
+		return s.set, s.sensitive == 0 || s.id.identity == identity
+	}
+	return nil, false
+}
+
+// resource never returns a sensitive one: Delta can leave a resource in place
+// without knowing what is in it.
+func (a *archive) resource(k Key, version uint64) *Resource {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if r := a.resources[version]; r != nil && r.key == k && !r.sensitive {
+		return r
+	}
+	return nil
+}
+
+// namedByListeners returns a test for what any recent listener named, and a
+// digest that changes when its answers may.
+func (a *archive) namedByListeners() (digest, func(*Resource) bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	refs := a.listenerRefs // compaction replaces the map, and leaves this one whole
+	return opSpared.on(digestOfNumber(uint64(len(refs))), digestOfNumber(uint64(a.limit))), func(r *Resource) bool {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		return refs[r.key]
+	}
+}

@@ -1,0 +1,41 @@
+package discovery
+
+import (
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+)
+
+// codec handles our hand-framed messages, and leaves all others to gRPC's own.
+type codec struct{ encoding.CodecV2 }
+
+func newCodec() codec { return codec{encoding.GetCodecV2(proto.Name)} }
+
+// inbound is where the codec puts a stream's next request.
+type inbound struct {
+	framing  framing
+	wantNode bool
+	maxNames int
+
+	request request
+	// err is kept from gRPC, which would report it to the client as our fault.
+	err error
+}
+
+func (c codec) Marshal(v any) (mem.BufferSlice, error) {
+	if r, ok := v.(*response); ok {
+		return r.buffers(), nil
+	}
+	return c.CodecV2.Marshal(v)
+}
+
+func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
+	in, ok := v.(*inbound)
+	if !ok {
+		return c.CodecV2.Unmarshal(data, v)
+	}
+	buf := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer buf.Free()
+	in.request, in.err = decodeRequest(buf.ReadOnlyData(), in.framing, in.wantNode, in.maxNames)
+	return nil
+}

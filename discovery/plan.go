@@ -1,0 +1,229 @@
+package discovery
+
+import (
+	"cmp"
+	"time"
+)
+
+// maxGRPCResponse stays clear of the 4 MiB at which a gRPC client ends the stream.
+const maxGRPCResponse = 3 << 20
+
+// plan moves the proxy as far toward view as it can safely go now. It adds to
+// m.responses and m.events, and sets m.wakeAt to when it should run again if
+// nothing else happens. why says how view changed since the last call, if it did.
+//
+// There is no script of steps. Each type's set is derived afresh from the view
+// and from what the proxy holds, so edits may overlap in any way.
+func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
+	m.now, m.wakeAt = now, time.Time{}
+	m.cause = m.cause.then(why)
+
+	var wanted [numTypes]*set
+	for t, w := range m.watches {
+		if w != nil {
+			m.follow(w, view, why)
+			wanted[t] = m.withoutRefused(w)
+		}
+	}
+	staged := m.stage(view, wanted)
+	for t, w := range m.watches {
+		if w == nil {
+			continue
+		}
+		ready := m.holdBack(w, view, wanted[t], staged)
+		complete := ready.equal(w.selected.set)
+		if m.offer(w, view, m.retain(w, ready)) && complete {
+			w.catchUp()
+		}
+		m.keepAlive(w)
+	}
+	m.report()
+}
+
+// follow brings up to date what the view has for w.
+func (m *machine) follow(w *watch, view Snapshot, why *cause) {
+	previous := w.selected.set
+	w.selected = w.selected.update(m.cache, w.Subscription, view.sets[w.typ])
+	if w.claim != nil {
+		m.resume(w, view)
+	}
+	if previous.equal(w.selected.set) {
+		return
+	}
+	if why == nil {
+		w.behindSince = earliest(w.behindSince, m.now)
+		return
+	}
+	w.behindSince = earliest(w.behindSince, why.changedAt)
+	m.changedAt = earliest(m.changedAt, why.changedAt)
+}
+
+// catchUp notes that nothing is left to send: what is owed is now in flight.
+func (w *watch) catchUp() {
+	if n := len(w.flights); n > 0 {
+		w.flights[n-1].since = earliest(w.flights[n-1].since, w.behindSince)
+	}
+	w.behindSince = time.Time{}
+}
+
+// offer sends what takes the proxy to want, if it may be sent now, and reports
+// whether all of it has been.
+func (m *machine) offer(w *watch, view Snapshot, want *set) bool {
+	if w.refusal.repeats(want) && !w.urgent && !w.mustReply {
+		return false
+	}
+	if w.sent.equal(want) && w.owed == nil && w.asked == nil && !w.mustReply {
+		w.urgent = false
+		return true
+	}
+	whole := m.framing == stateOfTheWorld && w.typ.fullState()
+	if m.paced(w) || m.incomplete(w, want, whole) {
+		return false
+	}
+
+	change := m.diff(w.sent, want)
+	d := difference{m.overlay(change.put, m.matching(want, w.owed)), change.gone}
+	if d.put != nil && d.put.unknown > 0 {
+		d.put = d.put.filter((*Resource).known)
+	}
+	of := contents{typ: w.typ, framing: m.framing, ttls: m.ttls, resources: d.put}
+	var rest *set
+	switch {
+	case whole:
+		of.resources = want
+	case m.framing == delta:
+		of.removed = m.overlay(d.gone, m.missing(w, want))
+	default:
+		// Here omission deletes nothing: a resource goes when no parent names it.
+		m.forget(w, func(s *set) *set { return m.without(s, change.gone) })
+		rest = m.overflow(d.put)
+		want, d = m.replace(want, rest, w.sent), difference{put: m.without(d.put, rest)}
+		of.resources = d.put
+	}
+
+	if d.len() > 0 || of.removed != nil || w.mustReply {
+		m.archive.remember(w.typ, want, w.sent, m.identity)
+		of.version = want.digest()
+		m.send(w, of, d)
+		m.expectChildren(w.typ, view, change.put)
+	}
+	w.sent, w.owed, w.asked, w.mustReply, w.urgent = want, rest, nil, false, false
+	return rest == nil
+}
+
+// paced reports whether w must wait for an answer before it sends again. Send
+// gives little back-pressure, so this is what merges changes for a slow proxy.
+func (m *machine) paced(w *watch) bool {
+	n := len(w.flights)
+	return n > 0 && !w.urgent && m.before(w.flights[n-1].at.Add(m.ackTimeout))
+}
+
+// incomplete reports whether a response would mislead by what it leaves out.
+func (m *machine) incomplete(w *watch, want *set, whole bool) bool {
+	if whole && want != nil && want.unknown > 0 {
+		return true // it would delete something that the proxy holds and we cannot repeat
+	}
+	// A starting Envoy takes traffic as soon as it has its first listeners.
+	starting := w.typ.fullState() && w.sentNonce == 0 && w.acked == nil
+	return starting && w.waitingOn != nil && m.before(w.heldSince.Add(warmingLimit))
+}
+
+// missing returns what a Delta proxy asked for and does not exist. What a
+// parent names is only late: told that it is gone, Envoy would go on without it.
+func (m *machine) missing(w *watch, want *set) *set {
+	if w.asked == nil || w.typ == VirtualHost || w.literal() && w.asked == w.names && w.selected.len() == w.names.len() {
+		return nil
+	}
+	collections := map[string]bool{}
+	if w.typ == LocalityEndpoint {
+		for r := range want.all() {
+			collections[collectionOf(r.key.Name)] = true
+		}
+	}
+	var absent []*Resource
+	for _, name := range w.asked.list() {
+		if want.get(name) == nil && w.selected.get(name) == nil && !collections[name] {
+			absent = append(absent, unknownResource(Key{w.typ, name}, ""))
+		}
+	}
+	all := newSet(absent...)
+	return m.without(all, m.named(all))
+}
+
+// overflow returns the part of put that has to wait for the next response.
+func (m *machine) overflow(put *set) *set {
+	if !m.grpc {
+		return nil
+	}
+	size := 0
+	return put.filter(func(r *Resource) bool {
+		first := size == 0
+		size += len(r.wire.sotw())
+		return !first && size > maxGRPCResponse
+	})
+}
+
+func (m *machine) send(w *watch, of contents, d difference) {
+	m.lastNonce++
+	r := response{m.body(of), m.lastNonce}
+	m.responses = append(m.responses, r)
+	w.launch(m.cache, flight{difference: d, nonce: r.nonce, version: of.version, at: m.now})
+
+	e := Event{Kind: Sent, Type: w.typ, Version: r.versionText, Resources: of.resources.len(), Bytes: r.size}
+	if why := m.cause; why != nil {
+		e.Reasons, e.Debounced, e.Queued = why.reasons, why.publishedAt.Sub(why.changedAt), m.now.Sub(why.publishedAt)
+		m.cause = nil
+	} else if w.ackedNonce == 0 && w.refusal == nil {
+		e.Reasons = requestReasons
+	}
+	m.events = append(m.events, e)
+}
+
+var requestReasons = []string{"request"}
+
+// expectChildren prepares for what a proxy does on receiving parents.
+func (m *machine) expectChildren(t Type, view Snapshot, parents *set) {
+	if parents == nil || !m.aggregated || t.Live() {
+		return
+	}
+	// The proxy is about to ask for what they name, and will wait for it even
+	// if the view has moved on by then.
+	for _, child := range [...]Type{Endpoint, Secret, Extension, Route} {
+		if named := m.namedBy(view.sets[child], parents); named != nil {
+			m.promised[child] = m.overlay(m.promised[child], named)
+		}
+	}
+	// A changed cluster warms until it gets its endpoints, changed or not, and
+	// Envoy does not ask for those that it already watches.
+	if w := m.watches[Endpoint]; t == Cluster && w != nil && !m.grpc {
+		if again := m.namedBy(w.sent, parents); again != nil {
+			w.owed, w.urgent = m.overlay(w.owed, again), true
+			w.behindSince = earliest(w.behindSince, cmp.Or(m.changedAt, m.now))
+		}
+	}
+}
+
+// report tells the observer when a change has arrived, or a wait has run out.
+func (m *machine) report() {
+	var pending time.Time
+	stuck := false
+	for _, w := range m.watches {
+		if w == nil {
+			continue
+		}
+		pending = earliest(pending, w.pendingSince())
+		if since := w.waitingSince(); !stuck && !since.IsZero() && !m.before(since.Add(m.ackTimeout)) {
+			if stuck = true; !m.stuck {
+				m.events = append(m.events, Event{Kind: Stuck, Type: w.typ, Elapsed: m.now.Sub(since)})
+			}
+		}
+	}
+	m.stuck = stuck
+	if pending.IsZero() {
+		m.cause = nil
+	}
+	if !m.changedAt.IsZero() && (pending.IsZero() || pending.After(m.changedAt)) {
+		m.events = append(m.events, Event{Kind: Converged, Elapsed: m.now.Sub(m.changedAt)})
+		m.changedAt = pending
+	}
+}

@@ -1,0 +1,155 @@
+package discovery
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// A refusal is what follows from a NACK, for as long as it matters.
+type refusal struct {
+	report *Refusal
+
+	suspects *set // not sent again until one of them changes
+	instead  *set // what the proxy gets under their names, if anything
+	retry    bool // a suspect has changed, so the others deserve another try
+
+	// last is the set that was refused last, until another is wanted. Never
+	// sending it twice in a row is what rules out a loop.
+	last    digest
+	hasLast bool
+}
+
+func (r *refusal) suspect(name string) bool { return r != nil && r.suspects.get(name) != nil }
+
+func (r *refusal) repeats(want *set) bool {
+	if r == nil {
+		return false
+	}
+	r.hasLast = r.hasLast && r.last == want.digest()
+	return r.hasLast
+}
+
+// refuse takes in a NACK. The proxy may have applied any part of the response,
+// so all of it is sent again, with the suspects as they were last accepted.
+func (m *machine) refuse(w *watch, answered []flight, message string) {
+	f := answered[0]
+	for _, later := range answered[1:] {
+		f = f.then(m.cache, later)
+	}
+	fresh := m.diff(w.acked, m.overlay(w.acked, f.put)).put
+	suspects, named := blame(fresh, message)
+	report := &Refusal{Message: message, Resources: byName(suspects), At: m.now}
+	m.events = append(m.events, Event{Kind: Refused, Type: w.typ, Version: f.version.String(), Refusal: report})
+
+	if w.refusal == nil {
+		w.refusal = &refusal{}
+	}
+	r := w.refusal
+	if r.report == nil || suspects != nil {
+		r.report = report
+	}
+	// After holding its replies, Envoy may pin an earlier response's error on
+	// the last one. Sending that once more, alone, gets a clear answer.
+	if m.framing == stateOfTheWorld && w.typ == Cluster && len(answered) > 1 {
+		suspects, w.mustReply = nil, true
+	} else {
+		r.last, r.hasLast = f.version, true
+	}
+	r.suspects = m.overlay(r.suspects, suspects)
+	r.instead = m.overlay(m.without(r.instead, suspects), m.fallback(w, suspects, named))
+	w.behindSince = earliest(w.behindSince, f.since)
+
+	if len(w.flights) == 1 && f.gone == nil && fresh.len() == 1 && suspects != nil {
+		// Of one change, no part can have taken effect.
+		w.sent = m.replace(w.sent, fresh, w.acked)
+		return
+	}
+	m.linger(w.typ, fresh, m.matching(w.acked, fresh))
+	w.sent = m.overlay(w.sent, m.without(f.gone, w.sent))
+	w.owed = m.overlay(w.owed, m.overlay(m.without(fresh, suspects), f.gone))
+	if w.typ == Cluster {
+		m.setAcked(w, m.without(w.acked, f.gone))
+	}
+}
+
+// blame returns the resources that message names, or all if it names none.
+// Envoy writes `name: reason`, and gRPC puts the name in quotes.
+func blame(candidates *set, message string) (suspects *set, named bool) {
+	var found []*Resource
+	for word := range strings.FieldsSeq(message) {
+		if !strings.HasSuffix(word, ":") && !strings.ContainsAny(word[:1], `"'`) {
+			continue
+		}
+		if r := candidates.get(strings.Trim(strings.TrimRight(word, ":,;."), `"'`)); r != nil {
+			found = append(found, r)
+		}
+	}
+	if found == nil {
+		return candidates, false
+	}
+	return newSet(found...), true
+}
+
+// fallback returns what to serve in place of suspects.
+func (m *machine) fallback(w *watch, suspects *set, named bool) *set {
+	accepted := m.matching(w.acked, suspects)
+	switch {
+	case !w.typ.fullState():
+		return accepted
+	case w.acked == nil && !named && suspects.len() > 1:
+		// There is nothing to go back to, and leaving them all out would
+		// delete the good ones that the proxy did apply.
+		return suspects
+	case m.framing == stateOfTheWorld:
+		// Nor can we go back to a version that we never saw.
+		unknown := accepted.filter(func(r *Resource) bool { return !r.known() })
+		return m.replace(accepted, unknown, suspects)
+	}
+	return accepted
+}
+
+// withoutRefused returns what the view has for w, less what the proxy refused.
+func (m *machine) withoutRefused(w *watch) *set {
+	r, want := w.refusal, w.selected.set
+	if r == nil {
+		return want
+	}
+	// A suspect is cleared when the view changes it, or the proxy accepts it after all.
+	cleared := m.diff(m.matching(want, r.suspects), r.suspects).put
+	r.retry = r.retry || cleared != nil
+	cleared = m.overlay(cleared, m.without(r.suspects, m.diff(m.matching(w.acked, r.suspects), r.suspects).put))
+
+	// Clusters and listeners are tried again together. Of other types, the
+	// changed one goes first and alone, so that a bad assignment or secret
+	// does not keep the rest from flowing.
+	idle := cleared == nil && len(w.flights) == 0 && w.owed == nil
+	if r.retry && (w.typ.fullState() || idle) {
+		cleared, r.retry = r.suspects, false
+	}
+	if cleared != nil {
+		unsure := m.diff(m.matching(w.acked, cleared), m.matching(want, cleared)).put
+		w.owed = m.overlay(w.owed, unsure)
+		r.suspects, r.instead = m.without(r.suspects, cleared), m.without(r.instead, cleared)
+		r.hasLast = r.hasLast && unsure == nil
+		r.report = r.report.about(r.suspects)
+	}
+	if r.retry && len(w.flights) == 0 {
+		m.before(m.now.Add(time.Millisecond)) // no answer is coming to prompt the retry
+	}
+	if r.suspects == nil && !r.hasLast {
+		w.refusal = nil
+		return want
+	}
+	return m.replace(want, r.suspects, r.instead)
+}
+
+// about returns the report without the resources that are no longer suspects.
+func (r *Refusal) about(suspects *set) *Refusal {
+	if suspects == nil {
+		return r
+	}
+	left := *r
+	left.Resources = slices.DeleteFunc(slices.Clone(r.Resources), func(r *Resource) bool { return suspects.get(r.key.Name) == nil })
+	return &left
+}

@@ -1,0 +1,207 @@
+package discovery
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// maxRefusalBytes bounds how much of a proxy's error text is kept.
+const maxRefusalBytes = 4096
+
+// A request is a DiscoveryRequest or a DeltaDiscoveryRequest.
+//
+// It is decoded by hand, because a state-of-the-world proxy repeats all its
+// names with every acknowledgement, and building those strings would cost far
+// more than the push did. The names are only hashed, to find the interned set.
+type request struct {
+	node    []byte // encoded; wanted only from a stream's first request
+	typeURL string
+	nonce   string
+	names   *names // all of them in state of the world, the added ones in Delta
+
+	refused bool
+	message string // why it was refused
+
+	version     string        // state of the world only
+	unsubscribe *names        // Delta only
+	held        []heldVersion // Delta only
+}
+
+type heldVersion struct{ name, version string }
+
+// requestLayout gives the field numbers of one framing; zero matches no field.
+type requestLayout struct {
+	version, node, names, unsubscribe, held, typeURL, nonce, errorDetail protowire.Number
+}
+
+var requestLayouts = [numFramings]requestLayout{
+	stateOfTheWorld: {version: 1, node: 2, names: 3, typeURL: 4, nonce: 5, errorDetail: 6},
+	delta:           {node: 1, typeURL: 2, names: 3, unsubscribe: 4, held: 5, nonce: 6, errorDetail: 7},
+}
+
+var (
+	errTooManyNames = errors.New("too many names")
+	errInvalidText  = errors.New("a string is not UTF-8")
+)
+
+// decodeRequest keeps no reference to data.
+func decodeRequest(data []byte, f framing, wantNode bool, maxNames int) (req request, err error) {
+	layout := &requestLayouts[f]
+	var (
+		nameID, unsubscribeID namesID
+		detail                []byte
+		heldCount             uint64
+	)
+	for num, value := range byteFields(data, &err) {
+		switch num {
+		case layout.names:
+			nameID.add(value)
+		case layout.unsubscribe:
+			unsubscribeID.add(value)
+		case layout.held:
+			heldCount++
+		case layout.typeURL:
+			req.typeURL = typeURLString(value)
+		case layout.nonce:
+			req.nonce = string(value)
+		case layout.version:
+			req.version = string(value)
+		case layout.errorDetail:
+			req.refused, detail = true, append(detail, value...)
+		case layout.node:
+			if wantNode {
+				req.node = append(req.node, value...)
+			}
+		}
+	}
+	if err != nil {
+		return req, err
+	}
+	if max(nameID.count, unsubscribeID.count, heldCount) > uint64(maxNames) {
+		return req, errTooManyNames
+	}
+	if req.names, err = decodeNames(data, layout.names, nameID); err != nil {
+		return req, err
+	}
+	if req.unsubscribe, err = decodeNames(data, layout.unsubscribe, unsubscribeID); err != nil {
+		return req, err
+	}
+	if heldCount > 0 {
+		if req.held, err = decodeHeld(data, layout.held, heldCount); err != nil {
+			return req, err
+		}
+	}
+	if req.refused {
+		req.message, err = decodeRefusal(detail)
+	}
+	return req, err
+}
+
+// byteFields yields the length-delimited fields of a message, skips the others,
+// and sets *err if the message is malformed.
+func byteFields(data []byte, err *error) iter.Seq2[protowire.Number, []byte] {
+	return func(yield func(protowire.Number, []byte) bool) {
+		for len(data) > 0 {
+			num, value, n := nextField(data)
+			if n < 0 {
+				*err = protowire.ParseError(n)
+				return
+			}
+			if data = data[n:]; value != nil && !yield(num, value) {
+				return
+			}
+		}
+	}
+}
+
+// nextField returns a nil value for a field that is not length-delimited.
+func nextField(data []byte) (num protowire.Number, value []byte, n int) {
+	// Nearly every field is a name, with a one-byte tag and a one-byte length.
+	if len(data) >= 2 && data[0]&0x87 == byte(protowire.BytesType) && data[0] >= 8 && data[1] < 0x80 {
+		if n = 2 + int(data[1]); n <= len(data) {
+			return protowire.Number(data[0] >> 3), data[2:n], n
+		}
+	}
+	num, kind, n := protowire.ConsumeField(data)
+	if n >= 0 && kind == protowire.BytesType {
+		_, _, tagSize := protowire.ConsumeTag(data)
+		value, _ = protowire.ConsumeBytes(data[tagSize:])
+	}
+	return num, value, n
+}
+
+func typeURLString(url []byte) string {
+	for t := range numTypes {
+		if typeInfos[t].url == string(url) {
+			return typeInfos[t].url
+		}
+	}
+	return string(url)
+}
+
+func decodeNames(data []byte, field protowire.Number, id namesID) (_ *names, err error) {
+	if id.count == 0 {
+		return nil, nil //nolint:nilnil // nil is the empty set
+	}
+	if known := knownNames(id); known != nil {
+		return known, nil
+	}
+	list := make([]string, 0, id.count)
+	for num, value := range byteFields(data, &err) {
+		if num != field {
+			continue
+		}
+		if !utf8.Valid(value) {
+			return nil, errInvalidText
+		}
+		list = append(list, canonicalName(string(value)))
+	}
+	return newNames(list...), err
+}
+
+func decodeHeld(data []byte, field protowire.Number, count uint64) (_ []heldVersion, err error) {
+	const mapKey, mapValue = 1, 2
+	held := make([]heldVersion, 0, count)
+	for num, pair := range byteFields(data, &err) {
+		if num != field {
+			continue
+		}
+		var h heldVersion
+		for num, value := range byteFields(pair, &err) {
+			switch num {
+			case mapKey:
+				h.name = canonicalName(string(value))
+			case mapValue:
+				h.version = string(value)
+			}
+		}
+		if !utf8.ValidString(h.name) {
+			return nil, errInvalidText
+		}
+		held = append(held, h)
+	}
+	return held, err
+}
+
+func decodeRefusal(detail []byte) (string, error) {
+	const statusMessage = 2
+	var (
+		message []byte
+		err     error
+	)
+	for num, value := range byteFields(detail, &err) {
+		if num == statusMessage {
+			message = value
+		}
+	}
+	if err != nil {
+		return "", fmt.Errorf("error_detail: %w", err)
+	}
+	// Envoy cuts a long message at any byte, as we do here.
+	return strings.ToValidUTF8(string(message[:min(len(message), maxRefusalBytes)]), ""), nil
+}

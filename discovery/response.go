@@ -1,0 +1,145 @@
+package discovery
+
+import (
+	"strconv"
+
+	"google.golang.org/grpc/mem"
+)
+
+// framing is how a stream spells requests and responses.
+type framing uint8
+
+const (
+	stateOfTheWorld framing = iota
+	delta
+
+	numFramings
+)
+
+const wrapperURL = urlPrefix + "envoy.service.discovery.v3.Resource"
+
+// A response is a DiscoveryResponse or a DeltaDiscoveryResponse.
+//
+// The fields of a protobuf message may come in any order, so it is never
+// assembled: gRPC is handed the body's shared chunks, then the stream's nonce.
+type response struct {
+	*body
+	nonce nonce
+}
+
+// A nonce counts a stream's responses; zero is none.
+type nonce uint64
+
+func (n nonce) String() string {
+	if n == 0 {
+		return ""
+	}
+	return strconv.FormatUint(uint64(n), 10)
+}
+
+func parseNonce(s string) nonce {
+	n, err := strconv.ParseUint(s, 10, 64)
+	if err != nil {
+		return 0
+	}
+	return nonce(n)
+}
+
+func (r response) buffers() mem.BufferSlice {
+	all := append(make(mem.BufferSlice, 0, len(r.chunks)+1), r.chunks...)
+	return append(all, mem.SliceBuffer(appendString(make([]byte, 0, 24), responseNonce, r.nonce.String())))
+}
+
+// contents is all that a body depends on.
+type contents struct {
+	typ       Type
+	framing   framing
+	ttls      bool // the client honours TTLs
+	heartbeat bool // renew the resources without repeating them
+	version   digest
+	resources *set
+	removed   *set // Delta only
+}
+
+// A body is an encoded response without its nonce.
+type body struct {
+	contents
+	versionText string
+	chunks      mem.BufferSlice
+	size        int
+}
+
+func (c *cache) body(of contents) *body {
+	key := opBody.on(digestOfNumber(of.typ), digestOfNumber(of.framing), digestOfFlag(of.ttls),
+		digestOfFlag(of.heartbeat), of.version, of.resources.digest(), of.removed.digest())
+	return cached(c, key, func() (*body, int) {
+		b := of.encode()
+		return b, b.size
+	})
+}
+
+func (of contents) encode() *body {
+	b := &body{contents: of, versionText: of.version.String()}
+	head := appendString(nil, responseVersion, b.versionText)
+	head = appendString(head, responseTypeURL, of.typ.URL())
+	for r := range of.removed.all() {
+		head = appendString(head, responseRemoved, r.key.Name)
+	}
+	b.chunks = append(b.chunks, mem.SliceBuffer(head))
+	of.resources.leaves(nil, func(leaf *set) bool {
+		b.chunks = append(b.chunks, mem.SliceBuffer(of.chunk(leaf)))
+		return true
+	})
+	b.size = b.chunks.Len()
+	return b
+}
+
+// chunk returns a leaf's entries end to end. It is kept on the leaf, so two
+// responses that differ in one resource share all their other chunks.
+func (of contents) chunk(leaf *set) []byte {
+	if leaf.minTTL > 0 {
+		var chunk []byte
+		for _, r := range leaf.leaf {
+			chunk = of.appendExpiring(chunk, r)
+		}
+		return chunk
+	}
+	if leaf.count == 1 {
+		return leaf.leaf[0].wire.in(of.framing)
+	}
+	if kept := leaf.chunks[of.framing].Load(); kept != nil {
+		return *kept
+	}
+	size := 0
+	for _, r := range leaf.leaf {
+		size += len(r.wire.in(of.framing))
+	}
+	chunk := make([]byte, 0, size)
+	for _, r := range leaf.leaf {
+		chunk = append(chunk, r.wire.in(of.framing)...)
+	}
+	leaf.chunks[of.framing].Store(&chunk)
+	return chunk
+}
+
+// appendExpiring frames a resource that may have a TTL.
+func (of contents) appendExpiring(b []byte, r *Resource) []byte {
+	var wrapper []byte
+	switch {
+	case r.ttl == 0 || !of.ttls && of.framing == stateOfTheWorld:
+		return append(b, r.wire.in(of.framing)...)
+	case !of.ttls:
+		wrapper = append(appendWrapperHead(nil, r.key.Name, r.Version(), nil, 0), r.wire.sotw()...)
+	case !of.heartbeat:
+		wrapper = r.wire.wrapper()
+	case of.framing == delta:
+		wrapper = appendWrapperHead(nil, r.key.Name, r.Version(), nil, r.ttl)
+	default:
+		// Envoy knows a state-of-the-world heartbeat by the version of the whole set.
+		wrapper = appendWrapperHead(nil, r.key.Name, of.version.String(), nil, r.ttl)
+	}
+	if of.framing == delta {
+		return appendBytes(b, responseResources, wrapper)
+	}
+	return append(appendAnyHead(b, responseResources, wrapperURL, len(wrapper)), wrapper...)
+}

@@ -1,0 +1,110 @@
+package discovery
+
+import "strconv"
+
+// A claim is what a reconnecting proxy says that it holds of one type.
+type claim struct {
+	version string        // state of the world: of the whole set
+	held    []heldVersion // Delta: of each resource
+}
+
+// resume works out what a claim stands for, so that an ordered change goes on
+// where the last stream left it.
+func (m *machine) resume(w *watch, view Snapshot) {
+	c := w.claim
+	w.claim = nil
+	if m.framing == delta {
+		if w.typ == VirtualHost {
+			m.watchHeldHosts(w, view, c.held)
+		}
+		w.acked = m.restoreResources(w, c.held)
+	} else {
+		w.acked = m.restoreSet(w, c.version)
+	}
+	w.acked = w.pick(m.cache, w.acked)
+	w.sent = w.acked
+	w.ackedVersion = w.acked.digest()
+
+	// A state-of-the-world version does not say which names it was for. And a
+	// Delta Envoy that asks for endpoints before clusters has a cluster
+	// warming on one of them, though it lists that one as held.
+	warming := w.typ == Endpoint && m.aggregated && m.watches[Cluster] == nil
+	if m.framing == stateOfTheWorld && !w.typ.fullState() || warming {
+		w.owed = w.sent
+	}
+	if !m.aggregated {
+		return
+	}
+
+	// Types come back in any order, so nothing is removed until all have had time to.
+	if m.grpc {
+		m.addLingering(lingersOnResume, anything, m.retention)
+		return
+	}
+	m.addLingering(lingersOnResume, anything, m.grace)
+	if w.typ == Listener {
+		// We cannot know which earlier listeners are still draining.
+		id, named := m.archive.namedByListeners()
+		m.addLingering(id, named, m.retention)
+	}
+}
+
+var lingersOnResume = opSpared.on()
+
+func parseVersion(text string) (uint64, bool) {
+	v, err := strconv.ParseUint(text, 16, 64)
+	return v, err == nil
+}
+
+func (m *machine) restoreSet(w *watch, version string) *set {
+	if v, ok := parseVersion(version); ok {
+		if v == w.selected.digest().hi {
+			return w.selected.set
+		}
+		if held, ok := m.archive.set(w.typ, v, m.identity); ok {
+			return held
+		}
+	}
+	if w.typ.Live() || w.selected.set == nil {
+		return nil // nothing depends on which version of these it has
+	}
+	return cached(m.cache, opRestore.on(w.selected.sum, digest{}), func() (*set, int) {
+		var unknown []*Resource
+		for r := range w.selected.all() {
+			unknown = append(unknown, unknownResource(r.key, ""))
+		}
+		return newSet(unknown...), editCost(len(unknown))
+	})
+}
+
+func (m *machine) restoreResources(w *watch, held []heldVersion) *set {
+	resources := make([]*Resource, len(held))
+	var sum digest
+	for i, h := range held {
+		r := w.selected.get(h.name)
+		if v, _ := parseVersion(h.version); r == nil || r.digest.hi != v {
+			r = m.archive.resource(Key{w.typ, h.name}, v)
+		}
+		if r == nil {
+			r = unknownResource(Key{w.typ, h.name}, h.version)
+		}
+		resources[i], sum = r, sum.plus(r.digest)
+	}
+	if sum == w.selected.digest() {
+		return w.selected.set
+	}
+	return cached(m.cache, opRestore.on(sum), func() (*set, int) { return newSet(resources...), editCost(len(held)) })
+}
+
+// watchHeldHosts keeps up to date the virtual hosts that a proxy holds under
+// their own names, having asked for them by an alias.
+func (m *machine) watchHeldHosts(w *watch, view Snapshot, held []heldVersion) {
+	var list []string
+	for _, h := range held {
+		if view.sets[VirtualHost].get(h.name) != nil && w.selected.get(h.name) == nil {
+			list = append(list, h.name)
+		}
+	}
+	w.names = w.names.plus(newNames(list...))
+	w.selected = w.selected.update(m.cache, w.Subscription, view.sets[VirtualHost])
+}

@@ -1,0 +1,188 @@
+package discovery
+
+import (
+	"slices"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+)
+
+const stagingRouteName = "xdspilot-staging"
+
+// stage is the "make" of make-before-break for a gRPC client. Such a client
+// fetches a cluster only once a route names it, and grpc-go fails calls until it
+// has. So it first gets its old routes plus, for each cluster that is new to
+// it, one that never matches. The real routes follow when those are ready.
+func (m *machine) stage(view Snapshot, wanted [numTypes]*set) (holds [numTypes]hold) {
+	listeners, routes := m.watches[Listener], m.watches[Route]
+	if !m.grpc || !m.aggregated || listeners == nil ||
+		listeners.sent.equal(wanted[Listener]) && (routes == nil || routes.sent.equal(wanted[Route])) {
+		return holds
+	}
+	var sentRoutes *set
+	since := listeners.heldSince
+	if routes != nil {
+		sentRoutes, since = routes.sent, earliest(since, routes.heldSince)
+	}
+	// A client that overrides its authority uses another virtual host, and never asks.
+	check := readiness{machine: m, view: view, patient: since.IsZero() || m.before(since.Add(warmingLimit))}
+
+	ready := true
+	for old := range listeners.sent.all() {
+		next := wanted[Listener].get(old.key.Name)
+		from, to := routesOf(old, sentRoutes, nil), routesOf(next, wanted[Route], view.sets[Route])
+		if !from.known() || !to.known() || from.Equal(to) {
+			continue
+		}
+		authority := authorityOf(old.key.Name)
+		known := m.routedClusters(from, authority)
+		fresh := slices.DeleteFunc(slices.Clone(m.routedClusters(to, authority)), func(name string) bool {
+			return slices.Contains(known, name) || view.sets[Cluster].get(name) == nil
+		})
+		if len(fresh) == 0 {
+			continue
+		}
+		for _, name := range fresh {
+			ready = check.cluster(view.sets[Cluster].get(name), true, 0) && ready
+		}
+
+		h := &holds[from.key.Type]
+		if earlier := h.instead.get(from.key.Name); earlier != nil {
+			from = earlier // several listeners share these routes
+		}
+		h.instead = h.instead.with(m.staged(from, authority, fresh))
+		h.blocked = h.blocked.with(from)
+		if !old.Equal(next) {
+			holds[Listener].blocked = holds[Listener].blocked.with(next)
+		}
+	}
+
+	for t := range holds {
+		for r := range holds[t].instead.all() {
+			ready = (r.Equal(m.watches[t].acked.get(r.key.Name)) || check.wait(r.key)) && ready
+		}
+	}
+	if ready {
+		return [numTypes]hold{}
+	}
+	for t := range holds {
+		if holds[t].blocked != nil {
+			holds[t].waitingOn = check.waitingOn
+		}
+	}
+	return holds
+}
+
+// routesOf returns the resource that holds a gRPC listener's routes: its route
+// configuration, from the first set that has it, or the listener itself.
+func routesOf(listener *Resource, routes, fallback *set) *Resource {
+	if listener == nil {
+		return nil
+	}
+	for _, ref := range listener.refs {
+		if ref.Type != Route {
+			continue
+		}
+		if r := routes.get(ref.Name); r != nil {
+			return r
+		}
+		return fallback.get(ref.Name)
+	}
+	return listener
+}
+
+// authorityOf returns the host that a client dialled to be given this listener.
+func authorityOf(listener string) string {
+	if strings.HasPrefix(listener, "xdstp://") {
+		listener, _, _ = strings.Cut(listener, "?")
+	}
+	return listener[strings.LastIndexByte(listener, '/')+1:]
+}
+
+// routedClusters returns the clusters that calls to authority can reach.
+func (m *machine) routedClusters(r *Resource, authority string) []string {
+	return cached(m.cache, opRoutedClusters.on(r.digest, digestOf([]byte(authority))), func() ([]string, int) {
+		var clusters []string
+		_, _ = editVirtualHost(r, authority, func(host *routev3.VirtualHost) bool {
+			for _, route := range slices.DeleteFunc(host.GetRoutes(), isStaging) {
+				clusters = append(clusters, route.GetRoute().GetCluster())
+				for _, weighted := range route.GetRoute().GetWeightedClusters().GetClusters() {
+					// gRPC ignores a cluster without weight, and fetches it when it gets some.
+					if weighted.GetWeight().GetValue() > 0 {
+						clusters = append(clusters, weighted.GetName())
+					}
+				}
+			}
+			return false
+		})
+		slices.Sort(clusters)
+		return slices.Compact(clusters), editCost(len(clusters))
+	})
+}
+
+// staged returns r with staging routes for exactly these clusters.
+func (m *machine) staged(r *Resource, authority string, clusters []string) *Resource {
+	key := opStage.on(r.digest, digestOf([]byte(authority), []byte(strings.Join(clusters, "\n"))))
+	return cached(m.cache, key, func() (*Resource, int) {
+		edited, err := editVirtualHost(r, authority, func(host *routev3.VirtualHost) bool {
+			host.Routes = slices.DeleteFunc(host.GetRoutes(), isStaging)
+			for _, cluster := range clusters {
+				host.Routes = append(host.Routes, stagingRoute(cluster))
+			}
+			return true
+		})
+		if err != nil {
+			return r, 0 // the client cannot be using routes that do not decode
+		}
+		return edited, len(edited.wire.delta)
+	})
+}
+
+func isStaging(route *routev3.Route) bool { return route.GetName() == stagingRouteName }
+
+func stagingRoute(cluster string) *routev3.Route {
+	return &routev3.Route{
+		Name: stagingRouteName,
+		Match: &routev3.RouteMatch{
+			// C-core drops a route whose path is not shaped like a method.
+			PathSpecifier:   &routev3.RouteMatch_Path{Path: "/xdspilot.Staging/NeverCalled"},
+			RuntimeFraction: &corev3.RuntimeFractionalPercent{DefaultValue: &typev3.FractionalPercent{}},
+		},
+		Action: &routev3.Route_Route{Route: &routev3.RouteAction{
+			ClusterSpecifier: &routev3.RouteAction_Cluster{Cluster: cluster},
+		}},
+	}
+}
+
+// editVirtualHost calls edit on the virtual host that serves authority in r, a
+// route configuration or a gRPC listener. It returns r itself unless edit
+// reports a change.
+func editVirtualHost(r *Resource, authority string, edit func(*routev3.VirtualHost) bool) (*Resource, error) {
+	m, err := r.Message()
+	if err != nil {
+		return nil, err
+	}
+	config, _ := m.(*routev3.RouteConfiguration)
+	listener, _ := m.(*listenerv3.Listener)
+	inline := listener.GetApiListener().GetApiListener()
+	var manager hcmv3.HttpConnectionManager
+	if inline != nil {
+		if err := inline.UnmarshalTo(&manager); err != nil {
+			return nil, err
+		}
+		config = manager.GetRouteConfig()
+	}
+	if host := bestVirtualHost(config.GetVirtualHosts(), authority); host == nil || !edit(host) {
+		return r, nil
+	}
+	if inline != nil {
+		if err := inline.MarshalFrom(&manager); err != nil {
+			return nil, err
+		}
+	}
+	return NewResource(m, r.origin)
+}

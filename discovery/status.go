@@ -1,0 +1,101 @@
+package discovery
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Status is how far a proxy has followed its view.
+type Status struct {
+	// Types has an entry for each type that the proxy has asked for.
+	Types []TypeStatus
+	// PendingSince is when the oldest change that concerns the proxy, and that
+	// it has not acknowledged, was made. It is zero if there is none. A
+	// resource that is only being kept for requests in flight does not count.
+	PendingSince time.Time
+	// Stuck is set while a wait on the proxy is past Config.AckTimeout.
+	Stuck bool
+}
+
+// TypeStatus is a proxy's status for one type.
+type TypeStatus struct {
+	Type Type
+	// Sent and Acked are versions, empty until there is one.
+	Sent, Acked           string
+	NonceSent, NonceAcked string
+	// Pending is set while the proxy has not acknowledged what its view has.
+	Pending bool
+	// WaitingOn lists some of what it must acknowledge before it is sent more.
+	WaitingOn []Key
+	// Refusal is set while it is without something because it refused it.
+	Refusal *Refusal
+}
+
+// Synced reports whether the proxy has acknowledged all that its view has for it.
+func (s Status) Synced() bool { return s.PendingSince.IsZero() && !s.Refusing() }
+
+// Refusing reports whether any type has a refusal.
+func (s Status) Refusing() bool {
+	return slices.ContainsFunc(s.Types, func(t TypeStatus) bool { return t.Refusal != nil })
+}
+
+// Status reflects every View.Set and Reselect that has returned, even one that
+// is still being debounced.
+func (p *Proxy) Status() Status {
+	var status Status
+	p.inspect(func(m *machine) {
+		s := p.stream
+		view, ready := Snapshot{}, false
+		if s.audience != nil {
+			view, ready = s.audience.view.Snapshot()
+		}
+		if !ready {
+			status = m.status(view, p.connected)
+			status.PendingSince = p.connected
+			return
+		}
+		status = m.status(view, cmp.Or(s.audience.changedSince(s), time.Now()))
+		if why := s.selecting.then(s.reselect.Load()); why != nil {
+			status.PendingSince = earliest(status.PendingSince, cmp.Or(why.changedAt, p.connected))
+		}
+	})
+	return status
+}
+
+// status compares the machine with view, which may have changed at changedAt,
+// since the last plan.
+func (m *machine) status(view Snapshot, changedAt time.Time) Status {
+	status := Status{Stuck: m.stuck}
+	for t, w := range m.watches {
+		if w == nil {
+			continue
+		}
+		since := w.pendingSince()
+		selected := w.selected.update(m.cache, w.Subscription, view.sets[t])
+		changed := !selected.equal(w.selected.set)
+		if changed {
+			since = earliest(since, changedAt)
+		}
+		ts := TypeStatus{
+			Type:       w.typ,
+			NonceSent:  w.sentNonce.String(),
+			NonceAcked: w.ackedNonce.String(),
+			Pending:    !since.IsZero(),
+			WaitingOn:  w.waitingOn,
+		}
+		if w.sentNonce != 0 {
+			ts.Sent = w.sentVersion.String()
+		}
+		if w.ackedNonce != 0 {
+			ts.Acked = w.ackedVersion.String()
+		}
+		// A fix that is on its way must not be reported as refused.
+		if r := w.refusal; r != nil && (!changed || r.suspects != nil && m.matching(selected.set, r.suspects).equal(r.suspects)) {
+			ts.Refusal = r.report
+		}
+		status.Types = append(status.Types, ts)
+		status.PendingSince = earliest(status.PendingSince, since)
+	}
+	return status
+}

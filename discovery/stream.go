@@ -1,0 +1,308 @@
+package discovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/xdspilot/xdspilot/pushqueue"
+)
+
+// A stream drives one machine: it feeds it requests, views and time, and passes
+// on what comes out. All of that happens in turns, taken by the goroutine that
+// has read a request or by a worker of the push queue.
+type stream struct {
+	server *Server
+	service
+	identity, address string
+	ctx               context.Context //nolint:containedctx // the stream's own lifetime
+	end               context.CancelCauseFunc
+	send              func(*response) error
+
+	proxy    atomic.Pointer[Proxy] // nil until the first request
+	due      atomic.Pointer[cause] // what the next plan is for
+	reselect atomic.Pointer[cause]
+
+	// turnMu is held for a whole turn, calls to Select and Observe included.
+	turnMu    sync.Mutex
+	closed    bool
+	typesSeen []uint64 // hashes of type URLs
+	rate      rateMeter
+	timer     *time.Timer
+	timerAt   time.Time
+
+	// mu is released around those calls, so that they can ask for status.
+	mu        sync.Mutex
+	machine   machine
+	audience  *audience
+	selecting *cause // the reselect that is under way
+	sending   bool   // responses are on their way to the transport
+	postponed bool   // and a plan had to wait for that
+}
+
+// A service is the kind of stream that one gRPC method opens.
+type service struct {
+	framing framing
+	typeURL string // empty for ADS
+}
+
+// wake queues a turn. The cause is kept on the stream rather than in the queue,
+// because a request may bring about the next plan first.
+func (s *stream) wake(why *cause, priority pushqueue.Priority) {
+	for why != nil {
+		if old := s.due.Load(); old == why || s.due.CompareAndSwap(old, old.then(why)) {
+			break
+		}
+	}
+	s.server.queue.Add(s, struct{}{}, priority)
+}
+
+func (s *stream) reselectFor(why *cause) {
+	s.reselect.CompareAndSwap(nil, why)
+	s.wake(nil, pushqueue.High)
+}
+
+// turn takes in req, if there is one, and sends whatever is then due.
+func (s *stream) turn(req *request) {
+	defer s.contain()
+	s.turnMu.Lock()
+	defer s.turnMu.Unlock()
+	if s.closed {
+		return
+	}
+	if err := s.takeTurn(req); err != nil {
+		s.end(err)
+	}
+}
+
+func (s *stream) takeTurn(req *request) error {
+	if s.proxy.Load() == nil {
+		if req == nil {
+			return nil
+		}
+		if err := s.greet(req); err != nil {
+			return err
+		}
+	}
+	p := s.proxy.Load()
+	if err := s.selectView(p); err != nil {
+		return err
+	}
+
+	responses, err := s.advance(req)
+	for _, e := range s.machine.events {
+		e.Proxy = p
+		s.server.observe(e)
+	}
+	clear(s.machine.events)
+	s.machine.events = s.machine.events[:0]
+	if responses != nil {
+		s.server.running.Go(func() { s.transmit(responses) })
+	}
+	s.setTimer(s.machine.wakeAt)
+	return err
+}
+
+// greet learns who is calling from the first request, which alone must say so.
+func (s *stream) greet(req *request) error {
+	p, err := s.server.newProxy(req.node, s.identity, s.address)
+	if err != nil {
+		return err
+	}
+	p.stream = s
+	s.machine = machine{
+		commons: s.server.shared,
+		client:  newClient(p.node, s.identity, s.framing, s.typeURL == ""),
+		// Envoy may repeat a nonce from its last stream, which must not match one of ours.
+		lastNonce: nonce(rand.Uint32()) << 8,
+	}
+	s.reselect.Store(&cause{})
+	s.proxy.Store(p)
+	s.server.observe(Event{Kind: Connected, Proxy: p})
+	return nil
+}
+
+// selectView moves the stream to the view that Select gives, if that is due.
+func (s *stream) selectView(p *Proxy) error {
+	if s.reselect.Load() == nil {
+		return nil
+	}
+	// Status takes both to mean "pending", and must not find a gap between them.
+	s.mu.Lock()
+	why := s.reselect.Swap(nil)
+	s.selecting = why
+	s.mu.Unlock()
+
+	view, err := s.server.selectView(p)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.selecting = nil
+	if p.view.Swap(view) == view {
+		return nil
+	}
+	if s.audience != nil {
+		s.audience.remove(s)
+		s.due.Store(s.due.Load().then(why))
+	}
+	s.audience = view.join(s.server)
+	for t := range numTypes {
+		s.audience.resubscribe(s, Subscription{typ: t}, s.machine.subscription(t))
+	}
+	return nil
+}
+
+// advance runs the machine, and returns the responses to transmit.
+func (s *stream) advance(req *request) ([]response, error) {
+	if s.server.pushes.Acquire(s.ctx) != nil {
+		return nil, nil // the stream has ended already
+	}
+	defer s.server.pushes.Release()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	now := time.Now()
+	if req != nil {
+		if err := s.receive(now, req); err != nil {
+			return nil, err
+		}
+	}
+	// While the transport is not taking responses, changes merge instead of piling up.
+	if s.postponed = s.sending; s.postponed {
+		s.machine.wakeAt = time.Time{}
+		return nil, nil
+	}
+	view, why, ready := s.audience.current(s)
+	if !ready {
+		s.machine.wakeAt = time.Time{}
+		return nil, nil
+	}
+	s.machine.plan(now, view, why)
+	responses := s.machine.responses
+	s.machine.responses, s.sending = nil, responses != nil
+	return responses, nil
+}
+
+func (s *stream) receive(now time.Time, req *request) error {
+	limits := &s.server.config.Limits
+	url := req.typeURL
+	switch {
+	case url == "" && s.typeURL == "":
+		return status.Error(codes.InvalidArgument, "a request on ADS needs a type_url")
+	case url == "":
+		url = s.typeURL
+	case s.typeURL != "" && url != s.typeURL:
+		return wrongType(s.typeURL)
+	}
+	if id := hashName(url); !slices.Contains(s.typesSeen, id) {
+		if s.typesSeen = append(s.typesSeen, id); len(s.typesSeen) > limits.Types {
+			return exceeded("types", "the stream is over the limit of %d types", limits.Types)
+		}
+	}
+
+	answered := false
+	if t, known := TypeOf(url); known { // any other type is left unanswered
+		before := s.machine.subscription(t)
+		answered = s.machine.receive(now, t, req)
+		after := s.machine.subscription(t)
+		s.audience.resubscribe(s, before, after)
+		if after.names.len() > limits.Names {
+			return tooManyNames(limits.Names)
+		}
+	}
+	if !answered && !s.rate.allow(now, limits.RequestRate) {
+		return exceeded("request_rate", "the stream is over the limit of %d requests a second", limits.RequestRate)
+	}
+	return nil
+}
+
+// transmit runs on a goroutine of its own, so that a proxy which has stopped
+// reading holds no worker and no slot.
+func (s *stream) transmit(responses []response) {
+	defer s.contain()
+	limit := s.server.config.Limits.BlockedSend
+	blocked := time.AfterFunc(limit, func() {
+		s.end(timedOut("blocked_send", "a response was left unread for the limit of %v", limit))
+	})
+	defer blocked.Stop()
+	for i := range responses {
+		if err := s.send(&responses[i]); err != nil {
+			s.end(err)
+			return
+		}
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sending = false; s.postponed {
+		s.wake(nil, pushqueue.Normal)
+	}
+}
+
+// setTimer makes sure of a turn by the given time. One that comes early is
+// harmless, so a timer that is set sooner is left alone.
+func (s *stream) setTimer(at time.Time) {
+	if at.IsZero() || !at.Before(s.timerAt) && s.machine.now.Before(s.timerAt) {
+		return
+	}
+	if s.timerAt = at; s.timer == nil {
+		s.timer = time.AfterFunc(time.Until(at), func() { s.wake(nil, pushqueue.Normal) })
+	} else {
+		s.timer.Reset(time.Until(at))
+	}
+}
+
+// close takes the last turn.
+func (s *stream) close(err error) {
+	defer s.contain()
+	s.turnMu.Lock()
+	defer s.turnMu.Unlock()
+	s.closed = true
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	if s.audience != nil {
+		s.audience.remove(s)
+	}
+	for _, w := range s.machine.watches {
+		if w != nil { // it is likely to be back, naming one of these
+			s.server.shared.archive.remember(w.typ, w.acked, nil, s.identity)
+			s.server.shared.archive.remember(w.typ, w.sent, w.acked, s.identity)
+		}
+	}
+	s.server.unregister(s)
+
+	p := s.proxy.Load()
+	s.server.observeLimit(p, err)
+	if p != nil {
+		age := s.server.config.MaxConnectionAge
+		byServer := errors.Is(err, errShuttingDown) || age > 0 && time.Since(p.connected) >= age*9/10
+		s.server.observe(Event{Kind: Disconnected, Proxy: p, Err: err, ByServer: byServer})
+	}
+}
+
+// contain, when deferred, lets a panic end only this stream.
+func (s *stream) contain() {
+	if v := recover(); v != nil {
+		s.end(&panicError{fmt.Sprintf("panic: %v\n%s", v, debug.Stack())})
+	}
+}
+
+// A panicError tells the observer what happened, and the client only that something did.
+type panicError struct{ detail string }
+
+func (e *panicError) Error() string { return e.detail }
+
+// GRPCStatus gives gRPC the code for the client.
+func (*panicError) GRPCStatus() *status.Status { return status.New(codes.Internal, "internal error") }

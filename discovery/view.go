@@ -1,0 +1,66 @@
+package discovery
+
+import (
+	"slices"
+	"sync"
+)
+
+// A View is the config that some proxies follow. Until it is first set, they
+// wait and are sent nothing, so a proxy that reconnects keeps what it has.
+//
+// Views are cheap, and snapshots that derive from one another share their
+// memory, so each proxy may have a view of its own.
+type View struct {
+	mu        sync.Mutex
+	snapshot  Snapshot
+	isSet     bool
+	audiences []*audience // one for each server on which a proxy follows it
+}
+
+// NewView returns a view that has not been set.
+func NewView() *View { return &View{} }
+
+// Set moves the view's proxies to s, each in an order that fails no request.
+// It does not wait for them. The reason appears in the events of the push.
+func (v *View) Set(s Snapshot, reason string) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.isSet && v.snapshot.Equal(s) {
+		v.snapshot = s // for its origins
+		return
+	}
+	hurry := !v.isSet || v.snapshot.WithLive(s).Equal(s)
+	v.snapshot, v.isSet = s, true
+	why := newCause(reason)
+	for _, a := range v.audiences {
+		a.changed(why, hurry)
+	}
+}
+
+// Snapshot returns what the view was last set to, and whether it has been.
+func (v *View) Snapshot() (Snapshot, bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.snapshot, v.isSet
+}
+
+// join returns the view's audience on a server, and counts one more member.
+func (v *View) join(s *Server) *audience {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	i := slices.IndexFunc(v.audiences, func(a *audience) bool { return a.server == s })
+	if i < 0 {
+		i = len(v.audiences)
+		v.audiences = append(v.audiences, &audience{view: v, server: s, published: v.snapshot, ready: v.isSet})
+	}
+	v.audiences[i].members++
+	return v.audiences[i]
+}
+
+func (v *View) leave(a *audience) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if a.members--; a.members == 0 {
+		v.audiences = slices.DeleteFunc(v.audiences, func(other *audience) bool { return other == a })
+	}
+}

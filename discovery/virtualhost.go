@@ -1,0 +1,97 @@
+package discovery
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+)
+
+// resolveVirtualHosts answers on-demand requests, each for
+// "<route configuration>/<host>", from virtual hosts named
+// "<route configuration>/<anything>". An answer lists what was asked as its
+// aliases, and has no body for an unknown host: either way, the alias is what
+// resumes the HTTP request that Envoy has paused.
+func resolveVirtualHosts(source *set, sub Subscription) *set {
+	hostsOf := map[string][]*routev3.VirtualHost{}
+	for r := range source.all() {
+		if m, err := r.Message(); err == nil {
+			host, _ := m.(*routev3.VirtualHost)
+			config, _ := splitHostName(r.key.Name)
+			hostsOf[config] = append(hostsOf[config], host)
+		}
+	}
+
+	aliases := map[string][]string{}
+	for _, asked := range sub.names.list() {
+		config, host := splitHostName(asked)
+		name := asked
+		if match := bestVirtualHost(hostsOf[config], host); match != nil && source.get(asked) == nil {
+			name = canonicalName(match.GetName())
+		}
+		aliases[name] = append(aliases[name], asked)
+	}
+
+	var answers []*Resource
+	for _, name := range slices.Sorted(maps.Keys(aliases)) {
+		answers = append(answers, aliased(source.get(name), name, aliases[name]))
+	}
+	if sub.wildcard {
+		return source.with(answers...)
+	}
+	return newSet(answers...)
+}
+
+func splitHostName(name string) (routeConfig, host string) {
+	i := strings.LastIndexByte(name, '/')
+	return name[:i+1], name[i+1:]
+}
+
+func aliased(found *Resource, name string, aliases []string) *Resource {
+	if found == nil {
+		r := unknownResource(Key{VirtualHost, name}, "no such host")
+		r.wire = newEntry(r, aliases, nil, false)
+		return r
+	}
+	r := *found
+	r.seal(found.wire.value(), aliases)
+	return &r
+}
+
+// bestVirtualHost picks as Envoy and gRPC do: an exact domain, then the longest
+// "*suffix", then the longest "prefix*", then "*".
+func bestVirtualHost(hosts []*routev3.VirtualHost, authority string) *routev3.VirtualHost {
+	authority = strings.ToLower(authority)
+	var (
+		best              *routev3.VirtualHost
+		bestRank, longest int
+	)
+	for _, host := range hosts {
+		for _, domain := range host.GetDomains() {
+			rank := rankDomain(strings.ToLower(domain), authority)
+			if rank > bestRank || rank > 0 && rank == bestRank && len(domain) > longest {
+				best, bestRank, longest = host, rank, len(domain)
+			}
+		}
+	}
+	return best
+}
+
+func rankDomain(domain, authority string) int {
+	suffix, isSuffix := strings.CutPrefix(domain, "*")
+	prefix, isPrefix := strings.CutSuffix(domain, "*")
+	switch {
+	case domain == authority:
+		return 4
+	case domain == "*":
+		return 1
+	case len(authority) < len(domain): // the star stands for at least one character
+		return 0
+	case isSuffix && strings.HasSuffix(authority, suffix):
+		return 3
+	case isPrefix && strings.HasPrefix(authority, prefix):
+		return 2
+	}
+	return 0
+}
