@@ -1,0 +1,101 @@
+# Prometheus alert rules for xdspilot. docs/monitoring.md says what to do about each.
+groups:
+  - name: xdspilot
+    rules:
+      # Any job that exported pilot_ready within the last day is one of ours.
+      - alert: PilotDown
+        expr: up == 0 and on (job) max_over_time(pilot_ready[1d])
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+
+      - alert: PilotNoReplicaReady
+        expr: max by (job) (max_over_time(pilot_ready[1d])) unless on (job) pilot_ready == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica of {{ $labels.job }} is ready, so new proxies get no config."
+
+      - alert: PilotNotReady
+        expr: pilot_ready == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is running but serves nothing."
+
+      - alert: PilotConfigHeld
+        expr: sum without (reason) (pilot_config_held) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} holds back the edits of {{ $value }} documents."
+
+      - alert: PilotViewNotServed
+        expr: pilot_config_problems{severity="error"} > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has proxies whose combination of config is invalid."
+
+      - alert: PilotSourceStale
+        expr: pilot_sources{state="stale"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach a source, and serves its last state."
+
+      - alert: PilotProxiesRefusing
+        expr: pilot_proxies{state="refusing"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} proxies on {{ $labels.instance }} refuse their config."
+
+      - alert: PilotProxiesStuck
+        expr: pilot_proxies{state="stuck"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} proxies on {{ $labels.instance }} do not acknowledge their config."
+
+      - alert: PilotConvergenceSlow
+        expr: histogram_quantile(0.99, rate(pilot_proxy_convergence_time_bucket[5m])) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Changes take over 10 s to reach the slowest 1% of proxies on {{ $labels.instance }}."
+
+      - alert: PilotRolloutHalted
+        expr: pilot_rollout_phase{phase="halted"} == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The rollout on {{ $labels.instance }} has halted."
+
+      - alert: PilotSourcesNotInService
+        expr: pilot_rollout_phase{phase=~"paused|aborted|rolled-back"} == 1
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has been {{ $labels.phase }} for two hours."
+
+      - alert: PilotStateNotSaved
+        expr: increase(pilot_state_write_errors_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its state directory."
+
+      - alert: PilotLimitExceeded
+        expr: rate(pilot_limit_exceeded_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients of {{ $labels.instance }} keep exceeding the limit {{ $labels.limit }}."
+
+      - alert: PilotAuthFailures
+        expr: rate(pilot_auth_failures_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps turning callers away ({{ $labels.reason }})."

@@ -1,0 +1,181 @@
+# Each alert is checked at a time when it must be quiet, and at one when it must fire.
+rule_files: [alerts.yaml]
+
+tests:
+  # A replica of ours goes away, and so does another job's.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="pilot", instance="a"}', values: 1x4 0x20}
+      - {series: 'pilot_ready{job="pilot", instance="a"}', values: 1x4 stale}
+      - {series: 'up{job="other", instance="x"}', values: 0x25}
+    alert_rule_test:
+      - {alertname: PilotDown, eval_time: 8m}
+      - alertname: PilotDown
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: warning}
+            exp_annotations: {summary: "a cannot be scraped."}
+
+  # One replica is unready, then the other vanishes.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_ready{job="pilot", instance="a"}', values: 0x20}
+      - {series: 'pilot_ready{job="pilot", instance="b"}', values: 1x9 stale}
+    alert_rule_test:
+      - {alertname: PilotNoReplicaReady, eval_time: 9m}
+      - alertname: PilotNoReplicaReady
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {job: pilot, severity: critical}
+            exp_annotations: {summary: "No replica of pilot is ready, so new proxies get no config."}
+
+  # A slow start, then a lasting one.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_ready{job="pilot", instance="a"}', values: 0x3 1 0x10}
+    alert_rule_test:
+      - {alertname: PilotNotReady, eval_time: 8m}
+      - alertname: PilotNotReady
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: warning}
+            exp_annotations: {summary: "a is running but serves nothing."}
+
+  # Documents are held for different reasons.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_config_held{job="pilot", instance="a", reason="invalid"}', values: 0 2x20}
+      - {series: 'pilot_config_held{job="pilot", instance="a", reason="approval"}', values: 0 1x20}
+    alert_rule_test:
+      - {alertname: PilotConfigHeld, eval_time: 9m}
+      - alertname: PilotConfigHeld
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: warning}
+            exp_annotations: {summary: "a holds back the edits of 3 documents."}
+
+  # Warnings, then an error.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_config_problems{job="pilot", instance="a", severity="warning"}', values: 4x20}
+      - {series: 'pilot_config_problems{job="pilot", instance="a", severity="error"}', values: 0x9 1x10}
+    alert_rule_test:
+      - {alertname: PilotViewNotServed, eval_time: 9m}
+      - alertname: PilotViewNotServed
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: critical}
+            exp_annotations: {summary: "a has proxies whose combination of config is invalid."}
+
+  # A source goes stale.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_sources{job="pilot", instance="a", state="synced"}', values: 1x20}
+      - {series: 'pilot_sources{job="pilot", instance="a", state="stale"}', values: 0x5 1x15}
+    alert_rule_test:
+      - {alertname: PilotSourceStale, eval_time: 9m}
+      - alertname: PilotSourceStale
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: critical, state: stale}
+            exp_annotations: {summary: "a cannot reach a source, and serves its last state."}
+
+  # A refusal that is mended, then one that lasts.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_proxies{job="pilot", instance="a", state="refusing"}', values: 2x3 0 2x10}
+    alert_rule_test:
+      - {alertname: PilotProxiesRefusing, eval_time: 8m}
+      - alertname: PilotProxiesRefusing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: warning, state: refusing}
+            exp_annotations: {summary: "2 proxies on a refuse their config."}
+
+  # Pending proxies are fine, stuck ones are not.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_proxies{job="pilot", instance="a", state="pending"}', values: 9x20}
+      - {series: 'pilot_proxies{job="pilot", instance="a", state="stuck"}', values: 0x5 3x15}
+    alert_rule_test:
+      - {alertname: PilotProxiesStuck, eval_time: 9m}
+      - alertname: PilotProxiesStuck
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: warning, state: stuck}
+            exp_annotations: {summary: "3 proxies on a do not acknowledge their config."}
+
+  # Convergence slows down.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_proxy_convergence_time_bucket{job="pilot", instance="a", le="10"}', values: 0+100x15 1550+50x20}
+      - {series: 'pilot_proxy_convergence_time_bucket{job="pilot", instance="a", le="20"}', values: 0+100x36}
+      - {series: 'pilot_proxy_convergence_time_bucket{job="pilot", instance="a", le="+Inf"}', values: 0+100x36}
+    alert_rule_test:
+      - {alertname: PilotConvergenceSlow, eval_time: 20m}
+      - alertname: PilotConvergenceSlow
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: warning}
+            exp_annotations: {summary: "Changes take over 10 s to reach the slowest 1% of proxies on a."}
+
+  # A rollout halts.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_rollout_phase{job="pilot", instance="a", phase="progressing"}', values: 1x5 0x5}
+      - {series: 'pilot_rollout_phase{job="pilot", instance="a", phase="halted"}', values: 0x5 1x5}
+    alert_rule_test:
+      - {alertname: PilotRolloutHalted, eval_time: 5m}
+      - alertname: PilotRolloutHalted
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: warning, phase: halted}
+            exp_annotations: {summary: "The rollout on a has halted."}
+
+  # A rollback is forgotten.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_rollout_phase{job="pilot", instance="a", phase="rolled-back"}', values: 1x130}
+    alert_rule_test:
+      - {alertname: PilotSourcesNotInService, eval_time: 1h}
+      - alertname: PilotSourcesNotInService
+        eval_time: 125m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: warning, phase: rolled-back}
+            exp_annotations: {summary: "a has been rolled-back for two hours."}
+
+  # The disk fills.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_state_write_errors_total{job="pilot", instance="a"}', values: 0x5 1x5}
+    alert_rule_test:
+      - {alertname: PilotStateNotSaved, eval_time: 5m}
+      - alertname: PilotStateNotSaved
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: warning}
+            exp_annotations: {summary: "a cannot write its state directory."}
+
+  # One client past a limit, then many.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_limit_exceeded_total{job="pilot", instance="a", limit="streams"}', values: 0 1x15 2+1x20}
+    alert_rule_test:
+      - {alertname: PilotLimitExceeded, eval_time: 15m}
+      - alertname: PilotLimitExceeded
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: warning, limit: streams}
+            exp_annotations: {summary: "Clients of a keep exceeding the limit streams."}
+
+  # One failed sign-in, then many.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_auth_failures_total{job="pilot", instance="a", reason="invalid"}', values: 0 1x19 2+1x20}
+    alert_rule_test:
+      - {alertname: PilotAuthFailures, eval_time: 19m}
+      - alertname: PilotAuthFailures
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: warning, reason: invalid}
+            exp_annotations: {summary: "a keeps turning callers away (invalid)."}
