@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
 // A Config is all that is served at one moment: a revision, which is what documents say apart from
@@ -212,7 +213,8 @@ func (c *Config) names(k discovery.Key) bool {
 // An Entry is a resource, and who it is for.
 type Entry struct {
 	Resource  *discovery.Resource
-	Selector  string // the canonical form of its match; empty for every proxy
+	Match     config.Match
+	Selector  string // the canonical form of Match; empty for every proxy
 	Priority  int
 	Generated bool
 }
@@ -227,7 +229,7 @@ func (c *Config) All() iter.Seq[Entry] {
 				}
 				for _, t := range discovery.Types() {
 					for r := range l.resources.All(t) {
-						if !yield(Entry{r, s.id, l.priority, l.tier == generated}) {
+						if !yield(Entry{r, s.match, s.id, l.priority, l.tier == generated}) {
 							return
 						}
 					}
