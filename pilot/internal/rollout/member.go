@@ -1,0 +1,150 @@
+package rollout
+
+import (
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+)
+
+// A member is one stream.
+type member struct {
+	proxy  *discovery.Proxy
+	pushes pushLog // has its own lock
+
+	// Guarded by Controller.mu.
+	view     *view
+	vouched  *verdict // the one that counts it as having accepted
+	fallback *fallback
+	refusals map[discovery.Type]*Refusal // the latest of each type, mended or not
+}
+
+func (m *member) client() compile.Client {
+	return compile.Client{Node: m.proxy.Node(), Identity: m.proxy.Identity()}
+}
+
+// caughtUp reports whether m has answered all that its view held at a time.
+// Later changes do not count: on a busy fleet some are always pending.
+func (m *member) caughtUp(status discovery.Status, at time.Time) bool {
+	return m.view.serving && caughtUp(m.proxy, m.view.out, status, at)
+}
+
+func caughtUp(proxy *discovery.Proxy, out *discovery.View, status discovery.Status, at time.Time) bool {
+	return proxy.View() == out && (status.PendingSince.IsZero() || status.PendingSince.After(at))
+}
+
+// Select is discovery.Config.Select.
+func (c *Controller) Select(proxy *discovery.Proxy) (*discovery.View, error) {
+	c.mu.Lock()
+	defer c.unlock()
+	m := c.members[proxy]
+	if m == nil {
+		m = &member{proxy: proxy}
+		c.members[proxy] = m
+		c.place(m, "connect")
+	}
+	return m.view.out, nil
+}
+
+// Observe is discovery.Config.Observe.
+func (c *Controller) Observe(event discovery.Event) {
+	c.mu.RLock()
+	m := c.members[event.Proxy]
+	undecided := m != nil && m.vouched != m.view.verdict
+	c.mu.RUnlock()
+	if m == nil {
+		return
+	}
+	switch event.Kind {
+	case discovery.Sent:
+		m.pushes.sent(event)
+	case discovery.Acked:
+		m.pushes.answered(event, Acked)
+		if undecided {
+			c.acked(m)
+		}
+	case discovery.Refused:
+		m.pushes.answered(event, Refused)
+		c.refused(m, event)
+	case discovery.Disconnected:
+		c.disconnected(m, event)
+	}
+}
+
+// acked counts m as having accepted its view, if it has all of it.
+func (c *Controller) acked(m *member) {
+	status := m.proxy.Status()
+	if status.Refusing() {
+		return
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	if v := m.view; m.vouched != v.verdict && m.caughtUp(status, v.revisedAt) {
+		m.vouched = v.verdict
+		if v.verdict.accepted++; v.verdict.accepted == 1 {
+			c.archive.saveSoon()
+		}
+	}
+}
+
+func (c *Controller) refused(m *member, event discovery.Event) {
+	c.mu.Lock()
+	defer c.unlock()
+	v := m.view
+	if v.content == nil {
+		return
+	}
+	if !v.refusal.explains(event) {
+		v.refusal = explain(event, v.content)
+		c.log.Warn("a proxy refused its config", zap.String("proxy", NodeID(m.proxy)),
+			zap.Stringer("type", event.Type), zap.Stringer("resources", v.refusal.Suspects),
+			zap.String("message", v.refusal.Message))
+	}
+	if m.refusals == nil {
+		m.refusals = map[discovery.Type]*Refusal{}
+	}
+	m.refusals[event.Type] = v.refusal
+
+	// Every revision has the same endpoints and secrets, and a late refusal of
+	// content that has been replaced says nothing about the new.
+	if event.Type.Live() || !stillServed(event.Refusal, v.content.Snapshot()) {
+		return
+	}
+	// A starting Envoy seems done before it asks for listeners.
+	if m.vouched == v.verdict {
+		m.vouched = nil
+		v.verdict.accepted--
+	}
+	v.verdict.refused = true
+	c.archive.saveSoon()
+
+	switch {
+	case c.rollout.carries(m):
+		c.haltOnRefusal(m, v.refusal)
+	case m.proxy.Aggregated() && !m.pushes.everAccepted(event.Type):
+		c.fallBack(m, v.refusal)
+	}
+}
+
+func (c *Controller) disconnected(m *member, event discovery.Event) {
+	c.mu.Lock()
+	defer c.unlock()
+	if c.rollout.carries(m) && !c.closed {
+		c.rollout.leave(m, event.ByServer)
+	}
+	c.detach(m)
+	delete(c.members, m.proxy)
+}
+
+// Clients lists who is connected.
+func (c *Controller) Clients() []compile.Client {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	clients := make([]compile.Client, 0, len(c.members))
+	for _, m := range c.members {
+		clients = append(clients, m.client())
+	}
+	return clients
+}

@@ -1,0 +1,106 @@
+package rollout
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/xdspilot/xdspilot/discovery"
+)
+
+// Endpoints change far more often than the rest, so each has its own share of
+// the log: churn must not push out the edit that someone is looking for.
+const (
+	keptRevisionPushes = 12
+	keptLivePushes     = 4
+)
+
+// Outcome is what became of a push.
+type Outcome uint8
+
+// The outcomes. A push is Superseded if the answer came for a later one.
+const (
+	Unanswered Outcome = iota
+	Acked
+	Refused
+	Superseded
+)
+
+func (o Outcome) String() string {
+	return [...]string{"sent", "acked", "refused", "superseded"}[o]
+}
+
+// A Push is one response to a proxy.
+type Push struct {
+	At                          time.Time
+	Version                     string
+	Reasons                     []string
+	Debounced, Queued, Answered time.Duration
+	Resources, Bytes            int32
+	Type                        discovery.Type
+	Outcome                     Outcome
+}
+
+// A pushLog holds a stream's recent pushes. Once full it does not allocate.
+type pushLog struct {
+	mu             sync.Mutex
+	revision, live []Push // oldest first
+	accepted       uint32 // a bit for each type that was ever acknowledged
+}
+
+func (l *pushLog) share(t discovery.Type) (*[]Push, int) {
+	if t.Live() {
+		return &l.live, keptLivePushes
+	}
+	return &l.revision, keptRevisionPushes
+}
+
+func (l *pushLog) sent(event discovery.Event) {
+	push := Push{
+		At: time.Now(), Type: event.Type, Version: event.Version, Reasons: event.Reasons,
+		Debounced: event.Debounced, Queued: event.Queued,
+		Resources: int32(event.Resources), Bytes: int32(event.Bytes),
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	pushes, limit := l.share(event.Type)
+	if len(*pushes) == limit {
+		*pushes = slices.Delete(*pushes, 0, 1)
+	}
+	*pushes = append(*pushes, push)
+}
+
+func (l *pushLog) answered(event discovery.Event, outcome Outcome) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if outcome == Acked {
+		l.accepted |= 1 << event.Type
+	}
+	pushes, _ := l.share(event.Type)
+	found := false
+	for i := len(*pushes) - 1; i >= 0; i-- {
+		switch push := &(*pushes)[i]; {
+		case push.Type != event.Type || push.Outcome != Unanswered:
+		case found:
+			push.Outcome = Superseded
+		case push.Version == event.Version:
+			push.Outcome, push.Answered, found = outcome, event.Elapsed, true
+		}
+	}
+}
+
+func (l *pushLog) everAccepted(t discovery.Type) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.accepted&(1<<t) != 0
+}
+
+// recent returns the pushes, newest first.
+func (l *pushLog) recent() []Push {
+	l.mu.Lock()
+	pushes := slices.Concat(l.revision, l.live)
+	l.mu.Unlock()
+	slices.SortStableFunc(pushes, func(a, b Push) int { return a.At.Compare(b.At) })
+	slices.Reverse(pushes)
+	return pushes
+}

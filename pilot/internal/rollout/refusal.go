@@ -1,0 +1,93 @@
+package rollout
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
+)
+
+const maxSuspects = 10
+
+// A Refusal is a NACK, traced to its likely cause and safe to show. It is
+// immutable, and shared by proxies that refuse the same thing.
+type Refusal struct {
+	Type     string    `json:"type"`
+	Message  string    `json:"message"`
+	At       time.Time `json:"at"`
+	Suspects Suspects  `json:"suspects,omitempty"`
+
+	source *discovery.Refusal
+}
+
+// A ProxyRefusal is a Refusal and the id of a node that made it.
+type ProxyRefusal struct {
+	Proxy string `json:"proxy"`
+	*Refusal
+}
+
+// A Suspect is a resource of the refused type.
+type Suspect struct {
+	Name   string `json:"name"`
+	Origin string `json:"origin,omitempty"` // file:line
+}
+
+// Suspects are the resources that may have caused a refusal.
+type Suspects []Suspect
+
+func (s Suspects) String() string {
+	var parts []string
+	for _, suspect := range s {
+		if suspect.Origin != "" {
+			suspect.Name += " (" + suspect.Origin + ")"
+		}
+		parts = append(parts, suspect.Name)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// explains reports whether r, which may be nil, is the same refusal as event's.
+func (r *Refusal) explains(event discovery.Event) bool {
+	return r != nil && r.Type == event.Type.String() && r.source.Message == event.Refusal.Message &&
+		slices.Equal(r.source.Resources, event.Refusal.Resources)
+}
+
+func explain(event discovery.Event, content *compile.View) *Refusal {
+	source := event.Refusal
+	message := printable(redactMessage(source.Message, source.Resources), maxMessage)
+	refusal := &Refusal{Type: event.Type.String(), Message: strings.TrimSpace(message), At: source.At, source: source}
+	for _, r := range source.Resources[:min(len(source.Resources), maxSuspects)] {
+		refusal.Suspects = append(refusal.Suspects, Suspect{Name: r.Key().Name, Origin: locate(r, content)})
+	}
+	return refusal
+}
+
+// locate returns where r is written now. An edit above it moves it without
+// changing it, so the copy that was sent may know an older line.
+func locate(r *discovery.Resource, content *compile.View) string {
+	if definitions := content.Definitions(r.Key()); len(definitions) > 0 && definitions[0].Equal(r) {
+		r = definitions[0]
+	}
+	return config.OriginOf(r).String()
+}
+
+// stillServed reports whether a refusal may be about what snapshot holds.
+func stillServed(refusal *discovery.Refusal, snapshot discovery.Snapshot) bool {
+	return len(refusal.Resources) == 0 || slices.ContainsFunc(refusal.Resources, func(r *discovery.Resource) bool {
+		return r.Equal(snapshot.Get(r.Key()))
+	})
+}
+
+// standingRefusals returns the refusals that m has not got past.
+func (m *member) standingRefusals(status discovery.Status) []*Refusal {
+	var standing []*Refusal
+	for _, t := range status.Types {
+		if refusal := m.refusals[t.Type]; t.Refusal != nil && refusal != nil {
+			standing = append(standing, refusal)
+		}
+	}
+	return standing
+}

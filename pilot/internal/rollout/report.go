@@ -1,0 +1,218 @@
+package rollout
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+)
+
+// State says which revision goes to whom.
+type State struct {
+	Phase           Phase
+	Latest, Serving string // empty until the first Publish
+	Since           time.Time
+	Message         string // what it waits for, or why it stopped
+	Waves           Plan
+	Wave            int // how many have begun
+	NextWave        time.Time
+	Refusal         *ProxyRefusal // the one that halted it
+
+	Concerned, Reached, Acknowledged int
+}
+
+// State returns the state of the rollout or rollback.
+func (c *Controller) State() State {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	s := State{Phase: Complete, Waves: c.opts.Waves}
+	if c.latest == nil {
+		return s
+	}
+	s.Latest, s.Serving, s.Since = c.latest.name, c.stable.revision.name, c.latest.at
+	if c.rolledBack() {
+		s.Phase, s.Since = RolledBack, c.pin.since
+		s.Message = "until the config is next edited, or pilot rollback --clear"
+	}
+	r := c.rollout
+	if r == nil {
+		return s
+	}
+	s.Phase, s.Since, s.Wave, s.Message, s.Refusal = r.phase, r.since, r.wave, r.why, r.refusal
+	if r.running() {
+		for _, v := range r.track.views {
+			s.Reached += len(v.members)
+		}
+		s.Concerned, s.Acknowledged = max(r.concerned, s.Reached), s.Reached-len(r.waiting)
+		s.Message = r.waitingFor()
+		if r.phase == Progressing {
+			s.NextWave = r.nextWave
+		}
+	}
+	return s
+}
+
+func (r *rollout) waitingFor() string {
+	switch id, _, lost := r.longestAway(); {
+	case !r.notBefore.IsZero():
+		return "waiting for proxies to reconnect after a restart"
+	case lost:
+		return fmt.Sprintf("waiting for canary %s to reconnect", id)
+	case len(r.waiting) > 0:
+		return fmt.Sprintf("waiting for %d to acknowledge", len(r.waiting))
+	case r.phase == Paused:
+		return "waiting for pilot rollout resume"
+	}
+	return "watching the canaries before the next wave"
+}
+
+// A Proxy is a stream, and what the Controller knows of it.
+type Proxy struct {
+	*discovery.Proxy
+	Revision string        // the one meant for it
+	Content  *compile.View // nil until the first Publish
+	Canary   bool
+	Fallback bool
+
+	member *member
+	out    *discovery.View
+	// known holds the latest refusal of each type, mended or not.
+	known    []*Refusal
+	fellFrom *Refusal
+	serving  bool
+}
+
+// Proxies returns the connected streams, in no order.
+func (c *Controller) Proxies() []Proxy {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	proxies := make([]Proxy, 0, len(c.members))
+	for _, m := range c.members {
+		p := Proxy{
+			Proxy: m.proxy, Content: m.view.content, Canary: c.rollout.carries(m),
+			member: m, out: m.view.out, serving: m.view.serving,
+		}
+		if t := m.view.track; t != nil {
+			p.Revision = t.revision.name
+		}
+		if m.fallback != nil && !p.Canary {
+			p.Fallback, p.fellFrom = true, m.fallback.refusal
+		}
+		for _, refusal := range m.refusals {
+			p.known = append(p.known, refusal)
+		}
+		proxies = append(proxies, p)
+	}
+	return proxies
+}
+
+// CaughtUp reports whether the proxy, whose status is given, has answered all
+// that was meant for it at a time.
+func (p Proxy) CaughtUp(status discovery.Status, at time.Time) bool {
+	return p.serving && caughtUp(p.Proxy, p.out, status, at)
+}
+
+// Refusals returns those that stand, given the proxy's status. One that sent
+// it back to an earlier revision stands for as long as it stays there.
+func (p Proxy) Refusals(status discovery.Status) []*Refusal {
+	var standing []*Refusal
+	if p.fellFrom != nil {
+		standing = append(standing, p.fellFrom)
+	}
+	for _, t := range status.Types {
+		if t.Refusal == nil {
+			continue
+		}
+		i := slices.IndexFunc(p.known, func(r *Refusal) bool { return r.Type == t.Type.String() })
+		if i >= 0 && p.known[i] != p.fellFrom {
+			standing = append(standing, p.known[i])
+		}
+	}
+	return standing
+}
+
+// Pushes returns the proxy's recent pushes, newest first.
+func (p Proxy) Pushes() []Push { return p.member.pushes.recent() }
+
+// Views returns the views that have proxies.
+func (c *Controller) Views() []*compile.View {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	var views []*compile.View
+	for _, t := range c.tracks() {
+		for _, v := range t.views {
+			views = append(views, v.content)
+		}
+	}
+	return views
+}
+
+func (c *Controller) tracks() []*track {
+	if c.latest == nil {
+		return nil
+	}
+	tracks := []*track{c.stable}
+	if c.rollout.running() {
+		tracks = append(tracks, c.rollout.track)
+	}
+	for _, t := range c.fallbacks {
+		tracks = append(tracks, t)
+	}
+	return tracks
+}
+
+// A Revision is an entry of the history.
+type Revision struct {
+	Name, Cause       string
+	At                time.Time
+	Latest, Serving   bool
+	Previous          bool // where a rollback goes by default
+	Accepted, Refused bool // by any proxy
+	Proxies           int  // on it now
+}
+
+// History returns the revisions, newest first.
+func (c *Controller) History() []Revision {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if c.latest == nil {
+		return nil
+	}
+	proxies := map[*revision]int{}
+	for _, t := range c.tracks() {
+		for _, v := range t.views {
+			proxies[t.revision] += len(v.members)
+		}
+	}
+	previous := c.previous()
+	var revisions []Revision
+	for _, rev := range c.history {
+		accepted, refused, _ := rev.record()
+		revisions = append(revisions, Revision{
+			Name: rev.name, Cause: rev.cause, At: rev.at,
+			Latest: rev == c.latest, Serving: rev == c.stable.revision, Previous: rev == previous,
+			Accepted: accepted, Refused: refused, Proxies: proxies[rev],
+		})
+	}
+	return revisions
+}
+
+// Config returns the revision whose name starts with prefix, as it would be
+// served today. An empty prefix is the one being served.
+func (c *Controller) Config(prefix string) (*compile.Config, error) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	switch {
+	case c.latest == nil:
+		return nil, errNotReady
+	case prefix == "":
+		return c.stable.config, nil
+	}
+	rev, err := c.history.find(prefix)
+	if err != nil {
+		return nil, err
+	}
+	return rev.config.WithLive(c.latest.config), nil
+}

@@ -1,0 +1,156 @@
+package rollout
+
+import (
+	"time"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+)
+
+// A track is the set of views through which one revision is served. When its
+// revision changes, its members follow without being visited.
+type track struct {
+	revision *revision
+	config   *compile.Config // what the views show
+	views    map[compile.ViewKey]*view
+}
+
+func newTrack(rev *revision) *track {
+	return &track{revision: rev, config: rev.config, views: map[compile.ViewKey]*view{}}
+}
+
+// A view is what the members of a track that match the same selectors share.
+// It lasts as long as it has members.
+type view struct {
+	track   *track
+	key     compile.ViewKey
+	out     *discovery.View
+	members map[*member]struct{}
+
+	content   *compile.View
+	serving   bool // out shows content
+	verdict   *verdict
+	revisedAt time.Time // when it got the content that verdict is about
+	refusal   *Refusal  // the latest, which the next member to refuse probably shares
+}
+
+func newView(t *track, key compile.ViewKey) *view {
+	return &view{track: t, key: key, out: discovery.NewView(), members: map[*member]struct{}{}}
+}
+
+// viewOf returns the view for a key, and makes it if need be.
+func (t *track) viewOf(key compile.ViewKey, reason string) *view {
+	v := t.views[key]
+	if v == nil {
+		v = newView(t, key)
+		v.set(t.config.View(key), reason)
+		v.verdict, v.revisedAt = t.revision.verdictOn(key), time.Now()
+		t.views[key] = v
+	}
+	return v
+}
+
+// set serves content, unless it is a combination of selectors that does not
+// hold together. Then the members keep what they have.
+func (v *view) set(content *compile.View, reason string) {
+	v.content, v.serving = content, !content.Problems().HasErrors()
+	if v.serving {
+		v.out.Set(content.Snapshot(), reason)
+	}
+}
+
+// show makes t serve rev with today's endpoints and secrets.
+func (c *Controller) show(t *track, rev *revision, reason string) {
+	config, before := c.configOf(rev), t.config
+	revised := t.revision != rev
+	t.revision, t.config = rev, config
+	switch {
+	case config == before:
+	case config.SameSelectors(before):
+		for _, v := range t.views {
+			v.update(revised, reason)
+		}
+	default:
+		// A key may now mean other proxies. Setting the old views would show
+		// their members content meant for others, until they have moved.
+		old := t.views
+		t.views = map[compile.ViewKey]*view{}
+		for _, v := range old {
+			for m := range v.members {
+				c.assign(m, t, reason)
+			}
+		}
+	}
+}
+
+func (v *view) update(revised bool, reason string) {
+	before := v.content.Snapshot()
+	v.set(v.content.Update(v.track.config), reason)
+	switch rev := v.track.revision; {
+	case !revised:
+	case before.Revision() == v.content.Snapshot().Revision():
+		// Nothing is sent, so what the members said before still stands.
+		rev.verdicts[v.key.String()] = v.verdict
+	default:
+		v.verdict, v.revisedAt = rev.verdictOn(v.key), time.Now()
+	}
+}
+
+// configOf returns rev with today's endpoints and secrets.
+func (c *Controller) configOf(rev *revision) *compile.Config {
+	if today := c.latest.config; rev != c.latest && rev.today != today {
+		rev.config, rev.today = rev.config.WithLive(today), today
+	}
+	return rev.config
+}
+
+// place puts m on the track that it belongs to.
+func (c *Controller) place(m *member, reason string) {
+	switch {
+	case c.latest == nil:
+		c.attach(m, c.unready, reason)
+	case c.rollout.seat(m):
+		c.assign(m, c.rollout.track, reason)
+	case m.fallback != nil:
+		c.assign(m, c.fallbackTrack(m.fallback.revision), reason)
+	default:
+		c.assign(m, c.stable, reason)
+	}
+}
+
+func (c *Controller) assign(m *member, t *track, reason string) {
+	c.attach(m, t.viewOf(t.config.Key(m.client()), reason), reason)
+}
+
+func (c *Controller) attach(m *member, v *view, reason string) {
+	if m.view == v {
+		return
+	}
+	if m.view != nil {
+		c.detach(m)
+		c.moves = append(c.moves, move{m.proxy, reason})
+	}
+	m.view = v
+	v.members[m] = struct{}{}
+}
+
+func (c *Controller) detach(m *member) {
+	v, t := m.view, m.view.track
+	delete(v.members, m)
+	if len(v.members) > 0 || t == nil || t.views[v.key] != v {
+		return
+	}
+	delete(t.views, v.key)
+	if len(t.views) == 0 && c.fallbacks[t.revision] == t {
+		delete(c.fallbacks, t.revision)
+	}
+}
+
+// evacuate places anew every member of a track that is no longer served.
+func (c *Controller) evacuate(t *track, reason string) {
+	for _, v := range t.views {
+		for m := range v.members {
+			c.place(m, reason)
+		}
+	}
+}
