@@ -24,7 +24,7 @@
 //
 //	POST   /api/v1/reload                                 Reloaded
 //	POST   /api/v1/preview    PreviewRequest              Diff
-//	POST   /api/v1/approve                                Approved
+//	POST   /api/v1/approve    ApproveRequest              Approved
 //	POST   /api/v1/rollback   RollbackRequest             Rollout
 //	DELETE /api/v1/rollback                               Rollout
 //	POST   /api/v1/rollout/{pause,resume,abort}           Rollout

@@ -71,9 +71,11 @@ type Revision struct {
 
 // PreviewRequest holds config that is not applied yet.
 type PreviewRequest struct {
+	// Path is the absolute path of a file or directory on the caller's machine.
+	// It stands for the served one with the same path, or else the most alike.
+	Path string `json:"path"`
+	// Files are named from Path on, so a Path that is a file has one, named ".".
 	Files []File `json:"files"`
-	// Complete says that these are all the files: any other would be deleted.
-	Complete bool `json:"complete,omitempty"`
 }
 
 // File is the content of a config file.
@@ -87,6 +89,8 @@ type Diff struct {
 	From    string   `json:"from"`
 	To      string   `json:"to,omitempty"`
 	Changes []Change `json:"changes"`
+	// Replaces is the served path that previewed files were taken to stand for.
+	Replaces string `json:"replaces,omitempty"`
 	// Reach is absent from a comparison made offline.
 	Reach *Reach `json:"reach,omitempty"`
 	// Problems are those of previewed files. With an error among them, the
@@ -129,10 +133,13 @@ type ResourceList struct {
 // Resource is a served resource.
 type Resource struct {
 	Ref
-	Version   string `json:"version"`
-	Scope     string `json:"scope,omitempty"`
-	Overrides []Ref  `json:"overrides,omitempty"`
-	Redacted  bool   `json:"redacted,omitempty"`
+	Version string `json:"version"`
+	Scope   string `json:"scope,omitempty"`
+	// Match and Priority are the EnvoyConfig's, which Scope puts in words.
+	Match     json.RawMessage `json:"match,omitempty"`
+	Priority  int             `json:"priority,omitempty"`
+	Overrides []Ref           `json:"overrides,omitempty"`
+	Redacted  bool            `json:"redacted,omitempty"`
 	// Body is the resource as a config file would hold it, with its "@type".
 	Body json.RawMessage `json:"body"`
 }

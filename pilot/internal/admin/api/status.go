@@ -117,6 +117,11 @@ type Progress struct {
 	Behind []Proxy `json:"behind,omitempty"`
 }
 
+// ApproveRequest names the documents to approve; none means all that wait.
+type ApproveRequest struct {
+	Documents []string `json:"documents,omitempty"`
+}
+
 // Approved lists the documents whose removals were let through.
 type Approved struct {
 	Documents []string `json:"documents"`

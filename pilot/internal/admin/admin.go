@@ -1,0 +1,204 @@
+// Package admin serves the HTTP side of a server: probes, metrics, the JSON
+// API of package api, the web page and the debug routes.
+//
+// Every route is declared in one table with the right that it needs, so none
+// can be left unguarded. No response holds a sensitive value, and what a proxy
+// claims about itself is cut to a length and has no control characters.
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/pprof"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/metrics"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/web"
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+	"github.com/xdspilot/xdspilot/pilot/internal/state"
+)
+
+// Options are the parts of a server that the routes report on and act on.
+type Options struct {
+	Version string
+	Gate    *compile.Gate
+	Rollout *rollout.Controller
+	Metrics *metrics.Metrics
+	Guard   Guard
+	// Reload reads the sources, and returns once what it found is published.
+	Reload func(context.Context) error
+	// Draining reports whether the server is shutting down.
+	Draining func() bool
+	// Store may be nil.
+	Store *state.Dir
+	// Clusters gives /debug/clusterz, and may be nil.
+	Clusters func() any
+	// Graphs gives /debug/krtz.
+	Graphs   func() any
+	LogLevel zap.AtomicLevel
+	Log      *zap.Logger
+}
+
+// A Guard lets through the requests that have a right.
+type Guard interface {
+	// Page guards content that needs no credentials, since it holds no data.
+	Page(http.Handler) http.Handler
+	Read(http.Handler) http.Handler
+	Change(http.Handler) http.Handler
+}
+
+// A Server is the handler of all the routes.
+type Server struct {
+	opts    Options
+	started time.Time
+	mux     *http.ServeMux
+
+	previewing chan struct{}
+}
+
+type route struct {
+	pattern string
+	guard   func(http.Handler) http.Handler
+	handler http.Handler
+	help    string // for the index at /debug; empty to leave it out
+}
+
+// New returns the handler of all the routes, and makes its Status the source
+// of the gauges in opts.Metrics.
+func New(opts Options) *Server {
+	s := &Server{opts: opts, started: time.Now(), mux: http.NewServeMux(), previewing: make(chan struct{}, 1)}
+	for _, r := range s.routes() {
+		s.mux.Handle(r.pattern, r.guard(r.handler))
+	}
+	opts.Metrics.WatchStatus(s.Status)
+	return s
+}
+
+func (s *Server) routes() []route {
+	open := func(h http.Handler) http.Handler { return h }
+	page, read, change := s.opts.Guard.Page, s.opts.Guard.Read, s.opts.Guard.Change
+	return []route{
+		{"GET /ready", open, http.HandlerFunc(s.ready), "200 while proxies are served; else 503"},
+		{"GET /healthz", open, http.HandlerFunc(alive), "200 while the process lives"},
+		{"GET /metrics", open, s.opts.Metrics.Handler(), "Prometheus metrics"},
+		{"GET /{$}", page, web.Handler(), "the status page"},
+		{"GET /assets/", page, web.Handler(), ""},
+
+		{"GET /api/v1/status", read, serve(s.status), "the fleet, sources and rollout at a glance"},
+		{"GET /api/v1/proxies", read, serve(s.proxies), ""},
+		{"GET /api/v1/proxy", read, serve(s.proxy), ""},
+		{"GET /api/v1/resources", read, serve(s.resources), ""},
+		{"GET /api/v1/documents", read, serve(s.documents), ""},
+		{"GET /api/v1/history", read, serve(s.history), ""},
+		{"GET /api/v1/diff", read, serve(s.diff), ""},
+		{"GET /api/v1/rollout", read, serve(s.rollout), ""},
+		{"GET /api/v1/progress", read, serve(s.progress), ""},
+		// These two bring about nothing that would not happen anyway.
+		{"POST /api/v1/reload", read, serve(s.reload), ""},
+		{"POST /api/v1/preview", read, serve(s.preview), ""},
+
+		{"POST /api/v1/approve", change, serve(s.approve), ""},
+		{"POST /api/v1/rollback", change, serve(s.rollback), ""},
+		{"DELETE /api/v1/rollback", change, serve(s.clearRollback), ""},
+		{"POST /api/v1/rollout/pause", change, serve(s.command(s.opts.Rollout.Pause)), ""},
+		{"POST /api/v1/rollout/resume", change, serve(s.command(s.opts.Rollout.Resume)), ""},
+		{"POST /api/v1/rollout/abort", change, serve(s.command(s.opts.Rollout.Abort)), ""},
+
+		{"GET /debug", read, http.HandlerFunc(s.index), ""},
+		{"GET /debug/{$}", read, http.HandlerFunc(s.index), ""},
+		{"GET /debug/syncz", read, serve(s.syncz), "per proxy and type, the versions sent and acknowledged"},
+		{"GET /debug/adsz", read, serve(s.adsz), "the connected streams; with ?proxyID=, the names subscribed"},
+		{"GET /debug/configz", read, serve(s.configz), "all that is served, except endpoints"},
+		{"GET /debug/endpointz", read, serve(s.endpointz), "all endpoints"},
+		{"GET /debug/config_dump", read, serve(s.configDump), "with ?proxyID=, what is meant for one proxy, in Envoy's format"},
+		{"GET /debug/push_status", read, serve(s.progress), "who is behind, and what is held or refused"},
+		{"GET /debug/clusterz", read, serve(dump(s.opts.Clusters)), "the remote Kubernetes clusters"},
+		{"GET /debug/krtz", read, serve(dump(s.opts.Graphs)), "the derived collections and their dependencies"},
+		{"GET /debug/loglevel", read, s.opts.LogLevel, "the log level; PUT level=debug to change it"},
+		{"PUT /debug/loglevel", change, s.opts.LogLevel, ""},
+		{"GET /debug/pprof/", read, http.HandlerFunc(pprof.Index), "Go profiles"},
+		{"GET /debug/pprof/profile", read, http.HandlerFunc(pprof.Profile), ""},
+		{"GET /debug/pprof/trace", read, http.HandlerFunc(pprof.Trace), ""},
+	}
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	s.mux.ServeHTTP(w, r)
+}
+
+func alive(w http.ResponseWriter, _ *http.Request) { w.Write([]byte("ok\n")) }
+
+func (s *Server) ready(w http.ResponseWriter, r *http.Request) {
+	if why := s.notReady(); why != "" {
+		http.Error(w, "not ready: "+why, http.StatusServiceUnavailable)
+		return
+	}
+	alive(w, r)
+}
+
+// A requestError is a failure that the caller can mend.
+type requestError struct {
+	code int
+	error
+}
+
+func (e requestError) Unwrap() error { return e.error }
+
+func badRequest(format string, args ...any) error {
+	return requestError{http.StatusBadRequest, fmt.Errorf(format, args...)}
+}
+
+func notFound(format string, args ...any) error {
+	return requestError{http.StatusNotFound, fmt.Errorf(format, args...)}
+}
+
+func codeOf(err error) int {
+	if err, ok := errors.AsType[requestError](err); ok {
+		return err.code
+	}
+	switch {
+	case errors.Is(err, rollout.ErrUnknownRevision):
+		return http.StatusNotFound
+	case errors.Is(err, rollout.ErrNotNow):
+		return http.StatusConflict
+	}
+	return http.StatusInternalServerError
+}
+
+// serve makes a handler that answers with what answer returns, as JSON.
+func serve[T any](answer func(*http.Request) (T, error)) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var body any
+		body, err := answer(r)
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Cache-Control", "no-store")
+		if err != nil {
+			body = api.Error{Error: err.Error()}
+			w.WriteHeader(codeOf(err))
+		}
+		encoder := json.NewEncoder(w)
+		encoder.SetIndent("", "  ")
+		_ = encoder.Encode(body) // fails only if the caller has gone
+	})
+}
+
+func decode(r *http.Request, limit int64, into any) error {
+	decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, limit))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(into)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return requestError{http.StatusRequestEntityTooLarge, fmt.Errorf("the request is over %d bytes", limit)}
+	}
+	if err != nil {
+		return badRequest("the request body: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,248 @@
+package admin
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/diff"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+)
+
+const defaultPage = 100
+
+// A stream is a proxy at one moment.
+type stream struct {
+	rollout.Proxy
+	status   discovery.Status
+	refusals []*rollout.Refusal
+	state    api.State
+}
+
+// streamOf judges a proxy by what was meant for it at a time.
+func streamOf(p rollout.Proxy, at time.Time) stream {
+	s := stream{Proxy: p, status: p.Status(), state: api.Pending}
+	s.refusals = p.Refusals(s.status)
+	switch {
+	case len(s.refusals) > 0:
+		s.state = api.Refusing
+	case s.status.Stuck:
+		s.state = api.Stuck
+	case !s.status.Refusing() && len(s.status.Types) > 0 && p.CaughtUp(s.status, at):
+		s.state = api.Synced
+	}
+	return s
+}
+
+// endOfTime makes every change count, however late.
+var endOfTime = time.Unix(1<<40, 0)
+
+func (s *Server) streams(at time.Time) []stream {
+	proxies := s.opts.Rollout.Proxies()
+	streams := make([]stream, len(proxies))
+	for i, p := range proxies {
+		streams[i] = streamOf(p, at)
+	}
+	return streams
+}
+
+// find returns the streams of the node with an id, or the one numbered "#N",
+// the newest first. It never returns none without an error.
+func (s *Server) find(id string) ([]stream, error) {
+	if id == "" {
+		return nil, badRequest("name a proxy by its node id")
+	}
+	var byNumber, byID []stream
+	number, err := strconv.ParseUint(strings.TrimPrefix(id, "#"), 10, 64)
+	numbered := err == nil && id[0] == '#'
+	for _, p := range s.opts.Rollout.Proxies() {
+		switch {
+		case numbered && p.ID() == number:
+			byNumber = append(byNumber, streamOf(p, endOfTime))
+		case p.Node().GetId() == id || rollout.NodeID(p.Proxy) == id:
+			byID = append(byID, streamOf(p, endOfTime))
+		}
+	}
+	switch {
+	case len(byNumber) > 0: // no node can pose as another's stream
+		return byNumber, nil
+	case len(byID) == 0:
+		return nil, notFound("no proxy %q is connected", rollout.Printable(id))
+	}
+	slices.SortFunc(byID, func(a, b stream) int { return cmp.Compare(b.ID(), a.ID()) })
+	return byID, nil
+}
+
+func sortProblemsFirst(streams []stream) {
+	states := api.States()
+	slices.SortFunc(streams, func(a, b stream) int {
+		if a.state != b.state {
+			return slices.Index(states, a.state) - slices.Index(states, b.state)
+		}
+		return cmp.Or(strings.Compare(a.Node().GetId(), b.Node().GetId()), cmp.Compare(a.ID(), b.ID()))
+	})
+}
+
+func (s *Server) proxies(r *http.Request) (list api.ProxyList, err error) {
+	query := r.URL.Query()
+	offset, err := count(query.Get("offset"), "offset", 0)
+	if err != nil {
+		return list, err
+	}
+	limit, err := count(query.Get("limit"), "limit", defaultPage)
+	if err != nil {
+		return list, err
+	}
+	state, cluster, text := api.State(query.Get("state")), query.Get("cluster"), strings.ToLower(query.Get("q"))
+	if state != "" && !slices.Contains(api.States(), state) {
+		return list, badRequest("state must be one of %v", api.States())
+	}
+
+	streams := slices.DeleteFunc(s.streams(endOfTime), func(s stream) bool {
+		return state != "" && s.state != state || cluster != "" && s.Node().GetCluster() != cluster || !s.mentions(text)
+	})
+	sortProblemsFirst(streams)
+	list = api.ProxyList{Matched: len(streams), Proxies: []api.Proxy{}}
+	streams = streams[min(offset, len(streams)):]
+	for _, s := range streams[:min(limit, len(streams))] {
+		list.Proxies = append(list.Proxies, s.summary())
+	}
+	return list, nil
+}
+
+func count(text, name string, fallback int) (int, error) {
+	if text == "" {
+		return fallback, nil
+	}
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 0 {
+		return 0, badRequest("%s must be a whole number, 0 or more", name)
+	}
+	return n, nil
+}
+
+func (s stream) mentions(lower string) bool {
+	return lower == "" || slices.ContainsFunc(
+		[]string{s.Node().GetId(), s.Node().GetCluster(), s.Address(), s.Identity(), s.Revision},
+		func(field string) bool { return strings.Contains(strings.ToLower(field), lower) })
+}
+
+func (s stream) summary() api.Proxy {
+	node := s.Node()
+	place := node.GetLocality()
+	return api.Proxy{
+		Stream: s.ID(), ID: rollout.NodeID(s.Proxy.Proxy), Cluster: rollout.Printable(node.GetCluster()),
+		Locality: rollout.Printable(strings.TrimRight(place.GetRegion()+"/"+place.GetZone()+"/"+place.GetSubZone(), "/")),
+		Identity: rollout.Printable(s.Identity()), Address: s.Address(), Agent: rollout.Printable(agentOf(node)),
+		Protocol: s.Protocol(), Connected: s.Connected(), State: s.state, Detail: s.detail(),
+		Revision: s.Revision, Canary: s.Canary, Fallback: s.Fallback,
+	}
+}
+
+func agentOf(node *corev3.Node) string {
+	version := node.GetUserAgentVersion()
+	if v := node.GetUserAgentBuildVersion().GetVersion(); v != nil {
+		version = fmt.Sprintf("%d.%d.%d", v.GetMajorNumber(), v.GetMinorNumber(), v.GetPatch())
+	}
+	return strings.TrimSpace(node.GetUserAgentName() + " " + version)
+}
+
+func (s stream) detail() string {
+	switch {
+	case s.state == api.Synced:
+		return ""
+	case s.state == api.Refusing:
+		return strings.TrimSpace(s.refusals[0].Type + " " + s.refusals[0].Suspects.String())
+	case s.Content == nil:
+		return "the server has no config yet"
+	case s.Content.Problems().HasErrors():
+		return "the EnvoyConfigs that match it conflict"
+	}
+	var waits []string
+	for _, t := range s.status.Types {
+		switch n := len(t.WaitingOn); {
+		case n > 1:
+			waits = append(waits, fmt.Sprintf("%s waits for %s and %d more", t.Type, t.WaitingOn[0], n-1))
+		case n == 1:
+			waits = append(waits, fmt.Sprintf("%s waits for %s", t.Type, t.WaitingOn[0]))
+		case t.Pending:
+			waits = append(waits, t.Type.String()+" not acknowledged")
+		}
+	}
+	return rollout.Printable(cmp.Or(strings.Join(waits, "; "), "a push is on its way"))
+}
+
+func (s *Server) proxy(r *http.Request) (answer api.ProxyStreams, err error) {
+	streams, err := s.find(r.URL.Query().Get("id"))
+	for _, s := range streams[:min(len(streams), defaultPage)] {
+		answer.Streams = append(answer.Streams, s.inDetail())
+	}
+	return answer, err
+}
+
+func (s stream) inDetail() api.ProxyDetail {
+	detail := api.ProxyDetail{Proxy: s.summary()}
+	for _, t := range s.status.Types {
+		detail.Types = append(detail.Types, s.typeStatus(t))
+	}
+	for _, refusal := range s.refusals {
+		detail.Refusals = append(detail.Refusals, refusalOf(refusal))
+	}
+	if s.Content != nil {
+		detail.Problems = Problems(s.Content.Problems())
+		for _, w := range s.Content.Withheld() {
+			detail.Withheld = append(detail.Withheld, api.Withheld{Ref: s.refTo(w.Key), Reason: w.Reason})
+		}
+	}
+	for _, push := range s.Pushes() {
+		detail.Pushes = append(detail.Pushes, api.Push{
+			At: push.At, Type: push.Type.String(), Version: push.Version,
+			Resources: int(push.Resources), Bytes: int(push.Bytes), Reasons: push.Reasons, Outcome: push.Outcome.String(),
+			DebouncedMs: milliseconds(push.Debounced), QueuedMs: milliseconds(push.Queued), AnsweredMs: milliseconds(push.Answered),
+		})
+	}
+	return detail
+}
+
+func (s stream) typeStatus(t discovery.TypeStatus) api.TypeStatus {
+	status := api.TypeStatus{Type: t.Type.String(), State: api.Synced, Sent: t.Sent, Acked: t.Acked}
+	switch pending := t.Pending || len(t.WaitingOn) > 0; {
+	case t.Refusal != nil:
+		status.State = api.Refusing
+	case pending && s.status.Stuck:
+		status.State = api.Stuck
+	case pending:
+		status.State = api.Pending
+	}
+	for _, key := range t.WaitingOn[:min(len(t.WaitingOn), maxListed)] {
+		status.WaitingOn = append(status.WaitingOn, s.refTo(key))
+	}
+	return status
+}
+
+func (s stream) refTo(key discovery.Key) api.Ref {
+	if s.Content != nil {
+		if definitions := s.Content.Definitions(key); len(definitions) > 0 {
+			return diff.RefOf(definitions[0])
+		}
+	}
+	return api.Ref{Type: key.Type.String(), Name: rollout.Printable(key.Name)}
+}
+
+func refusalOf(r *rollout.Refusal) api.Refusal {
+	refusal := api.Refusal{Type: r.Type, Message: r.Message, At: r.At}
+	for _, suspect := range r.Suspects {
+		refusal.Resources = append(refusal.Resources, api.Ref{Type: r.Type, Name: suspect.Name, Origin: suspect.Origin})
+	}
+	return refusal
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }

@@ -1,0 +1,120 @@
+package admin
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/diff"
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+)
+
+func (s *Server) resources(r *http.Request) (list api.ResourceList, err error) {
+	query := r.URL.Query()
+	typeName, name := query.Get("type"), query.Get("name")
+	if typeName != "" && !slices.ContainsFunc(discovery.Types(), func(t discovery.Type) bool { return t.String() == typeName }) {
+		return list, badRequest("type must be one of %v", discovery.Types())
+	}
+	wanted := func(k discovery.Key) bool {
+		return (typeName == "" || k.Type.String() == typeName) && (name == "" || k.Name == name)
+	}
+	if id := query.Get("proxy"); id != "" {
+		list, err = s.resourcesOf(id, wanted)
+	} else {
+		list, err = s.allResources(wanted)
+	}
+	if err == nil && name != "" && len(list.Resources) == 0 {
+		err = notFound("no %s named %q is served", cmp.Or(typeName, "resource"), rollout.Printable(name))
+	}
+	return list, err
+}
+
+// resourcesOf lists the view of one proxy, whatever it has subscribed to.
+func (s *Server) resourcesOf(id string, wanted func(discovery.Key) bool) (api.ResourceList, error) {
+	list := api.ResourceList{Resources: []api.Resource{}}
+	streams, err := s.find(id)
+	if err != nil || streams[0].Content == nil {
+		return list, err
+	}
+	content := streams[0].Content
+	list.Revision = streams[0].Revision
+	for _, t := range discovery.Types() {
+		for r := range content.Snapshot().All(t) {
+			if !wanted(r.Key()) {
+				continue
+			}
+			definitions := content.Definitions(r.Key())
+			shown, err := resourceOf(definitions[0], definitions[1:])
+			if err != nil {
+				return list, err
+			}
+			list.Resources = append(list.Resources, shown)
+		}
+	}
+	return list, nil
+}
+
+// allResources lists what is served to anyone, under each match.
+func (s *Server) allResources(wanted func(discovery.Key) bool) (api.ResourceList, error) {
+	config, err := s.opts.Rollout.Config("")
+	if err != nil {
+		return api.ResourceList{}, err
+	}
+	type scoped struct {
+		selector string
+		key      discovery.Key
+	}
+	var order []scoped
+	definitions := map[scoped][]compile.Entry{} // the winner first
+	for entry := range config.All() {
+		if id := (scoped{entry.Selector, entry.Resource.Key()}); wanted(id.key) {
+			if definitions[id] == nil {
+				order = append(order, id)
+			}
+			definitions[id] = append(definitions[id], entry)
+		}
+	}
+
+	list := api.ResourceList{Revision: config.Revision(), Resources: []api.Resource{}}
+	for _, id := range order {
+		winner := definitions[id][0]
+		var overridden []*discovery.Resource
+		for _, entry := range definitions[id][1:] {
+			overridden = append(overridden, entry.Resource)
+		}
+		for _, entry := range definitions[scoped{"", id.key}] {
+			if id.selector != "" && (entry.Generated || entry.Priority <= winner.Priority) {
+				overridden = append(overridden, entry.Resource)
+			}
+		}
+		shown, err := resourceOf(winner.Resource, overridden)
+		if err != nil {
+			return list, err
+		}
+		shown.Scope, shown.Priority = diff.Scope(winner.Selector, winner.Priority), winner.Priority
+		if id.selector != "" {
+			if shown.Match, err = json.Marshal(config.Match(id.selector)); err != nil {
+				return list, err
+			}
+		}
+		list.Resources = append(list.Resources, shown)
+	}
+	return list, nil
+}
+
+func resourceOf(r *discovery.Resource, overridden []*discovery.Resource) (api.Resource, error) {
+	body, err := diff.Body(r)
+	if err != nil {
+		return api.Resource{}, fmt.Errorf("%s: %w", r.Key(), err)
+	}
+	shown := api.Resource{Ref: diff.RefOf(r), Version: r.Version(), Redacted: r.Sensitive(), Body: body}
+	for _, other := range overridden {
+		shown.Overrides = append(shown.Overrides, diff.RefOf(other))
+	}
+	return shown, nil
+}

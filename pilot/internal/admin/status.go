@@ -1,0 +1,222 @@
+package admin
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+)
+
+// These keep a summary small, whatever the fleet and the config do.
+const (
+	maxListed   = 10  // examples of one thing
+	maxProblems = 100 // distinct refusals, or warnings
+)
+
+// kubernetes is both the name and the kind of that source. Any other is a path.
+const kubernetes = "kubernetes"
+
+func kindOf(source string) string {
+	if source == kubernetes {
+		return kubernetes
+	}
+	return "files"
+}
+
+// notReady says why proxies should go elsewhere, or nothing.
+func (s *Server) notReady() string {
+	switch {
+	case s.opts.Draining():
+		return "shutting down"
+	case s.opts.Rollout.State().Latest != "":
+		return "" // without asking the gate, which a large edit can keep busy
+	}
+	return s.opts.Gate.Status().Reason
+}
+
+func (s *Server) status(*http.Request) (api.Status, error) { return s.Status(), nil }
+
+// Status returns the server at a glance. It visits every proxy.
+func (s *Server) Status() api.Status {
+	gate := s.opts.Gate.Status()
+	progress := s.progressOf(gate, s.streams(endOfTime))
+	status := api.Status{
+		Version: s.opts.Version, Started: s.started, Ready: progress.Ready, NotReady: progress.NotReady,
+		Proxies: progress.Proxies, Views: len(s.opts.Rollout.Views()), Rollout: progress.Rollout,
+		Documents: gate.Total, Held: progress.Held, Refusals: progress.Refusals,
+		Problems: append(progress.Problems, s.stateWarnings()...),
+	}
+	for _, source := range gate.Sources {
+		status.Sources = append(status.Sources, api.Source{
+			Name: source.Name, Kind: kindOf(source.Name), Synced: source.Synced,
+			Stale: source.Synced && source.Error != "", Message: source.Error,
+		})
+	}
+	for _, doc := range gate.Documents {
+		if !doc.Held && len(status.Problems) < maxProblems {
+			status.Problems = append(status.Problems, Problems(doc.Problems)...)
+		}
+	}
+	if served, err := s.opts.Rollout.Config(""); err == nil {
+		status.Resources = map[string]int{}
+		for _, t := range discovery.Types() {
+			if n := served.Len(t); n > 0 {
+				status.Resources[t.String()] = n
+			}
+		}
+	}
+	return status
+}
+
+func (s *Server) stateWarnings() (warnings []api.Problem) {
+	if s.opts.Store == nil {
+		return nil
+	}
+	state := s.opts.Store.Status()
+	warn := func(message string) {
+		warnings = append(warnings, api.Problem{Severity: string(config.Warning), Position: state.Path, Message: message})
+	}
+	if state.Error != "" {
+		warn("the state is not being saved: " + state.Error)
+	}
+	for _, name := range state.SetAside {
+		warn("a corrupt state file was set aside: " + name)
+	}
+	return warnings
+}
+
+func (s *Server) progress(r *http.Request) (api.Progress, error) {
+	since := endOfTime
+	if text := r.URL.Query().Get("since"); text != "" {
+		var err error
+		if since, err = time.Parse(time.RFC3339Nano, text); err != nil {
+			return api.Progress{}, badRequest("since must be a time such as 2006-01-02T15:04:05Z")
+		}
+	}
+	// The rollout is read first. Were it to complete after the proxies had been
+	// looked at, those that it then moves would pass for synced.
+	state := s.rolloutState()
+	streams := s.streams(since)
+	progress := s.progressOf(s.opts.Gate.Status(), streams)
+	progress.Rollout = state
+
+	behind := slices.DeleteFunc(streams, func(s stream) bool { return s.state == api.Synced || s.state == api.Refusing })
+	sortProblemsFirst(behind)
+	for _, s := range behind[:min(len(behind), maxListed)] {
+		progress.Behind = append(progress.Behind, s.summary())
+	}
+	return progress, nil
+}
+
+func (s *Server) progressOf(gate compile.Status, streams []stream) api.Progress {
+	progress := api.Progress{NotReady: s.notReady(), Rollout: s.rolloutState(), Refusals: groupRefusals(streams)}
+	progress.Ready = progress.NotReady == ""
+	for _, s := range streams {
+		progress.Proxies.Add(s.state)
+	}
+	for _, doc := range gate.Documents {
+		if doc.Held {
+			progress.Held = append(progress.Held, documentOf(doc))
+		}
+	}
+	for _, view := range s.opts.Rollout.Views() {
+		if len(progress.Problems) < maxProblems {
+			progress.Problems = append(progress.Problems, Problems(view.Problems())...)
+		}
+	}
+	return progress
+}
+
+// groupRefusals puts the commonest first.
+func groupRefusals(streams []stream) []api.RefusalGroup {
+	type sameness struct{ typeName, message, suspects string }
+	var groups []api.RefusalGroup
+	places := map[sameness]int{}
+	known := map[*rollout.Refusal]int{} // most proxies share theirs
+	for _, s := range streams {
+		for _, r := range s.refusals {
+			i, ok := known[r]
+			if !ok {
+				key := sameness{r.Type, r.Message, r.Suspects.String()}
+				if i, ok = places[key]; !ok {
+					i = len(groups)
+					groups = append(groups, api.RefusalGroup{Refusal: refusalOf(r)})
+				}
+				places[key], known[r] = i, i
+			}
+			// The first ids in order, so that the examples do not flicker.
+			group, id := &groups[i], rollout.NodeID(s.Proxy.Proxy)
+			group.Count++
+			if at, listed := slices.BinarySearch(group.Proxies, id); !listed && at < maxListed {
+				group.Proxies = slices.Insert(group.Proxies, at, id)[:min(len(group.Proxies)+1, maxListed)]
+			}
+		}
+	}
+	slices.SortFunc(groups, func(a, b api.RefusalGroup) int {
+		return cmp.Or(b.Count-a.Count, cmp.Compare(a.Message, b.Message))
+	})
+	return groups[:min(len(groups), maxProblems)]
+}
+
+func documentOf(doc compile.DocumentStatus) api.Document {
+	return api.Document{
+		Name: doc.Name, Kind: kindOf(doc.Source), Resources: doc.Resources,
+		Held: doc.Held, HeldSince: doc.Since, NeedsApproval: doc.NeedsApproval,
+		Problems: Problems(doc.Problems[:min(len(doc.Problems), maxProblems)]),
+	}
+}
+
+// Problems returns problems as the API gives them.
+func Problems(problems config.Problems) []api.Problem {
+	var shown []api.Problem
+	for _, p := range problems {
+		shown = append(shown, api.Problem{
+			Severity: string(p.Severity), Position: p.Position.String(),
+			Path: p.Path, Message: p.Message, Suggestion: p.Suggestion,
+		})
+	}
+	return shown
+}
+
+func (s *Server) documents(*http.Request) (api.DocumentList, error) {
+	list := api.DocumentList{Revision: s.opts.Rollout.State().Latest, Documents: []api.Document{}}
+	for _, doc := range s.opts.Gate.Documents() {
+		shown := documentOf(doc)
+		shown.Digest = doc.AcceptedDigest
+		if doc.Held && !doc.Deleted {
+			shown.HeldDigest = doc.Digest
+		}
+		list.Documents = append(list.Documents, shown)
+	}
+	return list, nil
+}
+
+func (s *Server) reload(r *http.Request) (api.Reloaded, error) {
+	err := s.opts.Reload(r.Context())
+	return api.Reloaded{At: time.Now()}, err
+}
+
+func (s *Server) approve(r *http.Request) (api.Approved, error) {
+	var request api.ApproveRequest
+	if err := decode(r, 1<<20, &request); err != nil && !errors.Is(err, io.EOF) {
+		return api.Approved{}, err
+	}
+	for _, name := range request.Documents {
+		if _, known := s.opts.Gate.Document(name); !known {
+			return api.Approved{}, notFound("no document %q: pilot status names those that are held", rollout.Printable(name))
+		}
+	}
+	approved := append([]string{}, s.opts.Gate.Approve(request.Documents...)...)
+	s.audit(r, zap.Strings("approved", approved))
+	return api.Approved{Documents: approved}, nil
+}
