@@ -64,7 +64,7 @@ proxy in an order that fails no request.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	addGroup(root, "Serve:")
+	addGroup(root, "Serve:", newServeCommand())
 
 	addGroup(root, "Write config:")
 

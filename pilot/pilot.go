@@ -1,0 +1,193 @@
+// Package pilot wires sources of config to an xDS server. It is the body of "pilot serve"; to embed
+// an xDS server in another program, use package discovery.
+//
+//	sources ─ compile.Gate ─ rollout.Controller ─ discovery.Server ─ proxies
+//	               └───────────────┴─ admin.Server ─ operators
+package pilot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/metrics"
+	"github.com/xdspilot/xdspilot/pilot/internal/auth"
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/files"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+	"github.com/xdspilot/xdspilot/pilot/internal/state"
+)
+
+// Options mirrors the flags of "pilot serve". The options of each part hold only its settings;
+// [Serve] fills in what connects it to the others.
+type Options struct {
+	Version           string
+	XDSAddr, HTTPAddr string
+	// StateDir is empty for a directory that is named after the sources.
+	StateDir string
+	// DrainTime is the time over which streams are ended at shutdown.
+	DrainTime time.Duration
+
+	Paths []string
+	Files files.Options
+
+	Gate      compile.Options
+	Rollout   rollout.Options
+	Discovery discovery.Config
+	Security  SecurityOptions
+
+	Log      *zap.Logger
+	LogLevel zap.AtomicLevel
+}
+
+// A server is the parts of one running pilot, in the order in which they are made.
+type server struct {
+	opts    Options
+	log     *zap.Logger
+	metrics *metrics.Metrics
+	sources []source
+	state   *state.Dir
+	guard   *auth.Guard
+	rollout *rollout.Controller
+	xds     *discovery.Server
+	gate    *compile.Gate
+	admin   *admin.Server
+
+	draining atomic.Bool
+}
+
+// Serve runs a server until ctx ends, then drains it. It fails only for what no edit of the config
+// could mend, such as an address that is taken.
+func Serve(ctx context.Context, opts Options) (err error) {
+	s := &server{opts: opts, log: opts.Log, metrics: metrics.New()}
+	if s.sources, err = newSources(opts); err != nil {
+		return err
+	}
+	if s.state, err = s.openState(); err != nil {
+		return err
+	}
+	defer s.state.Close()
+	var upkeep func(context.Context)
+	s.guard, upkeep, err = newGuard(opts.Security, guardSetting{
+		xdsAddr: opts.XDSAddr, httpAddr: opts.HTTPAddr,
+		store: s.state, log: s.log.Named("auth"), onRefusal: s.metrics.AuthFailed,
+	})
+	if err != nil {
+		return err
+	}
+	xdsListener, err := auth.Listen(opts.XDSAddr)
+	if err != nil {
+		return fmt.Errorf("--xds-addr: %w", err)
+	}
+	defer xdsListener.Close()
+	httpListener, err := auth.Listen(opts.HTTPAddr)
+	if err != nil {
+		return fmt.Errorf("--http-addr: %w", err)
+	}
+	defer httpListener.Close()
+
+	s.rollout = s.newRollout()
+	s.xds = s.newDiscovery()
+	defer s.xds.Close()
+	s.gate = s.newGate()
+	defer s.gate.Close()
+	s.admin = s.newAdmin()
+	return s.run(ctx, xdsListener, s.guard.HTTPListener(httpListener), upkeep)
+}
+
+func (s *server) openState() (*state.Dir, error) {
+	path := s.opts.StateDir
+	if path == "" {
+		var ids []string
+		for _, source := range s.sources {
+			ids = append(ids, source.ids()...)
+		}
+		var err error
+		if path, err = state.DefaultPath(ids...); err != nil {
+			return nil, err
+		}
+	}
+	return state.Open(path, state.Options{Log: s.log.Named("state"), OnWrite: s.metrics.StateWritten})
+}
+
+func (s *server) newRollout() *rollout.Controller {
+	opts := s.opts.Rollout
+	opts.Store, opts.Log = s.state, s.log.Named("rollout")
+	return rollout.New(opts)
+}
+
+func (s *server) newDiscovery() *discovery.Server {
+	config := s.opts.Discovery
+	config.Select, config.Identify, config.Journal = s.rollout.Select, auth.Identity, s.state.Journal("sets")
+	log := s.log.Named("xds")
+	config.Observe = func(e discovery.Event) {
+		s.rollout.Observe(e)
+		s.metrics.Observe(e)
+		logEvent(log, e)
+	}
+	return discovery.NewServer(config)
+}
+
+// savedContent is the journal, in the state directory, of the accepted config.
+const savedContent = "config"
+
+func (s *server) newGate() *compile.Gate {
+	log := s.log.Named("config")
+	opts := s.opts.Gate
+	opts.Secrets.Open = s.guard.SecretsOpen()
+	opts.Proxies = s.rollout.Clients
+	opts.Report = func(status compile.DocumentStatus) { logVerdict(log, status) }
+	var revision string
+	opts.Publish = func(update compile.Update) {
+		s.rollout.Publish(update)
+		if revision == "" && !s.draining.Load() {
+			s.xds.SetReady(true)
+		}
+		logUpdate(log, update, revision)
+		revision = update.Config.Revision()
+	}
+	for _, source := range s.sources {
+		source.configure(&opts)
+	}
+	gate := compile.NewGate(opts)
+	if err := gate.Restore(s.state.Journal(savedContent)); err != nil {
+		log.Warn("the saved config cannot be served, so the sources must be valid for the server to start", zap.Error(err))
+	}
+	return gate
+}
+
+func (s *server) newAdmin() *admin.Server {
+	// Enough of each collection to follow a dependency, in a page that a browser can still show.
+	const dumpLimit = 1000
+	opts := admin.Options{
+		Version:  s.opts.Version,
+		Gate:     s.gate,
+		Rollout:  s.rollout,
+		Metrics:  s.metrics,
+		Guard:    s.guard,
+		Store:    s.state,
+		Reload:   s.reload,
+		Draining: s.draining.Load,
+		Graphs:   func() any { return s.gate.Dump(dumpLimit) },
+		LogLevel: s.opts.LogLevel,
+		Log:      s.log.Named("admin"),
+	}
+	for _, source := range s.sources {
+		source.describe(&opts)
+	}
+	return admin.New(opts)
+}
+
+func (s *server) reload(ctx context.Context) error {
+	var errs []error
+	for _, source := range s.sources {
+		errs = append(errs, source.reload(ctx))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,97 @@
+package pilot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+)
+
+// shutdownGrace is how long calls under way get to finish, once the drain is over.
+const shutdownGrace = 2 * time.Second
+
+// run serves until ctx ends or a part fails, and returns when all that it started has stopped.
+func (s *server) run(ctx context.Context, xdsListener, httpListener net.Listener, upkeep func(context.Context)) error {
+	grpcServer := s.xds.GRPCServer(s.guard.ServerOptions()...)
+	httpServer := s.newHTTPServer()
+	s.log.Info("listening", zap.Stringer("xds", xdsListener.Addr()), zap.Stringer("http", httpListener.Addr()),
+		zap.String("state", s.state.Status().Path), zap.String("version", s.opts.Version))
+
+	// Sources outlive ctx, so that proxies follow changes until their turn to leave.
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	parts, running := errgroup.WithContext(running)
+	parts.Go(func() error { return servingError("xDS", grpcServer.Serve(xdsListener)) })
+	parts.Go(func() error { return servingError("HTTP", httpServer.Serve(httpListener)) })
+	parts.Go(func() error {
+		upkeep(running)
+		return nil
+	})
+	for _, source := range s.sources {
+		parts.Go(func() error { return source.run(running, s) })
+	}
+
+	select {
+	case <-ctx.Done():
+	case <-running.Done():
+	}
+	s.drain()
+	stopServing(grpcServer, httpServer)
+	stop()
+	err := parts.Wait()
+	s.log.Info("stopped")
+	return err
+}
+
+func (s *server) newHTTPServer() *http.Server {
+	rest := s.guard.Discovery(s.xds)
+	errorLog, _ := zap.NewStdLogAt(s.log.Named("http"), zap.DebugLevel) // fails only for an unknown level
+	return &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if strings.HasPrefix(r.URL.Path, "/v3/discovery:") {
+				rest.ServeHTTP(w, r)
+			} else {
+				s.admin.ServeHTTP(w, r)
+			}
+		}),
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       2 * time.Minute,
+		ErrorLog:          errorLog,
+	}
+}
+
+func servingError(what string, err error) error {
+	if err == nil || errors.Is(err, http.ErrServerClosed) || errors.Is(err, grpc.ErrServerStopped) {
+		return nil
+	}
+	return fmt.Errorf("serving %s: %w", what, err)
+}
+
+// drain turns unready, then ends the streams a few at a time, so that they do not all land on the
+// other replicas at once.
+func (s *server) drain() {
+	s.log.Info("draining", zap.Int("streams", len(s.xds.Proxies())), zap.Duration("over", s.opts.DrainTime))
+	s.draining.Store(true)
+	s.xds.SetReady(false)
+	s.rollout.Close() // or it would take the canaries that we send away for ones that crashed
+	ctx, cancel := context.WithTimeout(context.Background(), s.opts.DrainTime+shutdownGrace)
+	defer cancel()
+	s.xds.Drain(ctx, s.opts.DrainTime)
+}
+
+func stopServing(grpcServer *grpc.Server, httpServer *http.Server) {
+	ctx, cancel := context.WithTimeout(context.Background(), shutdownGrace)
+	defer cancel()
+	context.AfterFunc(ctx, grpcServer.Stop) // a health watch never ends by itself
+	if httpServer.Shutdown(ctx) != nil {
+		_ = httpServer.Close()
+	}
+	grpcServer.GracefulStop()
+}
