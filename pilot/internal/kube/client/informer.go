@@ -1,42 +1,23 @@
 package client
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math"
-	"net/http"
 	"net/url"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 )
 
-const (
-	pageSize    = 500
-	pageTimeout = time.Minute
-	// Jitter may double these. client-go's own cap would leave endpoints stale
-	// for up to a minute after an outage.
-	firstRetry, slowestRetry = 250 * time.Millisecond, 4 * time.Second
-)
-
-// Query says what to watch.
-type Query struct {
-	Kind *Kind
-	// Namespaces is empty for all of them.
-	Namespaces     []string
-	Labels, Fields string // selectors
-	// Optional, if set, tells the errors that make the kind count as empty
-	// until it can first be listed.
-	Optional func(error) bool
-}
+// Jitter may double these. client-go's own cap would leave endpoints stale for
+// up to a minute after an outage.
+const firstRetry, slowestRetry = 250 * time.Millisecond, 4 * time.Second
 
 // Informer collects the changes to some objects, each stripped to a T.
 type Informer[T any] struct {
@@ -48,11 +29,7 @@ type Informer[T any] struct {
 // An object that strip turns into nil counts as absent.
 func Watch[O metav1.Object, T any](w *Watcher, query Query, strip func(O) *T) *Informer[T] {
 	informer := &Informer[T]{watcher: w}
-	namespaces := query.Namespaces
-	if len(namespaces) == 0 {
-		namespaces = []string{metav1.NamespaceAll}
-	}
-	for _, namespace := range namespaces {
+	for _, namespace := range query.namespaces() {
 		f := &feed[O, T]{Informer: informer, query: query, namespace: namespace, strip: strip}
 		w.update(func() { w.watches = append(w.watches, &f.state) })
 		reflector := cache.NewReflectorWithOptions(f, nil, f, cache.ReflectorOptions{
@@ -90,7 +67,7 @@ type feed[O metav1.Object, T any] struct {
 // until the last has come, and accept a listing older than what was served.
 func (f *feed[O, T]) List(metav1.ListOptions) (runtime.Object, error) {
 	items := map[string]*T{}
-	version, err := f.readPages(f.watcher.ctx, func(object O) {
+	version, err := readPages(f.watcher.ctx, f.watcher.client, f.query, f.namespace, func(object O) {
 		if item := f.strip(object); item != nil {
 			items[Key(object)] = item
 		}
@@ -109,29 +86,9 @@ func (f *feed[O, T]) List(metav1.ListOptions) (runtime.Object, error) {
 	return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: version}}, err
 }
 
-func (f *feed[O, T]) readPages(ctx context.Context, each func(O)) (version string, err error) {
-	options := metav1.ListOptions{Limit: pageSize}
-	for {
-		page, err := f.request(options).Timeout(pageTimeout).Do(ctx).Get()
-		if err != nil {
-			return "", err
-		}
-		list, err := meta.ListAccessor(page)
-		if err != nil {
-			return "", err
-		}
-		if err := meta.EachListItem(page, func(object runtime.Object) error { return visit(object, each) }); err != nil {
-			return "", err
-		}
-		if options.Continue = list.GetContinue(); options.Continue == "" {
-			return list.GetResourceVersion(), nil
-		}
-	}
-}
-
 func (f *feed[O, T]) Watch(options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
-	stream, err := f.request(options).Watch(f.watcher.ctx)
+	stream, err := f.query.request(f.watcher.client, f.namespace, options).Watch(f.watcher.ctx)
 	if _, open := stream.(*watch.StreamWatcher); err == nil && !open {
 		// client-go hides a timeout or a broken connection behind an empty watch.
 		err = errors.New("the API server does not answer")
@@ -142,12 +99,6 @@ func (f *feed[O, T]) Watch(options metav1.ListOptions) (watch.Interface, error) 
 
 // IsWatchListSemanticsUnSupported makes the reflector start with List.
 func (*feed[O, T]) IsWatchListSemanticsUnSupported() bool { return true }
-
-func (f *feed[O, T]) request(options metav1.ListOptions) *rest.Request {
-	options.LabelSelector, options.FieldSelector = f.query.Labels, f.query.Fields
-	return f.watcher.client.Request(http.MethodGet, f.query.Kind, f.namespace).
-		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
-}
 
 func (f *feed[O, T]) describe(action string, err error) error {
 	if err == nil {

@@ -33,11 +33,12 @@ type Secrets struct {
 	byLabel   []map[string]*Secret
 }
 
-// WatchSecrets starts watching the cluster Secrets of a namespace.
-func WatchSecrets(w *client.Watcher, namespace string) *Secrets {
+// WatchSecrets starts watching the cluster Secrets of a namespace. For optional,
+// see [client.Query].
+func WatchSecrets(w *client.Watcher, namespace string, optional func(error) bool) *Secrets {
 	s := &Secrets{}
 	for _, label := range []string{"xdspilot.dev/cluster=true", "istio/multiCluster=true"} {
-		query := client.Query{Kind: client.Secrets(), Namespaces: []string{namespace}, Labels: label}
+		query := client.Query{Kind: client.Secrets(), Namespaces: []string{namespace}, Labels: label, Optional: optional}
 		s.informers = append(s.informers, client.Watch(w, query, func(secret *corev1.Secret) *Secret { return &Secret{secret.Data} }))
 		s.byLabel = append(s.byLabel, map[string]*Secret{})
 	}

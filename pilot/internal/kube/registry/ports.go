@@ -27,16 +27,16 @@ func (p port) name() string {
 
 func (s *Service) key() string { return s.Namespace + "/" + s.Name }
 
-// origin is what a generated resource gives as its source.
-type origin string
+// Origin names the object that a resource was generated from.
+type Origin string
 
-func (o origin) String() string { return string(o) }
+func (o Origin) String() string { return string(o) }
 
-func (s *Service) origin() origin { return origin("Service " + s.key()) }
+func (s *Service) origin() Origin { return Origin("Service " + s.key()) }
 
 // IsPortName reports whether name has the form of a Service port's name.
-func (o Options) IsPortName(name string) bool {
-	return portName.MatchString(strings.Replace(name, ".svc."+o.Domain+":", ":", 1))
+func (r *Registry) IsPortName(name string) bool {
+	return portName.MatchString(strings.Replace(name, ".svc."+r.options.Domain+":", ":", 1))
 }
 
 var portName = regexp.MustCompile(`^[a-z0-9-]+\.[a-z0-9-]+:[0-9]+$`)

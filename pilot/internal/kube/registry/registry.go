@@ -67,6 +67,12 @@ type Registry struct {
 
 	mu      sync.Mutex
 	pending map[string]change // by the output's key
+	outcome outcome           // of the running transaction
+}
+
+type outcome struct {
+	changed bool
+	set     []Output
 }
 
 type change struct {
@@ -98,12 +104,14 @@ func New(options Options) *Registry {
 	sameOutput := func(a, b Output) bool { return a.Resource.Equal(b.Resource) }
 	krt.NewManyCollection(r.claims, "service resources", Output.key, sameOutput, r.resourcesOf).RegisterBatch(r.collect, false)
 	krt.NewManyCollection(ports, "service assignments", Output.key, sameOutput, r.assignmentsOf).RegisterBatch(r.collect, false)
+	g.OnCommit(func() { r.outcome.changed = true })
 	return r
 }
 
-// Apply applies updates, at most one for each cluster, as one transaction.
-func (r *Registry) Apply(updates ...Update) {
-	r.update(func(tx *krt.Tx) {
+// Apply applies updates, at most one for each cluster, as one transaction, and
+// reports whether any field that is used has changed.
+func (r *Registry) Apply(updates ...Update) bool {
+	return r.update(func(tx *krt.Tx) {
 		r.subsets.MarkSynced(tx)
 		for _, u := range updates {
 			r.services.apply(tx, u.Cluster, u.Services)
@@ -111,12 +119,13 @@ func (r *Registry) Apply(updates ...Update) {
 			r.pods.apply(tx, u.Cluster, u.Pods)
 			r.nodes.apply(tx, u.Cluster, u.Nodes)
 		}
-	})
+	}).changed
 }
 
-// SetSubsets replaces the label keys of some assignments.
-func (r *Registry) SetSubsets(subsets ...Subset) {
-	r.update(func(tx *krt.Tx) {
+// SetSubsets replaces the label keys of some assignments, and returns those
+// that differ for it. Take has them too.
+func (r *Registry) SetSubsets(subsets ...Subset) []Output {
+	return r.update(func(tx *krt.Tx) {
 		for _, s := range subsets {
 			if len(s.Keys) == 0 {
 				r.subsets.Delete(tx, s.Assignment)
@@ -124,16 +133,18 @@ func (r *Registry) SetSubsets(subsets ...Subset) {
 				r.subsets.Set(tx, s)
 			}
 		}
-	})
+	}).set
 }
 
 // update holds mu throughout, so that Take never gets half of a transaction.
-func (r *Registry) update(write func(*krt.Tx)) {
+func (r *Registry) update(write func(*krt.Tx)) outcome {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	defer func() { r.outcome = outcome{} }()
 	if err := r.graph.Update(write); err != nil {
 		panic(err) // krt reports nothing but programming mistakes
 	}
+	return r.outcome
 }
 
 func (r *Registry) collect(events []krt.Event[Output]) {
@@ -145,6 +156,7 @@ func (r *Registry) collect(events []krt.Event[Output]) {
 			r.pending[event.Key] = change{Output: event.Old, removed: true}
 		} else {
 			r.pending[event.Key] = change{Output: event.New}
+			r.outcome.set = append(r.outcome.set, event.New)
 		}
 	}
 }

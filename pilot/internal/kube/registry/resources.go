@@ -97,7 +97,7 @@ func ads() *corev3.ConfigSource {
 	}
 }
 
-func output(m proto.Message, from origin, audience Vantage) Output {
+func output(m proto.Message, from Origin, audience Vantage) Output {
 	return Output{Resource: must(discovery.NewResource(m, from)), Audience: audience}
 }
 

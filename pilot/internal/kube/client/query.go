@@ -1,0 +1,72 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	pageSize    = 500
+	pageTimeout = time.Minute
+)
+
+// Query says what to read.
+type Query struct {
+	Kind *Kind
+	// Namespaces is empty for all of them.
+	Namespaces     []string
+	Labels, Fields string // selectors
+	// Optional, if set, tells the errors that make the kind count as empty
+	// until it can first be listed.
+	Optional func(error) bool
+}
+
+func (q Query) namespaces() []string {
+	if len(q.Namespaces) == 0 {
+		return []string{metav1.NamespaceAll}
+	}
+	return q.Namespaces
+}
+
+func (q Query) request(c *Client, namespace string, options metav1.ListOptions) *rest.Request {
+	options.LabelSelector, options.FieldSelector = q.Labels, q.Fields
+	return c.Request(http.MethodGet, q.Kind, namespace).
+		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+}
+
+// List calls each with the objects as they are now, which must be of type O.
+func List[O any](ctx context.Context, c *Client, query Query, each func(O)) error {
+	for _, namespace := range query.namespaces() {
+		if _, err := readPages(ctx, c, query, namespace, each); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readPages returns the resource version of the listing.
+func readPages[O any](ctx context.Context, c *Client, query Query, namespace string, each func(O)) (string, error) {
+	options := metav1.ListOptions{Limit: pageSize}
+	for {
+		page, err := query.request(c, namespace, options).Timeout(pageTimeout).Do(ctx).Get()
+		if err != nil {
+			return "", err
+		}
+		list, err := meta.ListAccessor(page)
+		if err != nil {
+			return "", err
+		}
+		if err := meta.EachListItem(page, func(object runtime.Object) error { return visit(object, each) }); err != nil {
+			return "", err
+		}
+		if options.Continue = list.GetContinue(); options.Continue == "" {
+			return list.GetResourceVersion(), nil
+		}
+	}
+}

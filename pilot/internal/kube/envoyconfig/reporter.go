@@ -1,0 +1,183 @@
+package envoyconfig
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/lease"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+	"github.com/xdspilot/xdspilot/pushqueue"
+)
+
+const (
+	reportPeriod                = time.Second
+	writesPerSecond, writeBurst = 20, 50
+)
+
+// Fleet returns a replica's newest config, or nil before it has one, and its proxies.
+type Fleet func() (*compile.Config, []rollout.Proxy)
+
+// Reporter keeps the status of EnvoyConfigs up to date.
+type Reporter struct {
+	client  *client.Client
+	kind    *client.Kind
+	objects *Objects
+	member  *lease.Member
+	fleet   Fleet
+	limiter *rate.Limiter
+
+	mu       sync.Mutex
+	failures map[write]error
+}
+
+// write is one part of one object's status. The parts go apart, so that a spec
+// too large to keep twice does not hold up the conditions.
+type write struct {
+	name string
+	part string
+}
+
+// versioned is a patch, and the object that it was made for.
+type versioned struct {
+	uid    types.UID
+	status patch
+}
+
+// NewReporter returns a reporter for one replica.
+func NewReporter(c *client.Client, objects *Objects, member *lease.Member, fleet Fleet) *Reporter {
+	return &Reporter{
+		client: c, kind: kind(), objects: objects, member: member, fleet: fleet,
+		limiter:  rate.NewLimiter(writesPerSecond, writeBurst),
+		failures: map[write]error{},
+	}
+}
+
+// Run reports until ctx ends. It takes no Lease until there is an EnvoyConfig,
+// so a server of Services alone needs no right to write.
+func (r *Reporter) Run(ctx context.Context) {
+	queue := pushqueue.NewQueue(pushqueue.QueueConfig{Workers: 2}, func(_, newer versioned) versioned { return newer }, r.send)
+	var leases sync.WaitGroup
+	join := sync.OnceFunc(func() { leases.Go(func() { r.member.Run(ctx) }) })
+	pause := reportPeriod
+	var planned map[write]versioned
+	for {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			_ = queue.Shutdown(ctx) // drops what waits: this replica's reports are void now
+			leases.Wait()
+			return
+		}
+		started := time.Now()
+		writes := r.plan()
+		pause = max(reportPeriod, 50*time.Since(started)) // counting a large fleet must not slow its pushes
+		if writes != nil {
+			join()
+		}
+		for w, p := range writes {
+			queue.Add(w, p, pushqueue.Normal)
+		}
+		for w := range planned {
+			if _, still := writes[w]; !still {
+				queue.Forget(w)
+				r.record(w, nil)
+			}
+		}
+		planned = writes
+	}
+}
+
+// plan compares each status with what it should be. It returns nil if there is
+// nothing to report on yet.
+func (r *Reporter) plan() map[write]versioned {
+	r.objects.mu.Lock()
+	defer r.objects.mu.Unlock()
+	if len(r.objects.entries) == 0 {
+		return nil
+	}
+	// Verdicts come first: counts must not be older than the generation that they are reported for.
+	verdicts, resources := map[string]compile.DocumentStatus{}, map[string][]*discovery.Resource{}
+	for name, e := range r.objects.entries {
+		if verdict, judged := r.objects.judge(name, e); judged {
+			verdicts[name], resources[name] = verdict, r.objects.gate.Resources(name)
+		}
+	}
+	latest, proxies := r.fleet()
+	if latest == nil {
+		return nil
+	}
+	reports := count(latest, resources, proxies)
+	replicas, leads := r.member.State()
+	writes := map[write]versioned{}
+	for name, verdict := range verdicts {
+		var own, summary, accepted patch
+		e := r.objects.entries[name]
+		// The leader would prune the report of a replica that has no Lease yet.
+		if replicas != nil {
+			report := reports[name]
+			report.Generation, report.Refusal = max(e.served.generation(), 0), truncate(report.Refusal)
+			own = reportPatch(e.Status, r.member.Name(), report)
+		}
+		if leads {
+			summary = summaryPatch(e.Object, verdict, replicas)
+			if e.served.generation() > e.Status.LastAccepted.generation() {
+				accepted = patch{"lastAccepted": e.served}
+			}
+		}
+		writes[write{name, "counts"}] = versioned{e.UID, own}
+		writes[write{name, "conditions"}] = versioned{e.UID, summary}
+		writes[write{name, "last accepted spec"}] = versioned{e.UID, accepted}
+	}
+	maps.DeleteFunc(writes, func(_ write, p versioned) bool { return len(p.status) == 0 })
+	return writes
+}
+
+func (r *Reporter) send(ctx context.Context, w write, p versioned) error {
+	if err := r.limiter.Wait(ctx); err != nil {
+		return err
+	}
+	namespace, name, _ := strings.Cut(w.name, "/")
+	// The UID keeps the patch off a later object of the same name.
+	body := patch{"metadata": patch{"uid": p.uid}, "status": p.status}
+	err := r.client.Patch(ctx, r.kind, types.MergePatchType, types.NamespacedName{Namespace: namespace, Name: name}, body, "status")
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		err = nil // the object is gone
+	}
+	r.record(w, err)
+	return err
+}
+
+func (r *Reporter) record(w write, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err == nil {
+		delete(r.failures, w)
+	} else {
+		r.failures[w] = err
+	}
+}
+
+// Warning says what keeps some status from being written, or is empty.
+func (r *Reporter) Warning() string {
+	if err := r.member.Err(); err != nil {
+		return fmt.Sprintf("the status of EnvoyConfigs is not written: renewing the Lease: %v", err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var warning string
+	for w, err := range r.failures {
+		warning = max(warning, fmt.Sprintf("EnvoyConfig %s: writing the %s: %v", w.name, w.part, err))
+	}
+	return warning
+}

@@ -1,0 +1,77 @@
+package kube
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/registry"
+)
+
+// clusterMetadata is the field of a node's metadata that names its cluster, as in Istio.
+const clusterMetadata = "CLUSTER_ID"
+
+// IsService is [compile.Options.IsService].
+func (s *Source) IsService(cluster string) bool { return s.registry.IsPortName(cluster) }
+
+// Amend is [compile.Options.Amend]. It puts labels on endpoints in the same
+// step as the cluster that balances by them.
+func (s *Source) Amend(prev, next *compile.Config) []compile.Generated {
+	s.latest.Store(next)
+	return generated(s.subsets.amend(prev, next))
+}
+
+// takeGenerated returns the resources that changed since the last call.
+func (s *Source) takeGenerated() (set, removed []compile.Generated, reason string) {
+	set, removed = s.certificates.take()
+	setOutputs, removedOutputs := s.registry.Take()
+	set, removed = append(set, generated(setOutputs)...), append(removed, generated(removedOutputs)...)
+	return set, removed, describe(slices.Concat(set, removed))
+}
+
+func generated(outputs []registry.Output) []compile.Generated {
+	all := make([]compile.Generated, len(outputs))
+	for i, o := range outputs {
+		all[i].Resource = o.Resource
+		if o.Audience == (registry.Vantage{}) {
+			continue
+		}
+		all[i].Match = &config.Match{}
+		if zone := o.Audience.Zone; zone != "" {
+			all[i].Match.Locality.Zone = []string{zone}
+			all[i].Priority++
+		}
+		if cluster := o.Audience.Cluster; cluster != "" {
+			all[i].Match.Metadata = map[string][]string{clusterMetadata: {cluster}}
+			all[i].Priority += 2
+		}
+	}
+	return all
+}
+
+// describe names the kind of a change and its first few objects.
+func describe(changes []compile.Generated) string {
+	const shown = 3
+	types := map[discovery.Type]bool{}
+	var origins []string
+	for _, g := range changes {
+		types[g.Resource.Key().Type] = true
+		if origin := fmt.Sprint(g.Resource.Origin()); len(origins) <= shown && !slices.Contains(origins, origin) {
+			origins = append(origins, origin)
+		}
+	}
+	if len(origins) > shown {
+		origins[shown] = "and more"
+	}
+	kind := "endpoints"
+	switch {
+	case types[discovery.Cluster] || types[discovery.Listener]:
+		kind = "services"
+	case types[discovery.Secret]:
+		kind = "secrets"
+	}
+	return kind + ": " + strings.Join(origins, ", ")
+}

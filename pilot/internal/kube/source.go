@@ -1,0 +1,122 @@
+// Package kube makes Kubernetes a source of config: Services and TLS Secrets
+// become generated resources, and EnvoyConfigs become documents for the gate.
+//
+//	API servers ─ client ─┬─ multicluster ─ registry (krt) ─┬─ Gate.Generate
+//	                      ├─ certificates ──────────────────┘
+//	                      └─ envoyconfig ─ Gate.Apply, and status back
+//
+// # Guarantees
+//
+//   - The gate hears nothing until the local cluster has been listed in full,
+//     and each remote one has been listed or has had its time.
+//   - An outage removes nothing. If one is under way at start, the saved state
+//     is served after [Options.SyncTimeout]; without any, nothing is.
+//   - Events that arrive while the gate is busy are merged into one change.
+package kube
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/xdspilot/xdspilot/krt"
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/envoyconfig"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/multicluster"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/registry"
+)
+
+// SourceName is the name of this source in the gate and in status.
+const SourceName = "kubernetes"
+
+// Source reads a cluster, and the remote ones that it names.
+type Source struct {
+	options      Options
+	client       *client.Client
+	registry     *registry.Registry
+	subsets      *subsets
+	certificates *certificates
+
+	latest  atomic.Pointer[compile.Config]
+	objects atomic.Pointer[envoyconfig.Objects] // set once they are served
+	status  atomic.Pointer[Status]
+
+	// reading is held while objects are taken in, so that a save is consistent.
+	reading        sync.Mutex
+	clusterSecrets map[string]*multicluster.Secret
+}
+
+// New finds the cluster. It does not connect yet.
+func New(options Options) (*Source, error) {
+	if err := options.Validate(); err != nil {
+		return nil, err
+	}
+	config, namespace, err := client.Load(options.Kubeconfig, options.Context)
+	if err != nil {
+		return nil, err
+	}
+	s := &Source{options: options.resolved(namespace), certificates: newCertificates()}
+	if s.client, err = client.New(config); err != nil {
+		return nil, err
+	}
+	s.registry = registry.New(registry.Options{Local: s.options.ClusterID, Domain: s.options.ClusterDomain, PreferLocal: s.options.PreferLocal})
+	s.subsets = newSubsets(s.registry)
+	s.status.Store(&Status{})
+	return s, nil
+}
+
+// Identity tells this source from others, from one run to the next.
+func (s *Source) Identity() string {
+	return SourceName + " " + s.client.Server() + " " + s.options.Namespace
+}
+
+// CatchUp returns once the gate has the EnvoyConfigs that the cluster has now,
+// or at once while nothing is served.
+func (s *Source) CatchUp(ctx context.Context) error {
+	if objects := s.objects.Load(); objects != nil {
+		return objects.CatchUp(ctx, s.client, s.options.ConfigNamespaces)
+	}
+	return nil
+}
+
+// Dump returns the collections behind the generated resources.
+func (s *Source) Dump(limit int) []krt.CollectionDump {
+	return s.registry.Dump(krt.DumpOptions{Limit: limit})
+}
+
+// Inspect reads the clusters once, for a check of documents against them. It
+// returns what would be generated, and the EnvoyConfigs that are in service.
+// Secrets and EnvoyConfigs that the user may not list are left out.
+func (s *Source) Inspect(ctx context.Context) ([]compile.Generated, []compile.Document, error) {
+	w := s.watch(apierrors.IsForbidden)
+	defer w.close()
+	ticker := time.NewTicker(tickPeriod)
+	defer ticker.Stop()
+	for deadline := time.Now().Add(s.options.SyncTimeout); ; {
+		settingsSynced := w.settings.Synced()
+		s.read(w, settingsSynced)
+		synced := settingsSynced && w.clusters.LocalSynced()
+		if synced && !w.awaitsRemote() {
+			generated, _, _ := s.takeGenerated()
+			return generated, envoyconfig.InService(w.configs.Take()), nil
+		}
+		if err := w.err(); !synced && (err != nil || time.Now().After(deadline)) {
+			return nil, nil, fmt.Errorf("reading Kubernetes at %s: %w", s.client.Server(), cmp.Or(err, errNotListed))
+		}
+		select {
+		case <-w.wake:
+		case <-ticker.C:
+		case <-ctx.Done():
+			return nil, nil, ctx.Err()
+		}
+	}
+}
+
+var errNotListed = errors.New("the API server has not listed everything yet")

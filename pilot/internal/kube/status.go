@@ -1,0 +1,71 @@
+package kube
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/multicluster"
+)
+
+// Status is the health of a Source.
+type Status struct {
+	// Serving says that the gate has what the clusters hold, or held when last seen.
+	Serving bool
+	// Error says why the local cluster is not up to date, and is empty if it is.
+	Error string
+	// Clusters has the local one first.
+	Clusters []multicluster.Status
+	// Warnings lists what is ignored, missing or out of date beside that.
+	Warnings []string
+}
+
+// Status returns the health as of a moment ago. The caller must not modify it.
+func (s *Source) Status() Status { return *s.status.Load() }
+
+// report updates the status, and logs what is new in it.
+func (r *run) report() {
+	w := r.watches
+	status := Status{
+		Serving:  r.serving,
+		Clusters: w.clusters.Statuses(),
+		Warnings: slices.Concat(w.clusters.Warnings(), r.source.registry.Warnings(), r.source.certificates.warnings()),
+	}
+	if err := w.err(); err != nil || !w.settings.Synced() || !w.clusters.LocalSynced() {
+		status.Error = cmp.Or(err, errNotListed).Error()
+	}
+	for _, c := range status.Clusters[1:] {
+		if c.Error != "" {
+			status.Warnings = append(status.Warnings, fmt.Sprintf("cluster %s of Secret %s: %s", c.ID, c.SecretName, c.Error))
+		}
+	}
+	if warning := r.reporter.Warning(); warning != "" && status.Error == "" {
+		status.Warnings = append(status.Warnings, warning)
+	}
+	slices.Sort(status.Warnings)
+	logChanges(r.Log, *r.source.status.Swap(&status), status)
+}
+
+func logChanges(log *zap.Logger, was, now Status) {
+	failing := func(s Status) bool { return s.Error != "" && (s.Serving || s.Error != errNotListed.Error()) }
+	switch {
+	case failing(now) && now.Serving && !(failing(was) && was.Serving):
+		log.Warn("Kubernetes is out of reach; serving its last state", zap.String("error", now.Error))
+	case failing(now) && !failing(was):
+		log.Warn("cannot read Kubernetes; serving nothing until it answers", zap.String("error", now.Error))
+	case now.Error == "" && was.Error != "":
+		log.Info("Kubernetes is synced")
+	}
+	for _, c := range now.Clusters[1:] {
+		if !slices.ContainsFunc(was.Clusters, func(old multicluster.Status) bool { return old.ID == c.ID && old.SyncStatus == c.SyncStatus }) {
+			log.Info("remote cluster", zap.String("id", c.ID), zap.String("status", string(c.SyncStatus)))
+		}
+	}
+	for _, warning := range now.Warnings {
+		if _, known := slices.BinarySearch(was.Warnings, warning); !known {
+			log.Warn("problem in Kubernetes", zap.String("problem", warning))
+		}
+	}
+}
