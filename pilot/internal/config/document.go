@@ -19,6 +19,7 @@ import (
 var (
 	bootstrapType = (*bootstrapv3.Bootstrap)(nil).ProtoReflect().Descriptor()
 	responseType  = (*discoveryv3.DiscoveryResponse)(nil).ProtoReflect().Descriptor()
+	wrapperType   = (*discoveryv3.Resource)(nil).ProtoReflect().Descriptor()
 )
 
 // fileBuilder tells the shapes of documents apart, and gathers their resources.

@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/config/bootstrap"
+)
+
+type bootstrapFlags struct {
+	readerFlags
+	envoy                     bootstrap.Envoy
+	grpc                      bool
+	xdsAddr, adminAddr        string
+	id, cluster, region, zone string
+	metadata                  map[string]string
+}
+
+func newBootstrapCommand() *cobra.Command {
+	var f bootstrapFlags
+	cmd := &cobra.Command{
+		Use:   "bootstrap [FILE]",
+		Short: "Print the bootstrap that points Envoy or gRPC at the server",
+		Long: `Print an Envoy bootstrap that takes its listeners and clusters from the server.
+
+Given your envoy.yaml, it keeps all that is not served (admin, node, stats, runtime) and the static
+clusters which that needs. Certificate and token paths are printed as given, for the client to read.`,
+		Example: `  pilot bootstrap envoy.yaml > bootstrap.yaml
+  pilot bootstrap --xds-addr pilot.internal:15010 --tls-ca ca.pem --tls-cert edge.pem --tls-key edge.key
+  pilot bootstrap --grpc --node-cluster checkout > xds.json`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := f.check(args); err != nil {
+				return err
+			}
+			base := new(bootstrapv3.Bootstrap)
+			if len(args) == 1 {
+				var err error
+				if base, err = f.unserved(args[0], cmd.ErrOrStderr()); err != nil {
+					return err
+				}
+			}
+			text, err := f.render(base)
+			if err != nil {
+				return err
+			}
+			_, err = cmd.OutOrStdout().Write(text)
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.xdsAddr, "xds-addr", "127.0.0.1:15010", "where the client reaches the server: host:port or unix:PATH")
+	flags.BoolVar(&f.envoy.Delta, "delta", false, "use Delta xDS, which sends only what changed")
+	flags.BoolVar(&f.grpc, "grpc", false, "print the JSON bootstrap of a proxyless gRPC client or server")
+	flags.StringVar(&f.adminAddr, "admin-addr", "", "address of Envoy's admin interface (default: that of FILE, or none)")
+	flags.StringVar(&f.id, "node-id", "", "the node's id (default: that of FILE, or this host's name)")
+	flags.StringVar(&f.cluster, "node-cluster", "", `the node's cluster (default: that of FILE, or "default")`)
+	flags.StringVar(&f.region, "node-region", "", "the node's region")
+	flags.StringVar(&f.zone, "node-zone", "", "the node's zone")
+	flags.StringToStringVar(&f.metadata, "node-metadata", nil, "`KEY=VALUE` for the node's metadata (repeatable)")
+	flags.StringVar(&f.envoy.CAFile, "tls-ca", "", "connect by TLS, and trust the certificates in this `FILE`")
+	flags.StringVar(&f.envoy.ServerName, "tls-server-name", "", "name to expect in the server's certificate (default: its host)")
+	flags.StringVar(&f.envoy.CertFile, "tls-cert", "", "`FILE` with the client's certificate, for mutual TLS")
+	flags.StringVar(&f.envoy.KeyFile, "tls-key", "", "`FILE` with the client's private key")
+	flags.StringVar(&f.envoy.SDSFile, "sds-file", "", "write this YAML `FILE` too, through which Envoy follows a rotation of --tls-cert")
+	flags.StringVar(&f.envoy.TokenFile, "token-file", "", "`FILE` with a bearer token, read again after each rotation")
+	f.register(flags)
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	cmd.MarkFlagsMutuallyExclusive("sds-file", "token-file")
+	return cmd
+}
+
+// check parses the addresses, and refuses flags that cannot work together.
+func (f *bootstrapFlags) check(args []string) (err error) {
+	e := &f.envoy
+	if e.Server, err = bootstrap.ParseAddress(f.xdsAddr); err != nil {
+		return usageError("--xds-addr: %w", err)
+	}
+	if f.adminAddr != "" {
+		admin, err := bootstrap.ParseAddress(f.adminAddr)
+		if err != nil || !admin.Bindable() {
+			return usageError("--admin-addr must be IP:port or unix:PATH")
+		}
+		e.Admin = &admin
+	}
+	switch {
+	case !e.Server.Dialable():
+		return usageError("--xds-addr: %s is an address to listen on; give one at which the client reaches the server", f.xdsAddr)
+	case e.CAFile == "" && cmp.Or(e.CertFile, e.TokenFile, e.ServerName) != "":
+		return usageError("--tls-cert, --tls-server-name and --token-file need TLS: add --tls-ca")
+	case e.SDSFile != "" && (e.CertFile == "" || filepath.Ext(e.SDSFile) != ".yaml"):
+		return usageError("--sds-file needs --tls-cert, and a name that ends in .yaml")
+	case f.grpc && (len(args) > 0 || e.Delta || cmp.Or(f.adminAddr, e.SDSFile, e.ServerName) != ""):
+		return usageError("FILE, --delta, --admin-addr, --sds-file and --tls-server-name are for Envoy, not for --grpc")
+	}
+	return nil
+}
+
+func (f *bootstrapFlags) unserved(path string, stderr io.Writer) (*bootstrapv3.Bootstrap, error) {
+	reader, err := f.reader()
+	if err != nil {
+		return nil, err
+	}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return nil, usageError("%s is a directory: name the bootstrap file in it, or no file at all", path)
+	}
+	data, err := os.ReadFile(path) //nolint:gosec // The user names the file.
+	if err != nil {
+		return nil, err
+	}
+	base, problems, err := reader.Unserved(path, data)
+	if base.GetDynamicResources() != nil {
+		problems = append(problems, config.Problem{
+			Severity: config.Warning,
+			Position: config.Position{File: path},
+			Message:  "dynamic_resources is replaced: listeners and clusters now come from the server",
+		})
+	}
+	return base, errors.Join(err, printProblems(stderr, problems))
+}
+
+func (f *bootstrapFlags) render(base *bootstrapv3.Bootstrap) ([]byte, error) {
+	f.envoy.Node = f.node(base.GetNode())
+	if f.grpc {
+		return bootstrap.GRPC(f.envoy.Client)
+	}
+	if f.envoy.SDSFile != "" {
+		if err := f.writeSDSFile(); err != nil {
+			return nil, err
+		}
+	}
+	return f.envoy.Bootstrap(base)
+}
+
+func (f *bootstrapFlags) writeSDSFile() error {
+	text, err := f.envoy.SDS()
+	if err != nil {
+		return err
+	}
+	path := f.envoy.SDSFile
+	if err = createFile(path, text); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if old, err := os.ReadFile(path); err != nil || string(old) != string(text) { //nolint:gosec // The user names the file.
+		return fmt.Errorf("%s exists with other content, and was left as it is", path)
+	}
+	return nil
+}
+
+// node lays the flags over the file's node. Envoy demands an id and a cluster.
+func (f *bootstrapFlags) node(written *corev3.Node) *corev3.Node {
+	host, _ := os.Hostname() // the id has a further default
+	node := &corev3.Node{Id: cmp.Or(host, "proxy"), Cluster: "default"}
+	proto.Merge(node, written)
+
+	flagged := &corev3.Node{Id: f.id, Cluster: f.cluster}
+	if f.region != "" || f.zone != "" {
+		flagged.Locality = &corev3.Locality{Region: f.region, Zone: f.zone}
+	}
+	for key, value := range f.metadata {
+		flagged.Metadata = cmp.Or(flagged.GetMetadata(), &structpb.Struct{Fields: map[string]*structpb.Value{}})
+		flagged.Metadata.Fields[key] = structpb.NewStringValue(value)
+	}
+	proto.Merge(node, flagged)
+	return node
+}

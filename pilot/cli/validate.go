@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/files"
+)
+
+// validation is the JSON output of "pilot validate".
+type validation struct {
+	Valid bool `json:"valid"`
+	// Revision and Resources, a count by type, are set if the config is valid.
+	Revision  string          `json:"revision,omitempty"`
+	Resources map[string]int  `json:"resources,omitempty"`
+	Files     int             `json:"files"`
+	Errors    int             `json:"errors"`
+	Warnings  int             `json:"warnings"`
+	Problems  config.Problems `json:"problems"`
+}
+
+func newValidateCommand() *cobra.Command {
+	var (
+		reading       readerFlags
+		opts          compile.Options
+		authenticated bool
+	)
+	cmd := &cobra.Command{
+		Use:   "validate PATH...",
+		Short: "Check config files as the server would, without one",
+		Long: `Run the server's checks on files and directories, taken together as one config, and print every
+problem with its place. A valid config's revision is the one that a server would give it.
+
+Exit codes: 0 valid, with or without warnings; 1 invalid; 2 wrong usage.`,
+		Example: `  pilot validate envoy.yaml
+  pilot validate config/ --external-cluster jaeger -o json`,
+		Args: cobra.MinimumNArgs(1),
+	}
+	format := addOutputFlag(cmd)
+	flags := cmd.Flags()
+	flags.StringSliceVar(&opts.ExternalClusters, "external-cluster", nil, "`NAME` of a cluster that proxies have in their bootstrap; * is a glob (repeatable)")
+	flags.BoolVar(&authenticated, "authenticated", false, "check as a server with client authentication does: each secret must be able to reach an identity")
+	flags.StringSliceVar(&opts.Secrets.To, "secrets-to", nil, "`IDENTITY` that may have every secret; implies --authenticated (repeatable)")
+	reading.register(flags)
+
+	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
+		reader, err := reading.reader()
+		if err != nil {
+			return err
+		}
+		opts.Reader = &reader
+		opts.Secrets.Open = !authenticated && len(opts.Secrets.To) == 0
+
+		v := validate(opts, paths)
+		if *format == outputJSON {
+			err = printJSON(cmd.OutOrStdout(), v)
+		} else {
+			err = v.print(cmd.OutOrStdout())
+		}
+		if err == nil && !v.Valid {
+			return &exitError{code: exitFailure}
+		}
+		return err
+	}
+	return cmd
+}
+
+func validate(opts compile.Options, paths []string, generated ...compile.Generated) validation {
+	batch := files.Scan(paths, files.Options{MaxFileSize: int64(opts.Reader.Limits.FileBytes)})
+	v := validation{Files: len(batch.Changed), Problems: config.Problems{}}
+	for _, source := range batch.Sources {
+		if source.Err != nil {
+			v.Problems = append(v.Problems, config.Problem{
+				Severity: config.Error,
+				Position: config.Position{File: source.Path},
+				Message:  strings.TrimPrefix(source.Err.Error(), source.Path+": "),
+			})
+		}
+	}
+	docs := make([]compile.Document, len(batch.Changed))
+	for i, d := range batch.Changed {
+		docs[i] = compile.Document{Name: d.Name, Data: d.Data, Err: d.Err}
+	}
+	result := compile.Check(opts, docs, generated...)
+	v.Problems = append(v.Problems, result.Problems...)
+
+	if v.Valid = result.Config != nil && !v.Problems.HasErrors(); v.Valid {
+		v.Revision, v.Resources = result.Config.Revision(), map[string]int{}
+		for entry := range result.Config.All() {
+			if config.OriginOf(entry.Resource) != nil {
+				v.Resources[entry.Resource.Key().Type.String()]++
+			}
+		}
+	}
+	for _, p := range v.Problems {
+		if p.Severity == config.Error {
+			v.Errors++
+		} else {
+			v.Warnings++
+		}
+	}
+	return v
+}
+
+func (v validation) print(w io.Writer) error {
+	if err := printProblems(w, v.Problems); err != nil {
+		return err
+	}
+	counts := []string{quantity(v.Errors, "error")}
+	verdict, revision := paletteFor(w).red("invalid"), ""
+	if v.Valid {
+		verdict, revision, counts = paletteFor(w).green("valid"), "; revision "+v.Revision, nil
+		for _, t := range discovery.Types() {
+			if n := v.Resources[t.String()]; n > 0 {
+				counts = append(counts, quantity(n, t.String()))
+			}
+		}
+		if len(counts) == 0 {
+			counts = []string{"no resources"}
+		}
+	}
+	if v.Warnings > 0 {
+		counts = append(counts, quantity(v.Warnings, "warning"))
+	}
+	_, err := fmt.Fprintf(w, "%s: %s in %s%s\n", verdict, strings.Join(counts, ", "), quantity(v.Files, "file"), revision)
+	return err
+}
+
+// quantity returns "1 file" or "2 files".
+func quantity(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

@@ -1,0 +1,41 @@
+package bootstrap
+
+import (
+	"encoding/json"
+
+	"google.golang.org/protobuf/encoding/protojson"
+)
+
+// GRPC returns the JSON that GRPC_XDS_BOOTSTRAP names, for clients and servers.
+func GRPC(c Client) ([]byte, error) {
+	type object = map[string]any
+
+	node, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(c.Node)
+	if err != nil {
+		return nil, err
+	}
+	server := object{
+		"server_uri":      c.Server.target(),
+		"channel_creds":   []object{{"type": "insecure"}},
+		"server_features": []string{"xds_v3"},
+	}
+	file := object{
+		"xds_servers":                            []object{server},
+		"node":                                   json.RawMessage(node),
+		"server_listener_resource_name_template": "grpc/server?xds.resource.listening_address=%s",
+	}
+	if c.CAFile != "" {
+		files := object{"ca_certificate_file": c.CAFile}
+		if c.CertFile != "" {
+			files["certificate_file"], files["private_key_file"] = c.CertFile, c.KeyFile
+			// Clusters and listeners can then ask for TLS with the same identity.
+			file["certificate_providers"] = object{"default": object{"plugin_name": "file_watcher", "config": files}}
+		}
+		server["channel_creds"] = []object{{"type": "tls", "config": files}}
+	}
+	if c.TokenFile != "" {
+		server["call_creds"] = []object{{"type": "jwt_token_file", "config": object{"jwt_token_file": c.TokenFile}}}
+	}
+	text, err := json.MarshalIndent(file, "", "  ")
+	return append(text, '\n'), err
+}
