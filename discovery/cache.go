@@ -50,6 +50,7 @@ const (
 	opRestore
 	opRoutedClusters
 	opStage
+	opOpeners
 	opBody
 )
 

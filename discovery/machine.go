@@ -155,11 +155,13 @@ func (m *machine) amendSubscription(w *watch, req *request, first bool) {
 	}
 	m.subscribe(w, next)
 	w.asked = w.asked.minus(drop).plus(asked)
-	w.owed = m.overlay(w.owed, Subscription{typ: w.typ, names: asked}.pick(m.cache, w.sent))
+	if again := (Subscription{typ: w.typ, names: asked}); w.typ == VirtualHost {
+		w.owed = w.owed.with(again.named(w.sent)...)
+	} else {
+		w.owed = m.overlay(w.owed, again.pick(m.cache, w.sent))
+	}
 	w.urgent = w.urgent || asked != nil
-
-	// Envoy opens VHDS with no names, and its routes warm until it hears back.
-	w.mustReply = w.mustReply || first && (w.typ == VirtualHost || w.claim != nil)
+	w.mustReply = w.mustReply || first && w.claim != nil
 }
 
 // subscribe forgets what the proxy drops with the names that it lets go of.

@@ -1,7 +1,6 @@
 package discovery
 
 import (
-	"cmp"
 	"time"
 )
 
@@ -32,6 +31,9 @@ func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 		}
 		ready := m.holdBack(w, view, wanted[t], staged)
 		complete := ready.equal(w.selected.set)
+		if w.typ == VirtualHost && m.framing == delta {
+			ready = m.withOpeners(ready, view)
+		}
 		if m.offer(w, view, m.retain(w, ready)) && complete {
 			w.catchUp()
 		}
@@ -105,7 +107,8 @@ func (m *machine) offer(w *watch, view Snapshot, want *set) bool {
 		m.archive.remember(w.typ, want, w.sent, m.identity)
 		of.version = want.digest()
 		m.send(w, of, d)
-		m.expectChildren(w.typ, view, change.put)
+		m.promiseChildren(w.typ, view, change.put)
+		m.rewarm(w.typ, d.put)
 	}
 	w.sent, w.owed, w.asked, w.mustReply, w.urgent = want, rest, nil, false, false
 	return rest == nil
@@ -180,28 +183,6 @@ func (m *machine) send(w *watch, of contents, d difference) {
 }
 
 var requestReasons = []string{"request"}
-
-// expectChildren prepares for what a proxy does on receiving parents.
-func (m *machine) expectChildren(t Type, view Snapshot, parents *set) {
-	if parents == nil || !m.aggregated || t.Live() {
-		return
-	}
-	// The proxy is about to ask for what they name, and will wait for it even
-	// if the view has moved on by then.
-	for _, child := range [...]Type{Endpoint, Secret, Extension, Route} {
-		if named := m.namedBy(view.sets[child], parents); named != nil {
-			m.promised[child] = m.overlay(m.promised[child], named)
-		}
-	}
-	// A changed cluster warms until it gets its endpoints, changed or not, and
-	// Envoy does not ask for those that it already watches.
-	if w := m.watches[Endpoint]; t == Cluster && w != nil && !m.grpc {
-		if again := m.namedBy(w.sent, parents); again != nil {
-			w.owed, w.urgent = m.overlay(w.owed, again), true
-			w.behindSince = earliest(w.behindSince, cmp.Or(m.changedAt, m.now))
-		}
-	}
-}
 
 // report tells the observer when a change has arrived, or a wait has run out.
 func (m *machine) report() {

@@ -149,6 +149,17 @@ func (f field) references(yield func(Reference, step) bool) {
 	}
 }
 
+// awaited returns the collection that f makes Envoy wait for, if any.
+func (f field) awaited() string {
+	switch f.desc.FullName() {
+	case "envoy.config.route.v3.RouteConfiguration.vhds":
+		return f.owner.Get(typeInfos[Route].nameField).String() + "/"
+	case "envoy.config.endpoint.v3.LedsClusterLocalityConfig.leds_collection_name":
+		return canonicalName(f.owner.Get(f.desc).String())
+	}
+	return ""
+}
+
 func servedHere(source *corev3.ConfigSource) bool {
 	return source.GetAds() != nil || source.GetSelf() != nil
 }

@@ -129,6 +129,9 @@ func (m *machine) withoutRefused(w *watch) *set {
 	}
 	if cleared != nil {
 		unsure := m.diff(m.matching(w.acked, cleared), m.matching(want, cleared)).put
+		for _, f := range w.flights {
+			unsure = m.without(unsure, f.put)
+		}
 		w.owed = m.overlay(w.owed, unsure)
 		r.suspects, r.instead = m.without(r.suspects, cleared), m.without(r.instead, cleared)
 		r.hasLast = r.hasLast && unsure == nil

@@ -26,7 +26,11 @@ type Resource struct {
 
 	// claim is what only one resource of this type may have at a time: a
 	// listener's port, or a scope's key.
-	claim     string
+	claim string
+	// awaits lists the collections that Envoy waits for on receiving this
+	// resource, without always asking: of virtual hosts, or of endpoints.
+	awaits []string
+
 	sensitive bool
 	proxyless bool
 }
@@ -114,6 +118,9 @@ func inspect(m proto.Message, wrapper *discoveryv3.Resource, origin any) (*Resou
 		r.sensitive = r.sensitive || f.secret
 		for ref := range f.references {
 			r.refs = append(r.refs, ref.Key)
+		}
+		if collection := f.awaited(); collection != "" {
+			r.awaits = append(r.awaits, collection)
 		}
 	})
 	r.refs = slices.Clip(sortedKeys(r.refs))

@@ -43,6 +43,29 @@ func resolveVirtualHosts(source *set, sub Subscription) *set {
 	return newSet(answers...)
 }
 
+// withOpeners adds to the virtual hosts an empty one for each route
+// configuration that uses them. Envoy warms such routes until it gets some
+// resource under their name, and asks for none. An opener changes with its
+// routes, and so follows them whenever they are sent.
+func (m *machine) withOpeners(hosts *set, view Snapshot) *set {
+	for _, t := range [...]Type{Listener, Route} {
+		parents := view.sets[t]
+		if w := m.watches[t]; w != nil {
+			parents = w.sent
+		}
+		hosts = m.overlay(hosts, cached(m.cache, opOpeners.on(parents.digest()), func() (*set, int) {
+			var openers []*Resource
+			for parent := range parents.all() {
+				for _, name := range parent.awaits {
+					openers = append(openers, emptyHost(name, parent.Version(), []string{name}))
+				}
+			}
+			return newSet(openers...), editCost(len(openers))
+		}))
+	}
+	return hosts
+}
+
 func splitHostName(name string) (routeConfig, host string) {
 	i := strings.LastIndexByte(name, '/')
 	return name[:i+1], name[i+1:]
@@ -50,13 +73,18 @@ func splitHostName(name string) (routeConfig, host string) {
 
 func aliased(found *Resource, name string, aliases []string) *Resource {
 	if found == nil {
-		r := unknownResource(Key{VirtualHost, name}, "no such host")
-		r.wire = newEntry(r, aliases, nil, false)
-		return r
+		return emptyHost(name, "", aliases)
 	}
 	r := *found
 	r.seal(found.wire.value(), aliases)
 	return &r
+}
+
+// emptyHost needs its aliases: Envoy refuses a resource with neither those nor a body.
+func emptyHost(name, version string, aliases []string) *Resource {
+	r := unknownResource(Key{VirtualHost, name}, "empty "+version)
+	r.wire = newEntry(r, aliases, nil, false)
+	return r
 }
 
 // bestVirtualHost picks as Envoy and gRPC do: an exact domain, then the longest

@@ -1,0 +1,40 @@
+package discovery
+
+import "cmp"
+
+// promiseChildren keeps what parents name, as the view has it now. The proxy is
+// about to ask for those, and will wait for them even if the view has moved on.
+func (m *machine) promiseChildren(t Type, view Snapshot, parents *set) {
+	if !m.aggregated || t.Live() {
+		return
+	}
+	for _, child := range [...]Type{Endpoint, Secret, Extension, Route} {
+		m.promised[child] = m.overlay(m.promised[child], m.namedBy(view.sets[child], parents))
+	}
+}
+
+// rewarm sends again the endpoints of clusters that have just been sent. A
+// changed cluster warms until it gets them, changed or not, and Envoy does not
+// ask for what it already watches.
+func (m *machine) rewarm(t Type, sent *set) {
+	if !m.aggregated || m.grpc {
+		return
+	}
+	if w := m.watches[Endpoint]; t == Cluster && w != nil {
+		m.owe(w, m.namedBy(w.sent, sent))
+	}
+	if w := m.watches[LocalityEndpoint]; w != nil && (t == Cluster || t == Endpoint) {
+		var collections []string
+		for r := range sent.all() {
+			collections = append(collections, r.awaits...)
+		}
+		m.owe(w, Subscription{typ: LocalityEndpoint, names: newNames(collections...)}.pick(m.cache, w.sent))
+	}
+}
+
+func (m *machine) owe(w *watch, again *set) {
+	if again != nil {
+		w.owed, w.urgent = m.overlay(w.owed, again), true
+		w.behindSince = earliest(w.behindSince, cmp.Or(m.changedAt, m.now))
+	}
+}
