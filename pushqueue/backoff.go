@@ -29,5 +29,5 @@ func (b Backoff) Delay(attempt int) time.Duration {
 	if attempt = max(attempt, 0); base <= ceiling>>attempt {
 		ceiling = base << attempt
 	}
-	return ceiling - rand.N(ceiling/2+1) //nolint:gosec // Jitter need not be unpredictable.
+	return ceiling - rand.N(ceiling/2+1)
 }
