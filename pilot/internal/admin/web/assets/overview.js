@@ -14,12 +14,20 @@ export async function overviewPage(_, status) {
   const { samples } = await get("convergence");
   return [
     summary(status),
-    issuesCard(status),
+    issuesCard({ ...status, refusals: refusalsOf(status) }),
     h("div.columns", { id: "columns" },
       card("convergence", "Convergence time", "from a change to its acknowledgement", convergenceChart(samples)),
       rolloutCard(status.rollout)),
     h("div.columns", { id: "inventory" }, sourcesCard(status), servedCard(status)),
   ];
+}
+
+/**
+ * The refusal that halted a rollout stays in view after its proxies have gone back.
+ * @param {Status} status
+ */
+function refusalsOf({ refusals = [], rollout: { refusal } }) {
+  return refusal && !refusals.some(({ message }) => message === refusal.message) ? [refusal, ...refusals] : refusals;
 }
 
 /**
