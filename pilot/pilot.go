@@ -20,6 +20,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/auth"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/files"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
@@ -36,6 +37,9 @@ type Options struct {
 
 	Paths []string
 	Files files.Options
+	// UseKube makes Kubernetes a source. Token checks find the cluster by Kube even without it.
+	UseKube bool
+	Kube    kube.Options
 
 	Gate      compile.Options
 	Rollout   rollout.Options
@@ -75,7 +79,7 @@ func Serve(ctx context.Context, opts Options) (err error) {
 	defer s.state.Close()
 	var upkeep func(context.Context)
 	s.guard, upkeep, err = newGuard(opts.Security, guardSetting{
-		xdsAddr: opts.XDSAddr, httpAddr: opts.HTTPAddr,
+		xdsAddr: opts.XDSAddr, httpAddr: opts.HTTPAddr, kubeconfig: opts.Kube.Kubeconfig, kubeContext: opts.Kube.Context,
 		store: s.state, log: s.log.Named("auth"), onRefusal: s.metrics.AuthFailed,
 	})
 	if err != nil {
@@ -162,9 +166,10 @@ func (s *server) newGate() *compile.Gate {
 	return gate
 }
 
+// dumpLimit is enough of each collection to follow a dependency, in a page that a browser can still show.
+const dumpLimit = 1000
+
 func (s *server) newAdmin() *admin.Server {
-	// Enough of each collection to follow a dependency, in a page that a browser can still show.
-	const dumpLimit = 1000
 	opts := admin.Options{
 		Version:  s.opts.Version,
 		Gate:     s.gate,

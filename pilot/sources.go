@@ -5,6 +5,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube"
 )
 
 // A source feeds the gate. Its methods are first called in the order in which they stand here.
@@ -29,6 +30,13 @@ func newSources(opts Options) ([]source, error) {
 			return nil, err
 		}
 		sources = append(sources, files)
+	}
+	if opts.UseKube {
+		cluster, err := kube.New(opts.Kube)
+		if err != nil {
+			return nil, err
+		}
+		sources = append(sources, kubeSource{cluster})
 	}
 	return sources, nil
 }

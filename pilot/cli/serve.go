@@ -21,7 +21,7 @@ type serveFlags struct {
 func newServeCommand() *cobra.Command {
 	var f serveFlags
 	cmd := &cobra.Command{
-		Use:   "serve --config PATH [flags]",
+		Use:   "serve (--config PATH | --kube) [flags]",
 		Short: "Serve config to proxies, and follow its edits",
 		Long: `Serve reads config, sends it to the proxies that connect, and pushes each edit to them.
 
@@ -34,7 +34,8 @@ values of a repeatable flag with commas. A flag on the command line wins.
 On SIGTERM or SIGINT the server turns unready, ends its streams over --drain-time and exits with 0.
 A second signal ends it at once.`,
 		Example: `  pilot serve --config envoy.yaml
-  pilot serve --config /etc/envoy/conf.d --state-dir /var/lib/xdspilot`,
+  pilot serve --config /etc/envoy/conf.d --state-dir /var/lib/xdspilot
+  pilot serve --kube --namespace xdspilot`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return usageError("serve takes no arguments; did you mean --config %s?", args[0])
@@ -52,6 +53,8 @@ A second signal ends it at once.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	f.registerSources(flags)
+	addKubeFlags(flags, &f.opts.UseKube, &f.opts.Kube, "serve the Services, EnvoyConfigs and TLS Secrets of a Kubernetes cluster")
+	flags.BoolVar(&f.opts.Kube.PreferLocal, "prefer-local", false, "send each proxy to endpoints in its own zone and cluster first, and fail over to the rest")
 	f.registerServer(flags)
 	addSecurityFlags(flags, &f.opts.Security)
 	addRolloutFlags(flags, &f.opts.Rollout)
@@ -87,12 +90,15 @@ func (f *serveFlags) options(cmd *cobra.Command) (pilot.Options, error) {
 	}
 	o := f.opts
 	switch percent := o.Gate.Removals.Percent; {
-	case len(o.Paths) == 0:
-		return o, usageError("there is nothing to serve: give --config PATH")
+	case len(o.Paths) == 0 && !o.UseKube:
+		return o, usageError("there is nothing to serve: give --config PATH, --kube or both")
 	case percent < 0 || percent > 100:
 		return o, usageError("--approve-percent is %d; it must be from 0 to 100", percent)
 	case o.DrainTime < 0 || o.Discovery.MaxConnectionAge < 0:
 		return o, usageError("--drain-time and --max-connection-age must not be negative")
+	}
+	if err := checkKubeFlags(cmd.Flags(), o.UseKube, o.Kube); err != nil {
+		return o, err
 	}
 	reader, err := f.reader.reader()
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/files"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube"
 )
 
 // validation is the JSON output of "pilot validate".
@@ -30,6 +31,8 @@ func newValidateCommand() *cobra.Command {
 		reading       readerFlags
 		opts          compile.Options
 		authenticated bool
+		useKube       bool
+		kubeOpts      kube.Options
 	)
 	cmd := &cobra.Command{
 		Use:   "validate PATH...",
@@ -39,7 +42,8 @@ problem with its place. A valid config's revision is the one that a server would
 
 Exit codes: 0 valid, with or without warnings; 1 invalid; 2 wrong usage.`,
 		Example: `  pilot validate envoy.yaml
-  pilot validate config/ --external-cluster jaeger -o json`,
+  pilot validate config/ --external-cluster jaeger -o json
+  pilot validate edge.yaml --kube --namespace xdspilot`,
 		Args: cobra.MinimumNArgs(1),
 	}
 	format := addOutputFlag(cmd)
@@ -47,9 +51,13 @@ Exit codes: 0 valid, with or without warnings; 1 invalid; 2 wrong usage.`,
 	flags.StringSliceVar(&opts.ExternalClusters, "external-cluster", nil, "`NAME` of a cluster that proxies have in their bootstrap; * is a glob (repeatable)")
 	flags.BoolVar(&authenticated, "authenticated", false, "check as a server with client authentication does: each secret must be able to reach an identity")
 	flags.StringSliceVar(&opts.Secrets.To, "secrets-to", nil, "`IDENTITY` that may have every secret; implies --authenticated (repeatable)")
+	addKubeFlags(flags, &useKube, &kubeOpts, "check against the Services, EnvoyConfigs and TLS Secrets of a Kubernetes cluster")
 	reading.register(flags)
 
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
+		if err := checkKubeFlags(flags, useKube, kubeOpts); err != nil {
+			return err
+		}
 		reader, err := reading.reader()
 		if err != nil {
 			return err
@@ -57,7 +65,14 @@ Exit codes: 0 valid, with or without warnings; 1 invalid; 2 wrong usage.`,
 		opts.Reader = &reader
 		opts.Secrets.Open = !authenticated && len(opts.Secrets.To) == 0
 
-		v := validate(opts, paths)
+		docs, unread := scanDocuments(paths, reader)
+		var result compile.Result
+		if !useKube {
+			result = compile.Check(opts, docs)
+		} else if result, err = kube.Check(cmd.Context(), kubeOpts, opts, docs); err != nil {
+			return err
+		}
+		v := newValidation(len(docs), unread, result)
 		if *format == outputJSON {
 			err = printJSON(cmd.OutOrStdout(), v)
 		} else {
@@ -71,23 +86,27 @@ Exit codes: 0 valid, with or without warnings; 1 invalid; 2 wrong usage.`,
 	return cmd
 }
 
-func validate(opts compile.Options, paths []string, generated ...compile.Generated) validation {
-	batch := files.Scan(paths, files.Options{MaxFileSize: int64(opts.Reader.Limits.FileBytes)})
-	v := validation{Files: len(batch.Changed), Problems: config.Problems{}}
+// scanDocuments returns the files at paths, and a problem for each path that cannot be read.
+func scanDocuments(paths []string, reader config.Reader) (docs []compile.Document, unread config.Problems) {
+	batch := files.Scan(paths, files.Options{MaxFileSize: int64(reader.Limits.FileBytes)})
 	for _, source := range batch.Sources {
 		if source.Err != nil {
-			v.Problems = append(v.Problems, config.Problem{
+			unread = append(unread, config.Problem{
 				Severity: config.Error,
 				Position: config.Position{File: source.Path},
 				Message:  strings.TrimPrefix(source.Err.Error(), source.Path+": "),
 			})
 		}
 	}
-	docs := make([]compile.Document, len(batch.Changed))
+	docs = make([]compile.Document, len(batch.Changed))
 	for i, d := range batch.Changed {
 		docs[i] = compile.Document{Name: d.Name, Data: d.Data, Err: d.Err}
 	}
-	result := compile.Check(opts, docs, generated...)
+	return docs, unread
+}
+
+func newValidation(fileCount int, unread config.Problems, result compile.Result) validation {
+	v := validation{Files: fileCount, Problems: append(config.Problems{}, unread...)}
 	v.Problems = append(v.Problems, result.Problems...)
 
 	if v.Valid = result.Config != nil && !v.Problems.HasErrors(); v.Valid {

@@ -41,20 +41,20 @@ func (s *Server) notReady() string {
 	case s.opts.Rollout.State().Latest != "":
 		return "" // without asking the gate, which a large edit can keep busy
 	}
-	return s.opts.Gate.Status().Reason
+	return s.gateStatus().Reason
 }
 
 func (s *Server) status(*http.Request) (api.Status, error) { return s.Status(), nil }
 
 // Status returns the server at a glance. It visits every proxy.
 func (s *Server) Status() api.Status {
-	gate := s.opts.Gate.Status()
+	gate := s.gateStatus()
 	progress := s.progressOf(gate, s.streams(endOfTime))
 	status := api.Status{
 		Version: s.opts.Version, Started: s.started, Ready: progress.Ready, NotReady: progress.NotReady,
 		Proxies: progress.Proxies, Views: len(s.opts.Rollout.Views()), Rollout: progress.Rollout,
 		Documents: gate.Total, Held: progress.Held, Refusals: progress.Refusals,
-		Problems: append(progress.Problems, s.stateWarnings()...),
+		Problems: slices.Concat(progress.Problems, s.stateWarnings(), s.kubernetesWarnings()),
 	}
 	for _, source := range gate.Sources {
 		status.Sources = append(status.Sources, api.Source{

@@ -14,14 +14,15 @@ import (
 // clusterMetadata is the field of a node's metadata that names its cluster, as in Istio.
 const clusterMetadata = "CLUSTER_ID"
 
-// IsService is [compile.Options.IsService].
-func (s *Source) IsService(cluster string) bool { return s.registry.IsPortName(cluster) }
-
-// Amend is [compile.Options.Amend]. It puts labels on endpoints in the same
-// step as the cluster that balances by them.
-func (s *Source) Amend(prev, next *compile.Config) []compile.Generated {
-	s.latest.Store(next)
-	return generated(s.subsets.amend(prev, next))
+// Configure adds the source to the options of a gate.
+func (s *Source) Configure(options *compile.Options) {
+	options.Sources = append(options.Sources, compile.Source{Name: SourceName, Independent: true})
+	options.IsService = s.registry.IsPortName
+	// Labels go on endpoints in the same step as the cluster that balances by them.
+	options.Amend = func(prev, next *compile.Config) []compile.Generated {
+		s.latest.Store(next)
+		return generated(s.subsets.amend(prev, next))
+	}
 }
 
 // takeGenerated returns the resources that changed since the last call.

@@ -15,15 +15,9 @@
 package kube
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/xdspilot/xdspilot/krt"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
@@ -90,33 +84,3 @@ func (s *Source) CatchUp(ctx context.Context) error {
 func (s *Source) Dump(limit int) []krt.CollectionDump {
 	return s.registry.Dump(krt.DumpOptions{Limit: limit})
 }
-
-// Inspect reads the clusters once, for a check of documents against them. It
-// returns what would be generated, and the EnvoyConfigs that are in service.
-// Secrets and EnvoyConfigs that the user may not list are left out.
-func (s *Source) Inspect(ctx context.Context) ([]compile.Generated, []compile.Document, error) {
-	w := s.watch(apierrors.IsForbidden)
-	defer w.close()
-	ticker := time.NewTicker(tickPeriod)
-	defer ticker.Stop()
-	for deadline := time.Now().Add(s.options.SyncTimeout); ; {
-		settingsSynced := w.settings.Synced()
-		s.read(w, settingsSynced)
-		synced := settingsSynced && w.clusters.LocalSynced()
-		if synced && !w.awaitsRemote() {
-			generated, _, _ := s.takeGenerated()
-			return generated, envoyconfig.InService(w.configs.Take()), nil
-		}
-		if err := w.err(); !synced && (err != nil || time.Now().After(deadline)) {
-			return nil, nil, fmt.Errorf("reading Kubernetes at %s: %w", s.client.Server(), cmp.Or(err, errNotListed))
-		}
-		select {
-		case <-w.wake:
-		case <-ticker.C:
-		case <-ctx.Done():
-			return nil, nil, ctx.Err()
-		}
-	}
-}
-
-var errNotListed = errors.New("the API server has not listed everything yet")

@@ -12,6 +12,8 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/kube/multicluster"
 )
 
+var errNotListed = errors.New("the API server has not listed everything yet")
+
 // watches is all that a Source reads. One goroutine owns it.
 type watches struct {
 	wake signal

@@ -1,0 +1,66 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/envoyconfig"
+)
+
+// Check is [compile.Check] for documents that are to join what the clusters
+// hold now. An EnvoyConfig among them takes the place of its namesake there.
+// Secrets and EnvoyConfigs that the user may not list count as absent.
+func Check(ctx context.Context, cluster Options, options compile.Options, documents []compile.Document) (compile.Result, error) {
+	s, err := New(cluster)
+	if err != nil {
+		return compile.Result{}, err
+	}
+	w := s.watch(apierrors.IsForbidden)
+	defer w.close()
+	if err := s.readOnce(ctx, w); err != nil {
+		return compile.Result{}, fmt.Errorf("reading Kubernetes at %s: %w", s.client.Server(), err)
+	}
+	s.Configure(&options)
+	gate := compile.NewGate(options)
+	gate.Generate(s.takeGenerated)
+	gate.Apply(compile.Batch{Source: SourceName, Changed: envoyconfig.InService(w.configs.Take())})
+
+	replaced := compile.Batch{Source: SourceName}
+	for _, d := range documents {
+		file, _ := options.Reader.Read(d.Name, d.Data) // the gate reports the problems
+		for _, group := range file.Groups {
+			if group.Name != "" {
+				replaced.Removed = append(replaced.Removed, cmp.Or(group.Namespace, s.options.Namespace)+"/"+group.Name)
+			}
+		}
+	}
+	return gate.Try(replaced, compile.Batch{Source: "files", Changed: documents}), nil
+}
+
+// readOnce gives up on the local cluster at its first error.
+func (s *Source) readOnce(ctx context.Context, w *watches) error {
+	ticker := time.NewTicker(tickPeriod)
+	defer ticker.Stop()
+	for deadline := time.Now().Add(s.options.SyncTimeout); ; {
+		settingsSynced := w.settings.Synced()
+		s.read(w, settingsSynced)
+		synced := settingsSynced && w.clusters.LocalSynced()
+		if synced && !w.awaitsRemote() {
+			return nil
+		}
+		if err := w.err(); !synced && (err != nil || time.Now().After(deadline)) {
+			return cmp.Or(err, errNotListed)
+		}
+		select {
+		case <-w.wake:
+		case <-ticker.C:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

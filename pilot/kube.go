@@ -1,0 +1,34 @@
+package pilot
+
+import (
+	"context"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/admin"
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube"
+)
+
+// kubeSource follows Kubernetes.
+type kubeSource struct{ *kube.Source }
+
+func (k kubeSource) ids() []string { return []string{k.Identity()} }
+
+func (k kubeSource) configure(opts *compile.Options) { k.Configure(opts) }
+
+func (k kubeSource) describe(opts *admin.Options) {
+	gate := opts.Gate
+	opts.Graphs = func() any { return append(k.Dump(dumpLimit), gate.Dump(dumpLimit)...) }
+	opts.Clusters = func() any { return k.Status().Clusters }
+	opts.Kubernetes = func() (problem string, warnings []string) {
+		status := k.Status()
+		return status.Error, status.Warnings
+	}
+}
+
+func (k kubeSource) run(ctx context.Context, s *server) error {
+	s.rollout.ShareRollback(k.SaveRollback)
+	k.Run(ctx, kube.Outlets{Gate: s.gate, Rollout: s.rollout, State: s.state, Log: s.log.Named("kube")})
+	return nil
+}
+
+func (k kubeSource) reload(ctx context.Context) error { return k.CatchUp(ctx) }
