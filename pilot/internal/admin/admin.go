@@ -97,6 +97,8 @@ func (s *Server) routes() []route {
 		{"GET /api/v1/status", read, serve(s.status), "the fleet, sources and rollout at a glance"},
 		{"GET /api/v1/proxies", read, serve(s.proxies), ""},
 		{"GET /api/v1/proxy", read, serve(s.proxy), ""},
+		{"GET /api/v1/graph", read, serve(s.graph), ""},
+		{"GET /api/v1/convergence", read, serve(s.convergence), ""},
 		{"GET /api/v1/resources", read, serve(s.resources), ""},
 		{"GET /api/v1/documents", read, serve(s.documents), ""},
 		{"GET /api/v1/history", read, serve(s.history), ""},

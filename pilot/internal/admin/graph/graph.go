@@ -37,7 +37,7 @@ func stageOf(t discovery.Type) string {
 // Proxy is what a graph is drawn from.
 type Proxy struct {
 	Config     discovery.Snapshot
-	Subscribed func(discovery.Key) bool
+	Subscribed func(*discovery.Resource) bool
 	// Describe tells where a resource comes from, and where the proxy stands with it.
 	Describe func(*discovery.Resource) (api.Ref, api.State)
 }
@@ -49,7 +49,7 @@ func Build(proxy Proxy, filter string) api.Graph {
 	var resources []*discovery.Resource
 	for _, t := range flow {
 		for r := range proxy.Config.All(t) {
-			if proxy.Subscribed(r.Key()) {
+			if proxy.Subscribed(r) {
 				resources = append(resources, r)
 			}
 		}

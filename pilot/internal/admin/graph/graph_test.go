@@ -25,7 +25,7 @@ func proxyWith(t *testing.T, config ...string) Proxy {
 	}
 	return Proxy{
 		Config:     snapshot,
-		Subscribed: func(key discovery.Key) bool { return key.Name != "unwatched" },
+		Subscribed: func(r *discovery.Resource) bool { return r.Key().Name != "unwatched" },
 		Describe: func(r *discovery.Resource) (api.Ref, api.State) {
 			return api.Ref{Type: r.Key().Type.String(), Name: r.Key().Name}, api.Synced
 		},

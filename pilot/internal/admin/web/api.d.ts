@@ -146,8 +146,8 @@ export interface Revision {
 }
 
 export interface PreviewRequest {
+  path: string;
   files: File[];
-  complete?: boolean;
 }
 
 export interface File {
@@ -159,6 +159,7 @@ export interface Diff {
   from: string;
   to?: string;
   changes: Change[];
+  replaces?: string;
   reach?: Reach;
   problems?: Problem[];
 }
@@ -189,6 +190,8 @@ export interface ResourceList {
 export interface Resource extends Ref {
   version: string;
   scope?: string;
+  match?: unknown;
+  priority?: number;
   overrides?: Ref[];
   redacted?: boolean;
   body: unknown;
@@ -264,6 +267,10 @@ export interface Progress {
   refusals?: RefusalGroup[];
   problems?: Problem[];
   behind?: Proxy[];
+}
+
+export interface ApproveRequest {
+  documents?: string[];
 }
 
 export interface Approved {

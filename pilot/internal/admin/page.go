@@ -1,0 +1,56 @@
+package admin
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/graph"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+)
+
+// These routes feed the figures of the status page.
+
+func (s *Server) convergence(*http.Request) (api.Convergence, error) {
+	return s.opts.Metrics.Convergence(), nil
+}
+
+func (s *Server) graph(r *http.Request) (api.Graph, error) {
+	streams, err := s.find(r.URL.Query().Get("id"))
+	if err != nil {
+		return api.Graph{}, err
+	}
+	return graph.Build(streams[0].forGraph(), r.URL.Query().Get("q")), nil
+}
+
+func (s stream) forGraph() graph.Proxy {
+	if s.Content == nil {
+		return graph.Proxy{}
+	}
+	held := s.Held()
+	subscriptions := make(map[discovery.Type]discovery.Subscription)
+	for _, t := range discovery.Types() {
+		subscriptions[t] = s.Subscription(t)
+	}
+	return graph.Proxy{
+		Config:     s.Content.Snapshot(),
+		Subscribed: func(r *discovery.Resource) bool { return rollout.Covers(subscriptions[r.Key().Type], r) },
+		Describe: func(r *discovery.Resource) (api.Ref, api.State) {
+			switch {
+			case r.Equal(held.Get(r.Key())):
+				return s.refTo(r.Key()), api.Synced
+			case s.refuses(r):
+				return s.refTo(r.Key()), api.Refusing
+			default:
+				return s.refTo(r.Key()), api.Pending
+			}
+		},
+	}
+}
+
+func (s stream) refuses(r *discovery.Resource) bool {
+	return slices.ContainsFunc(s.status.Types, func(t discovery.TypeStatus) bool {
+		return t.Refusal != nil && slices.ContainsFunc(t.Refusal.Resources, r.Equal)
+	})
+}
