@@ -2,6 +2,7 @@ package compile
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/xdspilot/xdspilot/discovery"
@@ -79,25 +80,28 @@ func (t *trial) checkMassRemoval() {
 }
 
 func (t *trial) checkLosses(a audience, typ discovery.Type, removed []*entry) {
-	var lost []*entry
-	keys := map[discovery.Key]bool{}
+	lost, byDoc := map[discovery.Key]bool{}, map[string]int{}
 	for _, e := range removed {
 		if a.sees(e.selector) && t.gate.index.winner(e.key, a.sees) == nil {
-			lost, keys[e.key] = append(lost, e), true
+			lost[e.key] = true
+			byDoc[e.doc]++
 		}
 	}
 	limit := t.gate.opts.Removals
-	if len(keys) < max(limit.Count, 1) {
+	if len(lost) < max(limit.Count, 1) {
 		return
 	}
 	had := t.served(a).served.Len(typ)
-	if len(keys)*100 <= had*limit.Percent {
-		return
-	}
-	message := fmt.Sprintf("this change removes %d of the %d %ss of %s", len(keys), had, typ, a.name)
-	for _, e := range lost {
-		if t.verdicts[t.byDoc[e.doc]] == nil {
-			t.blame(e.doc, documentProblem(config.Error, e.doc, message, ""), "if that is meant, run pilot approve").needsApproval = true
+	tooMany := func(n int) bool { return n >= limit.Count && n*100 > had*limit.Percent }
+	// A document that removes too many by itself is no reason to hold the others.
+	alone := slices.ContainsFunc(slices.Collect(maps.Values(byDoc)), tooMany)
+	for doc, n := range byDoc {
+		if !alone {
+			n = len(lost)
+		}
+		if tooMany(n) && t.verdicts[t.byDoc[doc]] == nil {
+			message := fmt.Sprintf("this change removes %d of the %d %ss of %s", n, had, typ, a.name)
+			t.blame(doc, documentProblem(config.Error, doc, message, ""), "if that is meant, run pilot approve").needsApproval = true
 		}
 	}
 }

@@ -213,8 +213,7 @@ func (c *Config) names(k discovery.Key) bool {
 // An Entry is a resource, and who it is for.
 type Entry struct {
 	Resource  *discovery.Resource
-	Match     config.Match
-	Selector  string // the canonical form of Match; empty for every proxy
+	Selector  string // the canonical form of its match; empty for every proxy
 	Priority  int
 	Generated bool
 }
@@ -229,7 +228,7 @@ func (c *Config) All() iter.Seq[Entry] {
 				}
 				for _, t := range discovery.Types() {
 					for r := range l.resources.All(t) {
-						if !yield(Entry{r, s.match, s.id, l.priority, l.tier == generated}) {
+						if !yield(Entry{r, s.id, l.priority, l.tier == generated}) {
 							return
 						}
 					}
@@ -237,6 +236,14 @@ func (c *Config) All() iter.Seq[Entry] {
 			}
 		}
 	}
+}
+
+// Match returns the match that an [Entry]'s Selector stands for.
+func (c *Config) Match(selector string) config.Match {
+	if s := c.scope(selector); s != nil {
+		return s.match
+	}
+	return config.Match{}
 }
 
 // Len counts the resources of type t that [Config.All] yields.
