@@ -6,9 +6,13 @@ import (
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 )
 
 func (d *decoder) checkCluster(c *clusterv3.Cluster) {
+	if c.GetTransportSocket().GetTypedConfig().MessageIs((*tlsv3.DownstreamTlsContext)(nil)) {
+		d.errorf("transport_socket.typed_config."+typeKey, "a cluster takes an UpstreamTlsContext")
+	}
 	// With a field misread, the type may not be the one that was meant.
 	if c.GetClusterType() != nil || d.broken[d.trail.node()] {
 		return

@@ -8,6 +8,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 )
 
@@ -50,7 +51,7 @@ func (d *decoder) checkFilter(f filter, path, layer string) {
 func (d *decoder) checkHTTPFilters(m *hcmv3.HttpConnectionManager) {
 	const addRouter = "end the list with envoy.filters.http.router"
 	filters := m.GetHttpFilters()
-	if len(filters) == 0 {
+	if len(filters) == 0 && !d.inGRPCListener() {
 		d.flag(Warning, "http_filters", "with no router filter, no request is answered", addRouter)
 	}
 	for i, f := range filters {
@@ -88,6 +89,9 @@ func (d *decoder) checkListener(l *listenerv3.Listener) {
 	}
 	for path, chain := range filterChains(l) {
 		d.checkNetworkFilters(chain.GetFilters(), path)
+		if chain.GetTransportSocket().GetTypedConfig().MessageIs((*tlsv3.UpstreamTlsContext)(nil)) {
+			d.errorf(path+".transport_socket.typed_config."+typeKey, "a listener takes a DownstreamTlsContext")
+		}
 	}
 	if l.GetFilterChainMatcher() == nil {
 		d.checkChainMatches(l)

@@ -35,6 +35,7 @@ func (s *source) documents(r *report) iter.Seq[*yaml.Node] {
 				p := s.syntaxProblem(parser, err)
 				s.hideLine(p.Line) // there is no telling what it holds
 				r.add(p)
+				r.respelled = s.respell(err.Error(), parserMark(parser, "parser", "problem_mark"))
 				return
 			}
 			if root, ok := expander.expand(document.Content[0]); !ok || !yield(root) {
@@ -64,6 +65,8 @@ func (s *source) syntaxProblem(parser *yaml.Decoder, err error) Problem {
 		}))
 	case strings.Contains(cause, "alphabetic or numeric"):
 		p.Suggestion = "put a value that starts with * or & in quotes"
+	case strings.Contains(cause, "expected node content"):
+		p.Suggestion = "look for a stray comma, or a value that needs quotes"
 	case strings.Contains(cause, "expected ':'"):
 		p.Position, p.Suggestion = opening, "a key needs a colon and a space after it"
 	case strings.Contains(cause, "unexpected end of stream"), strings.Contains(cause, "unexpected document indicator"):

@@ -71,21 +71,31 @@ func (r Reader) Read(name string, data []byte) (*File, Problems) {
 }
 
 func (r Reader) read(name string, data []byte) (*fileBuilder, Problems) {
-	src := &source{name: name, limits: r.Limits.orDefaults()}
-	b := &fileBuilder{decoder: decoder{report: report{src: src}}, file: &File{Name: name}}
-	if limit := src.limits.FileBytes; len(data) > limit {
+	limits := r.Limits.orDefaults()
+	if len(data) > limits.FileBytes {
+		b := build(&source{name: name})
 		b.add(Problem{
 			Severity:   Error,
-			Message:    fmt.Sprintf("the file is larger than the limit of %d bytes", limit),
+			Message:    fmt.Sprintf("the file is larger than the limit of %d bytes", limits.FileBytes),
 			Suggestion: "split it, or raise --max-file-size",
 		})
 		return b, b.finish()
 	}
-	src.text, src.lossy = toUTF8(data)
+	text, lossy := toUTF8(data)
+	for budget := respellBudget; ; budget -= len(text) {
+		b := build(&source{name: name, text: text, limits: limits, lossy: lossy})
+		if text = b.respelled; text == nil || budget < 0 {
+			return b, b.finish()
+		}
+	}
+}
+
+func build(src *source) *fileBuilder {
+	b := &fileBuilder{decoder: decoder{report: report{src: src}}, file: &File{Name: src.name}}
 	for root := range src.documents(&b.report) {
 		b.trail = append(b.trail[:0], step{value: root})
 		b.document()
 		b.index++
 	}
-	return b, b.finish()
+	return b
 }

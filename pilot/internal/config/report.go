@@ -15,6 +15,8 @@ type report struct {
 	problems Problems
 	seen     map[Problem]bool
 	counts   map[Severity]int
+	// respelled is a text to try instead, after a syntax error.
+	respelled []byte
 }
 
 func (r *report) add(p Problem) {
