@@ -68,7 +68,8 @@ proxy in an order that fails no request.`,
 
 	addGroup(root, "Write config:", newInitCommand(), newValidateCommand(), newBootstrapCommand(), newSchemaCommand())
 
-	addGroup(root, "Operate a running server:")
+	addGroup(root, "Operate a running server:", newStatusCommand(), newWaitCommand(), newDiffCommand(), newGetCommand(),
+		newWhyCommand(), newHistoryCommand(), newRollbackCommand(), newRolloutCommand(), newApproveCommand())
 
 	root.AddCommand(
 		newVersionCommand(),

@@ -100,7 +100,6 @@ func (s *Server) routes() []route {
 		{"GET /api/v1/graph", read, serve(s.graph), ""},
 		{"GET /api/v1/convergence", read, serve(s.convergence), ""},
 		{"GET /api/v1/resources", read, serve(s.resources), ""},
-		{"GET /api/v1/documents", read, serve(s.documents), ""},
 		{"GET /api/v1/history", read, serve(s.history), ""},
 		{"GET /api/v1/diff", read, serve(s.diff), ""},
 		{"GET /api/v1/rollout", read, serve(s.rollout), ""},

@@ -36,10 +36,24 @@ func streamOf(p rollout.Proxy, at time.Time) stream {
 		s.state = api.Refusing
 	case s.status.Stuck:
 		s.state = api.Stuck
-	case !s.status.Refusing() && len(s.status.Types) > 0 && p.CaughtUp(s.status, at):
+	case !s.status.Refusing() && !s.starting() && p.CaughtUp(s.status, at):
 		s.state = api.Synced
 	}
 	return s
+}
+
+// listenerDelay is how long a new Envoy is expected to ask for listeners,
+// which it does only once it has its clusters.
+const listenerDelay = 2 * time.Second
+
+// starting reports whether the proxy has yet to accept its first config.
+func (s stream) starting() bool {
+	unanswered := func(t discovery.TypeStatus) bool { return t.Pending && t.Acked == "" }
+	if len(s.status.Types) == 0 || slices.ContainsFunc(s.status.Types, unanswered) {
+		return true
+	}
+	return s.Node().GetUserAgentName() == "envoy" && s.Aggregated() &&
+		!s.subscribes(discovery.Listener) && time.Since(s.Connected()) < listenerDelay
 }
 
 // endOfTime makes every change count, however late.
@@ -47,9 +61,11 @@ var endOfTime = time.Unix(1<<40, 0)
 
 func (s *Server) streams(at time.Time) []stream {
 	proxies := s.opts.Rollout.Proxies()
-	streams := make([]stream, len(proxies))
-	for i, p := range proxies {
-		streams[i] = streamOf(p, at)
+	streams := make([]stream, 0, len(proxies))
+	for _, p := range proxies {
+		if p.Protocol() != "rest" { // a poll is gone in a moment, and never acknowledges
+			streams = append(streams, streamOf(p, at))
+		}
 	}
 	return streams
 }

@@ -53,14 +53,8 @@ func (s *Server) Status() api.Status {
 	status := api.Status{
 		Version: s.opts.Version, Started: s.started, Ready: progress.Ready, NotReady: progress.NotReady,
 		Proxies: progress.Proxies, Views: len(s.opts.Rollout.Views()), Rollout: progress.Rollout,
-		Documents: gate.Total, Held: progress.Held, Refusals: progress.Refusals,
+		Sources: progress.Sources, Documents: gate.Total, Held: progress.Held, Refusals: progress.Refusals,
 		Problems: slices.Concat(progress.Problems, s.stateWarnings(), s.kubernetesWarnings()),
-	}
-	for _, source := range gate.Sources {
-		status.Sources = append(status.Sources, api.Source{
-			Name: source.Name, Kind: kindOf(source.Name), Synced: source.Synced,
-			Stale: source.Synced && source.Error != "", Message: source.Error,
-		})
 	}
 	for _, doc := range gate.Documents {
 		if !doc.Held && len(status.Problems) < maxProblems {
@@ -124,6 +118,12 @@ func (s *Server) progressOf(gate compile.Status, streams []stream) api.Progress 
 	for _, s := range streams {
 		progress.Proxies.Add(s.state)
 	}
+	for _, source := range gate.Sources {
+		progress.Sources = append(progress.Sources, api.Source{
+			Name: source.Name, Kind: kindOf(source.Name), Synced: source.Synced,
+			Stale: source.Synced && source.Error != "", Message: source.Error,
+		})
+	}
 	for _, doc := range gate.Documents {
 		if doc.Held {
 			progress.Held = append(progress.Held, documentOf(doc))
@@ -186,19 +186,6 @@ func Problems(problems config.Problems) []api.Problem {
 		})
 	}
 	return shown
-}
-
-func (s *Server) documents(*http.Request) (api.DocumentList, error) {
-	list := api.DocumentList{Revision: s.opts.Rollout.State().Latest, Documents: []api.Document{}}
-	for _, doc := range s.opts.Gate.Documents() {
-		shown := documentOf(doc)
-		shown.Digest = doc.AcceptedDigest
-		if doc.Held && !doc.Deleted {
-			shown.HeldDigest = doc.Digest
-		}
-		list.Documents = append(list.Documents, shown)
-	}
-	return list, nil
 }
 
 func (s *Server) reload(r *http.Request) (api.Reloaded, error) {

@@ -13,7 +13,6 @@
 //	GET /api/v1/graph?id=&q=                              Graph
 //	GET /api/v1/convergence                               Convergence
 //	GET /api/v1/resources?type=&name=&proxy=              ResourceList
-//	GET /api/v1/documents                                 DocumentList
 //	GET /api/v1/history                                   History
 //	GET /api/v1/diff?from=&to=                            Diff
 //	GET /api/v1/rollout                                   Rollout

@@ -69,21 +69,10 @@ type Document struct {
 	Name      string `json:"name"`
 	Kind      string `json:"kind"` // of its Source
 	Resources int    `json:"resources"`
-	// Digest is the SHA-256 of the content in service, and HeldDigest that of
-	// newer content which is held. Only DocumentList has them.
-	Digest        string    `json:"digest,omitempty"`
-	HeldDigest    string    `json:"heldDigest,omitempty"`
 	Held          bool      `json:"held,omitempty"`
 	HeldSince     time.Time `json:"heldSince,omitzero"`
 	NeedsApproval bool      `json:"needsApproval,omitempty"`
 	Problems      []Problem `json:"problems,omitempty"`
-}
-
-// DocumentList is every document that a replica knows.
-type DocumentList struct {
-	// Revision names what is accepted of them.
-	Revision  string     `json:"revision"`
-	Documents []Document `json:"documents"`
 }
 
 // Problem is something wrong in a document.
@@ -109,6 +98,7 @@ type Progress struct {
 	NotReady string         `json:"notReady,omitempty"`
 	Proxies  Counts         `json:"proxies"`
 	Rollout  Rollout        `json:"rollout"`
+	Sources []Source `json:"sources,omitempty"`
 	Held     []Document     `json:"held,omitempty"`
 	Refusals []RefusalGroup `json:"refusals,omitempty"`
 	// Problems are the errors of views that cannot be served.

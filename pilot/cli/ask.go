@@ -1,0 +1,160 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+)
+
+// A call is a request to the admin API.
+type call struct {
+	method, route string
+	query         url.Values
+	body          any
+}
+
+// get makes a call that reads. The parameters are pairs of name and value, and
+// one without a value is left out.
+func get(route string, parameters ...string) call {
+	query := url.Values{}
+	for pair := range slices.Chunk(parameters, 2) {
+		if pair[1] != "" {
+			query.Set(pair[0], pair[1])
+		}
+	}
+	return call{method: http.MethodGet, route: route, query: query}
+}
+
+func post(route string, body any) call {
+	return call{method: http.MethodPost, route: route, body: body}
+}
+
+// A serverError is a replica's own account of why a call failed.
+type serverError struct {
+	code    int
+	message string
+}
+
+func (e *serverError) Error() string { return e.message }
+
+func isNotFound(err error) bool {
+	failure, ok := errors.AsType[*serverError](err)
+	return ok && failure.code == http.StatusNotFound
+}
+
+// ask makes a call to one replica.
+func ask[T any](ctx context.Context, r *replica, c call) (answer T, err error) {
+	var body []byte
+	if c.body != nil {
+		if body, err = json.Marshal(c.body); err != nil {
+			return answer, err
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, c.method, r.url+api.Prefix+c.route+"?"+c.query.Encode(), bytes.NewReader(body))
+	if err != nil {
+		return answer, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	if r.token != "" {
+		request.Header.Set("Authorization", "Bearer "+r.token)
+	}
+	response, err := r.client.Do(request)
+	if err != nil {
+		return answer, fmt.Errorf("unreachable (--server takes the server's --http-addr): %w", errors.Unwrap(err))
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusOK {
+		if err := json.NewDecoder(response.Body).Decode(&answer); err != nil {
+			return answer, fmt.Errorf("its answer is not that of a pilot server: %w", err)
+		}
+		return answer, nil
+	}
+	var failure api.Error
+	if json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&failure) != nil || failure.Error == "" {
+		return answer, fmt.Errorf("it answered %d %s; is it a pilot server?", response.StatusCode, http.StatusText(response.StatusCode))
+	}
+	return answer, &serverError{response.StatusCode, failure.Error}
+}
+
+// An answer is what one replica said.
+type answer[T any] struct {
+	Replica string `json:"replica"`
+	Value   T      `json:"result"`
+}
+
+// askAll makes a call to all replicas at once. It returns the answers that it
+// got, and an error that names each replica that failed.
+func askAll[T any](ctx context.Context, replicas []*replica, c call) ([]answer[T], error) {
+	return gather(replicas, func(r *replica) (T, error) { return ask[T](ctx, r, c) })
+}
+
+// askAny is askAll for something that only some replicas are expected to have.
+func askAny[T any](ctx context.Context, replicas []*replica, c call) ([]answer[T], error) {
+	answers, err := askAll[T](ctx, replicas, c)
+	failures, _ := errors.AsType[replicaErrors](err)
+	if len(answers) == 0 {
+		return nil, err
+	}
+	return answers, slices.DeleteFunc(failures, func(e replicaError) bool { return isNotFound(e.err) }).orNil()
+}
+
+func gather[T any](replicas []*replica, work func(*replica) (T, error)) ([]answer[T], error) {
+	values, errs := make([]T, len(replicas)), make([]error, len(replicas))
+	var group sync.WaitGroup
+	for i, r := range replicas {
+		group.Go(func() { values[i], errs[i] = work(r) })
+	}
+	group.Wait()
+
+	answers := []answer[T]{}
+	var failures replicaErrors
+	for i, r := range replicas {
+		if errs[i] == nil {
+			answers = append(answers, answer[T]{r.name, values[i]})
+		} else {
+			failures = append(failures, replicaError{r.name, errs[i]})
+		}
+	}
+	return answers, failures.orNil()
+}
+
+type replicaError struct {
+	replica string
+	err     error
+}
+
+type replicaErrors []replicaError
+
+func (e replicaErrors) orNil() error {
+	if len(e) == 0 {
+		return nil
+	}
+	return e
+}
+
+// Error says each distinct thing once, with the replicas that said it.
+func (e replicaErrors) Error() string {
+	var messages []string
+	who := map[string][]string{}
+	for _, failure := range e {
+		message := failure.err.Error()
+		if who[message] == nil {
+			messages = append(messages, message)
+		}
+		who[message] = append(who[message], failure.replica)
+	}
+	for i, message := range messages {
+		messages[i] = strings.Join(who[message], ", ") + ": " + message
+	}
+	return strings.Join(messages, "\n")
+}

@@ -1,0 +1,211 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+)
+
+// readExitCodes is the help of the commands that only read.
+const readExitCodes = `
+
+Exit codes: 0 if every replica answered, 1 if one did not or there is no such thing, 2 for wrong usage.`
+
+type proxyFilter struct {
+	state, cluster, search string
+	limit                  int
+}
+
+func newStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status [PROXY]",
+		Short: "Show who has the config, who refuses it, and what is held",
+		Long: `Show the revision in service, the sources, the files that are held, refusals with their file
+and line, and the proxies, problems first. Given a node id, show that proxy type by type.` + readExitCodes,
+		Example: `  pilot status
+  pilot status --state refusing
+  pilot status edge-7
+  pilot status --server xdspilot-replicas.xdspilot -o json`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	servers, format := addServerFlags(cmd), addOutputFlag(cmd)
+	var filter proxyFilter
+	cmd.Flags().StringVar(&filter.state, "state", "", "list only the proxies that are refusing, stuck, pending or synced")
+	cmd.Flags().StringVar(&filter.cluster, "cluster", "", "list only the proxies of this node cluster")
+	cmd.Flags().StringVar(&filter.search, "search", "", "list only the proxies with this `text` in their id, cluster, address, identity or revision")
+	cmd.Flags().IntVar(&filter.limit, "limit", 20, "list at most this many proxies; 0 for all")
+	completeFlag(cmd, "state", cobra.FixedCompletions(stringsOf(api.States()), cobra.ShellCompDirectiveNoFileComp))
+	cmd.ValidArgsFunction = firstArgument(servers.completeProxies)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if filter.state != "" && !slices.Contains(api.States(), api.State(filter.state)) {
+			return usageError("--state must be one of %v", api.States())
+		}
+		if filter.limit < 0 {
+			return usageError("--limit must not be negative")
+		}
+		replicas, err := servers.replicas(cmd.Context())
+		if err != nil {
+			return err
+		}
+		if len(args) == 1 {
+			return reportProxy(cmd, replicas, *format, args[0], screen.proxyStatus)
+		}
+		fleet, missed := askFleet(cmd, replicas, filter)
+		if len(fleet.Replicas) == 0 {
+			return missed
+		}
+		return errors.Join(report(cmd, *format, fleet, func(s screen) { s.fleet(fleet, len(replicas) > 1) }), missed)
+	}
+	return cmd
+}
+
+// A fleet is the status of all replicas together.
+type fleet struct {
+	Counts api.Counts `json:"counts"`
+	troubles
+	api.ProxyList
+	Replicas []answer[api.Status] `json:"replicas"`
+}
+
+func askFleet(cmd *cobra.Command, replicas []*replica, filter proxyFilter) (fleet, error) {
+	type both struct {
+		status api.Status
+		list   api.ProxyList
+	}
+	limit := cmp.Or(filter.limit, 1<<30)
+	answers, missed := gather(replicas, func(r *replica) (b both, err error) {
+		if b.status, err = ask[api.Status](cmd.Context(), r, get("/status")); err != nil {
+			return b, err
+		}
+		b.list, err = ask[api.ProxyList](cmd.Context(), r,
+			get("/proxies", "state", filter.state, "cluster", filter.cluster, "q", filter.search, "limit", strconv.Itoa(limit)))
+		return b, err
+	})
+
+	f := fleet{ProxyList: api.ProxyList{Proxies: []api.Proxy{}}}
+	for _, a := range answers {
+		status := a.Value.status
+		f.Replicas = append(f.Replicas, answer[api.Status]{a.Replica, status})
+		f.Counts.Merge(status.Proxies)
+		f.add(status.Held, status.Refusals, status.Problems, status.Rollout)
+		f.Matched += a.Value.list.Matched
+		for _, p := range a.Value.list.Proxies {
+			p.Replica = named(a.Replica, replicas)
+			f.Proxies = append(f.Proxies, p)
+		}
+	}
+	states := api.States()
+	slices.SortStableFunc(f.Proxies, func(a, b api.Proxy) int {
+		return cmp.Or(slices.Index(states, a.State)-slices.Index(states, b.State), strings.Compare(a.ID, b.ID))
+	})
+	f.Proxies = f.Proxies[:min(len(f.Proxies), limit)]
+	return f, missed
+}
+
+func (s screen) fleet(f fleet, several bool) {
+	for _, r := range f.Replicas {
+		if several {
+			s.line("%s", s.bold("Replica   "+r.Replica))
+		}
+		s.replica(r.Value)
+		if several {
+			s.line("")
+		}
+	}
+	if several {
+		s.line("In all    %s", s.counts(f.Counts))
+	}
+	s.troubles(f.troubles)
+
+	switch {
+	case len(f.Proxies) > 0:
+		s.line("")
+		s.proxies(f.Proxies)
+	case f.Counts.Total > 0:
+		s.line("\nNo proxy passes the filters.")
+	}
+	if more := f.Matched - len(f.Proxies); more > 0 {
+		s.line("%s", s.dim(fmt.Sprintf("and %d more: narrow with --state, --cluster or --search, or list all with --limit 0", more)))
+	}
+}
+
+func (s screen) replica(status api.Status) {
+	if !status.Ready {
+		s.line("%s %s", s.red("Not ready"), status.NotReady)
+	}
+	s.line("Revision  %s", s.rollout(status.Rollout))
+	for _, source := range status.Sources {
+		switch {
+		case source.Stale:
+			s.line("Source    %s: %s, its last state is served: %s", source.Name, s.yellow("stale"), source.Message)
+		case source.Synced:
+			s.line("Source    %s: %s", source.Name, s.green("synced"))
+		default:
+			s.line("Source    %s: %s: %s", source.Name, s.red("not synced"), source.Message)
+		}
+	}
+	s.line("Proxies   %s", s.counts(status.Proxies))
+}
+
+// reportProxy finds the streams of a node on any replica, and shows each.
+func reportProxy(cmd *cobra.Command, replicas []*replica, format outputFormat, id string, show func(screen, api.ProxyDetail)) error {
+	answers, missed := askAny[api.ProxyStreams](cmd.Context(), replicas, get("/proxy", "id", id))
+	if len(answers) == 0 {
+		return missed
+	}
+	var all api.ProxyStreams
+	for _, a := range answers {
+		for _, stream := range a.Value.Streams {
+			stream.Replica = named(a.Replica, replicas)
+			all.Streams = append(all.Streams, stream)
+		}
+	}
+	return errors.Join(missed, report(cmd, format, all, func(s screen) {
+		for i, stream := range all.Streams {
+			if i > 0 {
+				s.line("")
+			}
+			show(s, stream)
+		}
+	}))
+}
+
+func (s screen) proxyStatus(p api.ProxyDetail) {
+	for _, field := range [][2]string{
+		{"Proxy", s.bold(p.ID)},
+		{"State", strings.TrimSuffix(s.state(p.State, string(p.State))+": "+p.Detail, ": ")},
+		{"Revision", revisionOf(p.Proxy)},
+		{"Cluster", p.Cluster}, {"Locality", p.Locality}, {"Identity", p.Identity}, {"Agent", p.Agent},
+		{"Stream", fmt.Sprintf("#%d, %s, from %s for %s", p.Stream, p.Protocol, p.Address, age(p.Connected))},
+		{"Replica", p.Replica},
+	} {
+		if field[1] != "" {
+			s.line("%-9s %s", field[0], field[1])
+		}
+	}
+	var rows [][]string
+	for _, t := range p.Types {
+		var waits []string
+		for _, ref := range t.WaitingOn {
+			waits = append(waits, describe(ref))
+		}
+		rows = append(rows, []string{t.Type, s.state(t.State, string(t.State)), t.Sent, t.Acked, strings.Join(waits, ", ")})
+	}
+	s.line("")
+	s.table("TYPE\tSTATE\tSENT\tACKED\tWAITING ON", rows)
+
+	t := troubles{Problems: p.Problems}
+	for _, refusal := range p.Refusals {
+		t.Refusals = append(t.Refusals, api.RefusalGroup{Refusal: refusal, Count: 1, Proxies: []string{p.ID}})
+	}
+	s.troubles(t)
+	section(s, "Withheld", p.Withheld, func(w api.Withheld) { s.line("  %s: %s", describe(w.Ref), w.Reason) })
+}

@@ -1,0 +1,171 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+)
+
+// An expectation is the content of --for. The zero value expects nothing.
+type expectation struct {
+	name  string              // as given
+	files *api.PreviewRequest // nil if name is a revision
+}
+
+func expect(name string) (expectation, error) {
+	isPath, err := arePaths(name)
+	if err != nil || !isPath {
+		return expectation{name: name}, err
+	}
+	request, err := readPreview(name)
+	return expectation{name, &request}, err
+}
+
+// A follower follows a change through one replica: its arrival, its rollout and
+// its acknowledgement.
+type follower struct {
+	*replica
+	want expectation
+
+	arrived bool
+	// since is the replica's time by which the change was in service. Later
+	// changes are not waited for. It is zero while that is yet to come.
+	since time.Time
+
+	preview   *api.Diff
+	previewed string // the replica's latest revision at the time
+}
+
+// A standing is how far a replica has got.
+type standing struct {
+	progress   api.Progress
+	waitingFor string // apart from proxies
+	failure    error
+}
+
+// poll returns an error if the replica cannot be asked.
+func (f *follower) poll(ctx context.Context) (s standing, err error) {
+	since := f.since
+	if since.IsZero() {
+		reloaded, err := ask[api.Reloaded](ctx, f.replica, post("/reload", nil))
+		if err != nil {
+			return s, err
+		}
+		since = reloaded.At
+	}
+	if s.progress, err = ask[api.Progress](ctx, f.replica, get("/progress", "since", since.Format(time.RFC3339Nano))); err != nil {
+		return s, err
+	}
+	rollout := s.progress.Rollout
+
+	if !f.arrived {
+		// What is wrong now may be just what the awaited content mends.
+		if !s.progress.Ready && (f.want.name != "" || len(s.progress.Held) == 0) {
+			s.waitingFor = "the server is not ready: " + s.progress.NotReady
+			return s, nil
+		}
+		if err := f.checkArrival(ctx, &s); err != nil || s.failure != nil || s.waitingFor != "" {
+			return s, err
+		}
+		f.arrived = true
+	}
+
+	switch s.failure = failureIn(s.progress); {
+	case s.failure != nil:
+	case rollout.Phase != api.Complete:
+		s.waitingFor = fmt.Sprintf("rollout %s: wave %d of %d, %d of %d proxies have it, %s",
+			rollout.Phase, rollout.Wave, len(rollout.Waves), rollout.Acknowledged, rollout.Concerned, rollout.Message)
+	}
+	f.since = since
+	return s, nil
+}
+
+// checkArrival says in s if the expected content has not been accepted.
+func (f *follower) checkArrival(ctx context.Context, s *standing) error {
+	latest := s.progress.Rollout.Latest
+	arrived := strings.HasPrefix(latest, f.want.name)
+	if f.want.files != nil {
+		// The content is there once applying it would change nothing. Endpoints
+		// and secrets are no part of a revision, so they are checked apart.
+		if f.preview == nil || f.previewed != latest || changesLiveLayer(f.preview) {
+			preview, err := ask[api.Diff](ctx, f.replica, post("/preview", f.want.files))
+			if err != nil {
+				return err
+			}
+			localize(&preview, f.want.name)
+			f.preview, f.previewed = &preview, latest
+		}
+		if hasErrors(f.preview.Problems) {
+			s.progress = api.Progress{Proxies: s.progress.Proxies, Problems: f.preview.Problems}
+			s.failure = fmt.Errorf("%s is invalid, so it will be held", f.want.name)
+			return nil
+		}
+		// These files are valid, so one that is held in their place is older.
+		outdated := func(doc api.Document) bool {
+			return doc.Name == f.preview.Replaces || strings.HasPrefix(doc.Name, f.preview.Replaces+"/")
+		}
+		arrived = f.preview.To == latest && !changesLiveLayer(f.preview) && !slices.ContainsFunc(s.progress.Held, outdated)
+	}
+
+	switch held := s.progress.Held; {
+	case arrived:
+	case slices.ContainsFunc(held, func(doc api.Document) bool { return doc.NeedsApproval }):
+		s.failure = errors.New("an edit is held until pilot approve")
+	case len(held) > 0:
+		s.waitingFor = fmt.Sprintf("%s has not been accepted; the server has revision %s, and holds %s", f.want.name, latest, held[0].Name)
+	default:
+		s.waitingFor = fmt.Sprintf("%s has not been accepted; the server has revision %s", f.want.name, latest)
+	}
+	return nil
+}
+
+func changesLiveLayer(d *api.Diff) bool {
+	return slices.ContainsFunc(discovery.Types(), func(t discovery.Type) bool {
+		return t.Live() && slices.ContainsFunc(d.Changes, func(c api.Change) bool { return c.Type == t.String() })
+	})
+}
+
+// failureIn returns what more waiting will not mend.
+func failureIn(p api.Progress) error {
+	stale := slices.IndexFunc(p.Sources, func(s api.Source) bool { return s.Stale })
+	switch r := p.Rollout; {
+	case len(p.Held) > 0:
+		return fmt.Errorf("%s is held%s", p.Held[0].Name, firstError(p.Held[0].Problems))
+	case stale >= 0:
+		return fmt.Errorf("source %s cannot be read: %s", p.Sources[stale].Name, p.Sources[stale].Message)
+	case r.Phase == api.RolledBack:
+		return fmt.Errorf("a rollback to revision %s is active, so %s is not served", r.Serving, r.Latest)
+	case r.Refusal != nil:
+		return fmt.Errorf("the rollout of revision %s %s: %s", r.Latest, r.Phase, refused(*r.Refusal))
+	case r.Phase == api.Halted || r.Phase == api.Aborted:
+		return fmt.Errorf("the rollout of revision %s %s: %s", r.Latest, r.Phase, r.Message)
+	case hasErrors(p.Problems):
+		return fmt.Errorf("some proxies cannot be served%s", firstError(p.Problems))
+	case len(p.Refusals) > 0 && r.Phase == api.Complete: // else the rollout may be bringing the fix
+		return errors.New(refused(p.Refusals[0]))
+	}
+	return nil
+}
+
+func firstError(problems []api.Problem) string {
+	for _, p := range problems {
+		if p.Severity == "error" {
+			return ": " + screen{}.problem(p)
+		}
+	}
+	return ""
+}
+
+func refused(group api.RefusalGroup) string {
+	what := "a " + group.Type + " update"
+	if len(group.Resources) == 1 {
+		what = describe(group.Resources[0])
+	}
+	return fmt.Sprintf("%s refused %s", group.Proxies[0], what)
+}
