@@ -10,22 +10,17 @@ import (
 	"path/filepath"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/structpb"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/config/bootstrap"
 )
 
 type bootstrapFlags struct {
-	readerFlags
-	envoy                     bootstrap.Envoy
-	grpc                      bool
-	xdsAddr, adminAddr        string
-	id, cluster, region, zone string
-	metadata                  map[string]string
+	reading            readerFlags
+	node               nodeFlags
+	envoy              bootstrap.Envoy
+	grpc               bool
+	xdsAddr, adminAddr string
 }
 
 func newBootstrapCommand() *cobra.Command {
@@ -48,9 +43,12 @@ clusters which that needs. Certificate and token paths are printed as given, for
 			base := new(bootstrapv3.Bootstrap)
 			if len(args) == 1 {
 				var err error
-				if base, err = f.unserved(args[0], cmd.ErrOrStderr()); err != nil {
+				if base, err = f.reading.unserved(args[0], cmd.ErrOrStderr()); err != nil {
 					return err
 				}
+			}
+			if base.GetDynamicResources() != nil {
+				cmd.PrintErrf("warning: the dynamic_resources of %s are replaced by the server's\n", args[0])
 			}
 			text, err := f.render(base)
 			if err != nil {
@@ -65,20 +63,16 @@ clusters which that needs. Certificate and token paths are printed as given, for
 	flags.BoolVar(&f.envoy.Delta, "delta", false, "use Delta xDS, which sends only what changed")
 	flags.BoolVar(&f.grpc, "grpc", false, "print the JSON bootstrap of a proxyless gRPC client or server")
 	flags.StringVar(&f.adminAddr, "admin-addr", "", "address of Envoy's admin interface (default: that of FILE, or none)")
-	flags.StringVar(&f.id, "node-id", "", "the node's id (default: that of FILE, or this host's name)")
-	flags.StringVar(&f.cluster, "node-cluster", "", `the node's cluster (default: that of FILE, or "default")`)
-	flags.StringVar(&f.region, "node-region", "", "the node's region")
-	flags.StringVar(&f.zone, "node-zone", "", "the node's zone")
-	flags.StringToStringVar(&f.metadata, "node-metadata", nil, "`KEY=VALUE` for the node's metadata (repeatable)")
 	flags.StringVar(&f.envoy.CAFile, "tls-ca", "", "connect by TLS, and trust the certificates in this `FILE`")
 	flags.StringVar(&f.envoy.ServerName, "tls-server-name", "", "name to expect in the server's certificate (default: its host)")
 	flags.StringVar(&f.envoy.CertFile, "tls-cert", "", "`FILE` with the client's certificate, for mutual TLS")
 	flags.StringVar(&f.envoy.KeyFile, "tls-key", "", "`FILE` with the client's private key")
-	flags.StringVar(&f.envoy.SDSFile, "sds-file", "", "write this YAML `FILE` too, through which Envoy follows a rotation of --tls-cert")
+	flags.StringVar(&f.envoy.SDSFile, "tls-sds-file", "", "write this YAML `FILE` too, through which Envoy follows a rotation of --tls-cert")
 	flags.StringVar(&f.envoy.TokenFile, "token-file", "", "`FILE` with a bearer token, read again after each rotation")
-	f.register(flags)
+	f.node.register(flags)
+	f.reading.register(flags)
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
-	cmd.MarkFlagsMutuallyExclusive("sds-file", "token-file")
+	cmd.MarkFlagsMutuallyExclusive("tls-sds-file", "token-file")
 	return cmd
 }
 
@@ -101,14 +95,15 @@ func (f *bootstrapFlags) check(args []string) (err error) {
 	case e.CAFile == "" && cmp.Or(e.CertFile, e.TokenFile, e.ServerName) != "":
 		return usageError("--tls-cert, --tls-server-name and --token-file need TLS: add --tls-ca")
 	case e.SDSFile != "" && (e.CertFile == "" || filepath.Ext(e.SDSFile) != ".yaml"):
-		return usageError("--sds-file needs --tls-cert, and a name that ends in .yaml")
+		return usageError("--tls-sds-file needs --tls-cert, and a name that ends in .yaml")
 	case f.grpc && (len(args) > 0 || e.Delta || cmp.Or(f.adminAddr, e.SDSFile, e.ServerName) != ""):
-		return usageError("FILE, --delta, --admin-addr, --sds-file and --tls-server-name are for Envoy, not for --grpc")
+		return usageError("FILE, --delta, --admin-addr, --tls-sds-file and --tls-server-name are for Envoy, not for --grpc")
 	}
 	return nil
 }
 
-func (f *bootstrapFlags) unserved(path string, stderr io.Writer) (*bootstrapv3.Bootstrap, error) {
+// unserved reads the part of a bootstrap file that is not served.
+func (f *readerFlags) unserved(path string, stderr io.Writer) (*bootstrapv3.Bootstrap, error) {
 	reader, err := f.reader()
 	if err != nil {
 		return nil, err
@@ -121,18 +116,11 @@ func (f *bootstrapFlags) unserved(path string, stderr io.Writer) (*bootstrapv3.B
 		return nil, err
 	}
 	base, problems, err := reader.Unserved(path, data)
-	if base.GetDynamicResources() != nil {
-		problems = append(problems, config.Problem{
-			Severity: config.Warning,
-			Position: config.Position{File: path},
-			Message:  "dynamic_resources is replaced: listeners and clusters now come from the server",
-		})
-	}
 	return base, errors.Join(err, printProblems(stderr, problems))
 }
 
 func (f *bootstrapFlags) render(base *bootstrapv3.Bootstrap) ([]byte, error) {
-	f.envoy.Node = f.node(base.GetNode())
+	f.envoy.Node = f.node.node(base.GetNode())
 	if f.grpc {
 		return bootstrap.GRPC(f.envoy.Client)
 	}
@@ -157,22 +145,4 @@ func (f *bootstrapFlags) writeSDSFile() error {
 		return fmt.Errorf("%s exists with other content, and was left as it is", path)
 	}
 	return nil
-}
-
-// node lays the flags over the file's node. Envoy demands an id and a cluster.
-func (f *bootstrapFlags) node(written *corev3.Node) *corev3.Node {
-	host, _ := os.Hostname() // the id has a further default
-	node := &corev3.Node{Id: cmp.Or(host, "proxy"), Cluster: "default"}
-	proto.Merge(node, written)
-
-	flagged := &corev3.Node{Id: f.id, Cluster: f.cluster}
-	if f.region != "" || f.zone != "" {
-		flagged.Locality = &corev3.Locality{Region: f.region, Zone: f.zone}
-	}
-	for key, value := range f.metadata {
-		flagged.Metadata = cmp.Or(flagged.GetMetadata(), &structpb.Struct{Fields: map[string]*structpb.Value{}})
-		flagged.Metadata.Fields[key] = structpb.NewStringValue(value)
-	}
-	proto.Merge(node, flagged)
-	return node
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -101,6 +102,9 @@ func scanDocuments(paths []string, reader config.Reader) (docs []compile.Documen
 	docs = make([]compile.Document, len(batch.Changed))
 	for i, d := range batch.Changed {
 		docs[i] = compile.Document{Name: d.Name, Data: d.Data, Err: d.Err}
+		if errors.Is(d.Err, files.ErrEmpty) {
+			docs[i].Err = nil // as for a server, it is at fault only if it held something
+		}
 	}
 	return docs, unread
 }

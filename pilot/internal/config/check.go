@@ -1,10 +1,11 @@
 package config
 
 import (
-	"crypto/tls"
-	"encoding/pem"
 	"errors"
+	"fmt"
+	"maps"
 	"net/netip"
+	"regexp"
 	"regexp/syntax"
 	"strings"
 
@@ -13,6 +14,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	jwtv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/jwt_authn/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
@@ -33,8 +35,10 @@ func (d *decoder) check(m proto.Message) {
 		d.checkRoutes(m)
 	case *routev3.VirtualHost:
 		d.checkHeaderEdits(m)
+		d.checkFilterOverrides(m.GetTypedPerFilterConfig())
 	case *routev3.Route:
 		d.checkHeaderEdits(m)
+		d.checkFilterOverrides(m.GetTypedPerFilterConfig())
 	case *routev3.RouteAction:
 		d.checkRouteAction(m)
 	case *clusterv3.Cluster:
@@ -45,6 +49,12 @@ func (d *decoder) check(m proto.Message) {
 		}
 	case *tlsv3.TlsCertificate:
 		d.checkCertificate(m)
+	case *tlsv3.CommonTlsContext:
+		d.checkTLS(m)
+	case *corev3.SubstitutionFormatString:
+		d.checkFormat(m.GetTextFormatSource().GetInlineString(), "text_format_source.inline_string")
+	case *jwtv3.JwtAuthentication:
+		d.checkJWTProviders(m)
 	case *tlsv3.DownstreamTlsContext:
 		d.checkServerTLS(m.GetCommonTlsContext())
 	case *tlsv3.SdsSecretConfig:
@@ -93,51 +103,22 @@ func (d *decoder) checkRegex(pattern string) {
 	}
 }
 
-func (d *decoder) checkServerTLS(c *tlsv3.CommonTlsContext) {
-	sources := len(c.GetTlsCertificates()) + len(c.GetTlsCertificateSdsSecretConfigs())
-	//nolint:staticcheck // gRPC still reads the deprecated field.
-	if sources == 0 && c.GetTlsCertificateProviderInstance() == nil && c.GetTlsCertificateCertificateProviderInstance() == nil &&
-		c.GetCustomHandshaker() == nil && c.GetCustomTlsCertificateSelector() == nil {
-		d.errorf("common_tls_context", "a listener that terminates TLS needs a certificate")
+// formatCommand matches %% and the likes of %REQ(x-id):10%.
+var formatCommand = regexp.MustCompile(`%%|%[A-Z0-9_]+(?s:\(.*?\))?(?::[0-9]+)?%`)
+
+// checkFormat checks the syntax of an access log format or a header's value.
+// Which commands exist depends on the proxy's build.
+func (d *decoder) checkFormat(format, path string) {
+	if strings.Contains(format, "%") && strings.Contains(formatCommand.ReplaceAllString(format, ""), "%") {
+		d.flag(Error, path, "a % starts no command such as %REQ(x-id)%", "for a percent sign, write %%")
 	}
 }
 
-// checkCertificate can judge only what is inline: files are the proxy's own.
-func (d *decoder) checkCertificate(c *tlsv3.TlsCertificate) {
-	if c.GetPkcs12() != nil || c.GetPrivateKeyProvider() != nil {
-		return
-	}
-	if (c.GetCertificateChain() == nil) != (c.GetPrivateKey() == nil) {
-		d.errorf("", "a certificate needs both certificate_chain and private_key")
-	}
-	chain, key := inline(c.GetCertificateChain()), inline(c.GetPrivateKey())
-	switch {
-	case len(chain) > 0 && !hasPEM(chain, "CERTIFICATE"):
-		d.errorf("certificate_chain", "certificate_chain holds no PEM certificate")
-	case len(key) > 0 && !hasPEM(key, "PRIVATE KEY"):
-		d.errorf("private_key", "private_key holds no PEM private key")
-	case len(chain) > 0 && len(key) > 0 && c.GetPassword() == nil:
-		// Go refuses some pairs that BoringSSL takes, so only a mismatch is certain.
-		if _, err := tls.X509KeyPair(chain, key); err != nil && strings.Contains(err.Error(), "does not match public key") {
-			d.errorf("private_key", "the private key does not match the certificate")
-		} else if err != nil {
-			d.warnf("private_key", "the private key could not be checked against the certificate")
+func (d *decoder) checkJWTProviders(m *jwtv3.JwtAuthentication) {
+	for i, rule := range m.GetRules() {
+		if name := rule.GetRequires().GetProviderName(); name != "" && m.GetProviders()[name] == nil {
+			d.flag(Error, fmt.Sprintf("rules[%d].requires.provider_name", i),
+				fmt.Sprintf("%q is not among the providers", name), Suggest(name, maps.Keys(m.GetProviders())))
 		}
 	}
-}
-
-func inline(source *corev3.DataSource) []byte {
-	if text := source.GetInlineString(); text != "" {
-		return []byte(text)
-	}
-	return source.GetInlineBytes()
-}
-
-func hasPEM(data []byte, kind string) bool {
-	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
-		if strings.HasSuffix(block.Type, kind) {
-			return true
-		}
-	}
-	return false
 }

@@ -40,7 +40,15 @@ func (d *decoder) checkCluster(c *clusterv3.Cluster) {
 		}
 	case clusterv3.Cluster_STRICT_DNS:
 	}
-	//nolint:staticcheck // Envoy still honours the deprecated field.
+	d.checkProtocols(c)
+}
+
+//nolint:staticcheck // Envoy still honours the deprecated fields.
+func (d *decoder) checkProtocols(c *clusterv3.Cluster) {
+	if c.GetHttpProtocolOptions() != nil && c.GetHttp2ProtocolOptions() != nil && c.GetProtocolSelection() == clusterv3.Cluster_USE_CONFIGURED_PROTOCOL &&
+		len(c.GetTypedExtensionProtocolOptions()) == 0 {
+		d.errorf("http2_protocol_options", "http_protocol_options and http2_protocol_options cannot both be set")
+	}
 	mayBeHTTP2 := c.GetHttp2ProtocolOptions() != nil || len(c.GetTypedExtensionProtocolOptions()) > 0
 	for i, check := range c.GetHealthChecks() {
 		if check.GetGrpcHealthCheck() != nil && !mayBeHTTP2 {

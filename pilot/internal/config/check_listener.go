@@ -84,6 +84,9 @@ func (d *decoder) checkListener(l *listenerv3.Listener) {
 	if len(l.GetFilterChains()) == 0 && l.GetDefaultFilterChain() == nil && l.GetFcdsConfig() == nil && socket.GetProtocol() == corev3.SocketAddress_TCP {
 		d.errorf("filter_chains", "a TCP listener needs a filter chain")
 	}
+	if len(l.GetFilterChains()) > 0 && socket.GetProtocol() == corev3.SocketAddress_UDP && l.GetUdpListenerConfig().GetQuicOptions() == nil {
+		d.flag(Error, "filter_chains", "a UDP listener takes filter chains only for QUIC", "put udp_proxy among the listener_filters")
+	}
 	for i, f := range l.GetListenerFilters() {
 		d.checkFilter(f, fmt.Sprintf("listener_filters[%d]", i), "listener")
 	}

@@ -7,10 +7,12 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/types/known/anypb"
 )
 
 func (d *decoder) checkRoutes(c *routev3.RouteConfiguration) {
 	d.checkHeaderEdits(c)
+	d.checkFilterOverrides(c.GetTypedPerFilterConfig())
 	maxBody := 4096
 	if limit := c.GetMaxDirectResponseBodySizeBytes(); limit != nil {
 		maxBody = int(limit.GetValue())
@@ -49,15 +51,39 @@ func (d *decoder) checkHeaderEdits(e headerEditor) {
 	}
 	for i, h := range e.GetRequestHeadersToAdd() {
 		check(h.GetHeader().GetKey(), "request_headers_to_add[%d].header.key", i)
+		d.checkFormat(h.GetHeader().GetValue(), fmt.Sprintf("request_headers_to_add[%d].header.value", i))
 	}
 	for i, h := range e.GetResponseHeadersToAdd() {
 		check(h.GetHeader().GetKey(), "response_headers_to_add[%d].header.key", i)
+		d.checkFormat(h.GetHeader().GetValue(), fmt.Sprintf("response_headers_to_add[%d].header.value", i))
 	}
 	for i, name := range e.GetRequestHeadersToRemove() {
 		check(name, "request_headers_to_remove[%d]", i)
 	}
 	for i, name := range e.GetResponseHeadersToRemove() {
 		check(name, "response_headers_to_remove[%d]", i)
+	}
+}
+
+// overrideTypes gives the type that a route takes for a filter, where that is
+// not the type of the filter's own config.
+var overrideTypes = map[string]string{
+	"buffer.v3.Buffer":               "BufferPerRoute",
+	"compressor.v3.Compressor":       "CompressorPerRoute",
+	"cors.v3.Cors":                   "CorsPolicy",
+	"ext_authz.v3.ExtAuthz":          "ExtAuthzPerRoute",
+	"ext_proc.v3.ExternalProcessor":  "ExtProcPerRoute",
+	"jwt_authn.v3.JwtAuthentication": "PerRouteConfig",
+	"lua.v3.Lua":                     "LuaPerRoute",
+	"ratelimit.v3.RateLimit":         "RateLimitPerRoute",
+	"rbac.v3.RBAC":                   "RBACPerRoute",
+}
+
+func (d *decoder) checkFilterOverrides(overrides map[string]*anypb.Any) {
+	for name, config := range overrides {
+		if want, ok := overrideTypes[strings.TrimPrefix(string(config.MessageName()), filterPackage+"http.")]; ok {
+			d.warnf(fmt.Sprintf("typed_per_filter_config[%q].%s", name, typeKey), "a route or virtual host takes %s, not %s", want, config.MessageName().Name())
+		}
 	}
 }
 

@@ -154,10 +154,7 @@ func (b *fileBuilder) resources() {
 		switch m := b.typed().(type) {
 		case nil:
 		case *discoveryv3.Resource:
-			if m.GetResource().GetTypeUrl() == "" {
-				b.errorf("resource", "a Resource needs the resource that it wraps")
-			}
-			b.at("resource", func() { b.serveAs(m, m.GetResource().GetTypeUrl()) })
+			b.wrapped(m)
 		case *listenerv3.Listener:
 			b.nameListener(m)
 			b.serve(m)
@@ -168,6 +165,21 @@ func (b *fileBuilder) resources() {
 			b.serve(m)
 		}
 	})
+}
+
+// wrapped serves a resource that a wrapper gives a name or a TTL.
+func (b *fileBuilder) wrapped(wrapper *discoveryv3.Resource) {
+	url := wrapper.GetResource().GetTypeUrl()
+	if url == "" {
+		b.errorf("resource", "a Resource needs the resource that it wraps")
+		return
+	}
+	expiring := []discovery.Type{discovery.Cluster, discovery.Listener, discovery.Runtime}
+	if t, ok := discovery.TypeOf(url); ok && wrapper.GetTtl() != nil && !slices.Contains(expiring, t) {
+		b.flag(Warning, "ttl", fmt.Sprintf("Envoy does not expire a resource of type %s safely: it keeps it, or crashes", t),
+			"give a TTL only to clusters, listeners and runtime layers")
+	}
+	b.at("resource", func() { b.serveAs(wrapper, url) })
 }
 
 // serve adds m, which was read from the current node, to the current group.

@@ -85,6 +85,11 @@ func TestFaultyDocuments(t *testing.T) {
 	}
 }
 
+func TestUnsafeTTLWarns(t *testing.T) {
+	_, problems := read("{$Wrapper, ttl: 1m, resource: {$Routes, name: a}}")
+	requireProblem(t, problems, "warning", "at: ttl")
+}
+
 func TestEnvoyConfig(t *testing.T) {
 	group := mustRead(t, envoyConfigHead+`spec:
   match:
