@@ -49,7 +49,7 @@ func (f *fileSource) configure(opts *compile.Options) {
 func (f *fileSource) describe(*admin.Options) {}
 
 func (f *fileSource) run(ctx context.Context, s *server) error {
-	ready := false
+	ready, failing := false, map[string]bool{}
 	f.watcher.Run(ctx, func(batch files.Batch) {
 		start := time.Now()
 		s.gate.Apply(gateBatches(batch)...)
@@ -58,7 +58,16 @@ func (f *fileSource) run(ctx context.Context, s *server) error {
 			status := s.gate.Status()
 			if ready = status.Ready; !ready {
 				s.log.Warn("not ready; still watching", zap.String("reason", status.Reason))
+				return
 			}
+		}
+		for _, source := range batch.Sources {
+			if failed := source.Err != nil; failed && !failing[source.Path] {
+				s.log.Warn("a source cannot be read; what it had stays in service", zap.String("path", source.Path), zap.Error(source.Err))
+			} else if !failed && failing[source.Path] {
+				s.log.Info("a source is back", zap.String("path", source.Path))
+			}
+			failing[source.Path] = source.Err != nil
 		}
 	})
 	return nil

@@ -16,7 +16,7 @@ type buildInfo struct {
 	Date     string `json:"date,omitempty"`
 	Go       string `json:"go"`
 	Platform string `json:"platform"`
-	EnvoyAPI string `json:"envoy_api,omitempty"`
+	EnvoyAPI string `json:"envoyAPI,omitempty"`
 }
 
 func readBuildInfo() buildInfo {

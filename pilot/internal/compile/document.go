@@ -149,11 +149,8 @@ type pending struct {
 	changes []*change // those that it was part of, while others of them are held
 	over    bool      // accepted, or undone by the author
 
-	// The last verdict.
-	problems      config.Problems
-	needsApproval bool
-	waitsFor      string
-	approved      bool
+	verdict  // of its last trial
+	approved bool
 
 	// How content differs from what is accepted.
 	in, out []*entry // to put in the index, and to take out

@@ -193,7 +193,9 @@ func (g *Gate) Generate(pull func() (set, removed []Generated, reason string)) {
 		g.reviewReferrers(p.Key())
 	}
 	g.pipeline.commit(g.pipeline.generated, drop, put)
-	g.settle(reason)
+	if g.ready || g.outcome.retry { // a start is costly, and new endpoints cannot make it succeed
+		g.settle(reason)
+	}
 }
 
 func placeGenerated(all []Generated) []placement {

@@ -269,6 +269,16 @@ func TestTheRevisionDependsOnContentAlone(t *testing.T) {
 	}
 }
 
+func TestTheRevisionDoesNotDependOnTheOrderOfEdits(t *testing.T) {
+	low, high := docs{"low": scoped("low", "", 0, conf.Cluster("a"))}, docs{"high": scoped("high", "", 1, conf.Cluster("b"))}
+	one, other := started(t, low), started(t, high)
+	one.apply(high)
+	other.apply(low)
+	if a, b := one.latest().Revision(), other.latest().Revision(); a != b {
+		t.Errorf("revisions %s and %s", a, b)
+	}
+}
+
 func TestTryChangesNothing(t *testing.T) {
 	r := started(t, docs{"all": conf.File(clusters("c", 20)...), "r": route("r", "c0")})
 	if result := r.Try(docs{"all": deleted}.batch()); result.Config != nil || !result.Problems.HasErrors() {

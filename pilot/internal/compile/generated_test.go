@@ -65,6 +65,13 @@ func TestAServiceThatComesAndGoes(t *testing.T) {
 	wantEmpty("web.ns:80")
 }
 
+func TestEnvoyGetsAServiceByAnyAlias(t *testing.T) {
+	r := newRig(t, withServices, func(o *Options) { o.ExternalClusters = []string{"local"} })
+	r.generate(service(t, "payments"), nil)
+	r.apply(docs{"r": route("r", "payments"), "l": route("l", "local")})
+	r.wantServed(anyone, discovery.Cluster, "payments")
+}
+
 func TestCheckExcusesNoMissingService(t *testing.T) {
 	var opts Options
 	withServices(&opts)
@@ -117,4 +124,9 @@ func TestANewReplicaServesWhatTheOthersAccepted(t *testing.T) {
 	}})
 	r.wantHeld("broken: ", "emptied: removes 10", "never: no Kubernetes Service")
 	r.wantServed(anyone, discovery.Cluster, "a c0 c1 c2 c3 c4 c5 c6 c7 c8 c9 new")
+
+	r.Apply(Batch{Source: "dir", Changed: []Document{object("mended", broken, cluster("old"))}})
+	if got := r.fileOf(anyone, discovery.Cluster, "new"); got != "mended" {
+		t.Errorf("the last good content went back to an older one: %s", got)
+	}
 }

@@ -26,6 +26,7 @@ type pipeline struct {
 type want struct {
 	selector *selector
 	key      discovery.Key
+	optional bool // it is better left out than served empty
 }
 
 // newPipeline takes a function that tells the cluster names which stand for a Kubernetes Service.
@@ -40,11 +41,11 @@ func newPipeline(p policy, isService func(name string) bool) *pipeline {
 	}
 	wants := krt.NewManyCollection(pl.written, "wanted",
 		func(w want) string { return w.key.String() + " " + w.selector.id },
-		func(_, _ want) bool { return true }, // the key is all of it
-		func(_ *krt.Context, p placement) []want { return wantsOf(p, isService) })
+		func(_, _ want) bool { return true }, // the rest follows from the key
+		func(_ *krt.Context, r placement) []want { return wantsOf(r, p.services, isService) })
 	standIns := krt.NewCollection(wants, "stand-ins", placement.id, same,
 		func(_ *krt.Context, w want) (placement, bool) {
-			r, err := discovery.NewResource(standInFor(w.key), standInOrigin{})
+			r, err := discovery.NewResource(standInFor(w), standInOrigin{})
 			return placement{r, w.selector, rank{tier: standIn}}, err == nil // no resource can have that name
 		})
 	for _, c := range []krt.Collection[placement]{pl.written, pl.generated, standIns} {
@@ -90,14 +91,17 @@ func (pl *pipeline) commit(input *krt.Input[placement], drop, put []placement) {
 	}
 }
 
-func wantsOf(p placement, isService func(string) bool) []want {
+func wantsOf(p placement, services bool, isService func(string) bool) []want {
 	var wants []want
 	for _, k := range p.References() {
 		switch {
 		case k.Type == discovery.Endpoint || k.Type == discovery.Secret:
-			wants = append(wants, want{p.selector, k})
+			wants = append(wants, want{selector: p.selector, key: k})
 		case k.Type == discovery.Cluster && isService(k.Name):
-			wants = append(wants, want{p.selector, k}, want{p.selector, discovery.Key{Type: discovery.Endpoint, Name: k.Name}})
+			endpoints := discovery.Key{Type: discovery.Endpoint, Name: k.Name}
+			wants = append(wants, want{selector: p.selector, key: k}, want{selector: p.selector, key: endpoints})
+		case k.Type == discovery.Cluster && services: // a Service may have any name as an alias
+			wants = append(wants, want{selector: p.selector, key: k, optional: true})
 		}
 	}
 	return wants
@@ -105,21 +109,29 @@ func wantsOf(p placement, isService func(string) bool) []want {
 
 // standInFor returns an empty resource. A cluster finishes warming on an empty assignment, and a
 // route to a missing Service fails its own requests without holding up the routes beside it.
-func standInFor(k discovery.Key) proto.Message {
-	switch k.Type {
-	case discovery.Cluster:
+func standInFor(w want) proto.Message {
+	switch name := w.key.Name; {
+	case w.key.Type == discovery.Endpoint:
+		return &endpointv3.ClusterLoadAssignment{ClusterName: name}
+	case w.key.Type == discovery.Secret:
+		return &tlsv3.Secret{Name: name}
+	case w.optional:
+		return &clusterv3.Cluster{Name: name}
+	default:
 		return &clusterv3.Cluster{
-			Name:                 k.Name,
+			Name:                 name,
 			ClusterDiscoveryType: &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS},
 			EdsClusterConfig: &clusterv3.Cluster_EdsClusterConfig{EdsConfig: &corev3.ConfigSource{
 				ConfigSourceSpecifier: &corev3.ConfigSource_Ads{Ads: &corev3.AggregatedConfigSource{}},
 				ResourceApiVersion:    corev3.ApiVersion_V3,
 			}},
 		}
-	case discovery.Endpoint:
-		return &endpointv3.ClusterLoadAssignment{ClusterName: k.Name}
 	}
-	return &tlsv3.Secret{Name: k.Name}
+}
+
+// servable tells a stand-in that proxies get from one that only records who names its key.
+func servable(standIn *discovery.Resource) bool {
+	return standIn.Key().Type == discovery.Endpoint || len(standIn.References()) > 0
 }
 
 type standInOrigin struct{}

@@ -68,6 +68,7 @@ type touched struct {
 
 func newScope(sel *selector, layers []layer) *scope {
 	s := &scope{selector: sel, latest: &touched{}}
+	slices.SortFunc(layers, func(a, b layer) int { return a.compare(b.rank) })
 	var revision strings.Builder
 	for _, l := range layers {
 		if !l.resources.Equal(discovery.Snapshot{}) {
@@ -77,7 +78,6 @@ func newScope(sel *selector, layers []layer) *scope {
 			revision.WriteString(strconv.Itoa(l.priority) + ":" + l.resources.Revision() + " ")
 		}
 	}
-	slices.SortFunc(s.layers, func(a, b layer) int { return a.compare(b.rank) })
 	s.revision = revision.String()
 	return s
 }

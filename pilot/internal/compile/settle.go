@@ -34,8 +34,7 @@ func (g *Gate) settle(reason string) {
 	}
 	staged := g.joinChange()
 	g.adoptLastGood(staged)
-	// Most changes only alter endpoints, which cannot help a held document.
-	if g.outcome.retry || !g.ready || g.index.dialled > 0 || slices.ContainsFunc(staged, (*pending).structural) {
+	if g.outcome.retry || !g.ready || g.mayHelpHeld(staged) {
 		g.acceptAllThatCan()
 	} else {
 		g.attempt(slices.DeleteFunc(staged, (*pending).broken), fullChecks)
@@ -60,6 +59,16 @@ func (g *Gate) settle(reason string) {
 	}
 }
 
+// mayHelpHeld is false for most changes, which only alter endpoints.
+func (g *Gate) mayHelpHeld(staged []*pending) bool {
+	for _, p := range g.held {
+		if p.forGRPC && len(staged) > 0 {
+			return true
+		}
+	}
+	return slices.ContainsFunc(staged, (*pending).structural)
+}
+
 var assignments = []discovery.Type{discovery.Endpoint, discovery.LocalityEndpoint}
 
 // acceptAllThatCan tries the pending documents together, so that those which need each other pass.
@@ -75,11 +84,11 @@ func (g *Gate) acceptAllThatCan() {
 		// One may have been dropped for a clash with another that was dropped later.
 		if rest := slices.DeleteFunc(g.candidates(), unapproved); !progress && len(rest) > 1 {
 			for _, p := range rest {
-				verdict := *p
+				together := p.verdict
 				if g.attempt([]*pending{p}, fullChecks) {
 					progress = true
 				} else if !p.needsApproval {
-					*p = verdict // alone, it lacks what the others would give
+					p.verdict = together // alone, it lacks what the others would give
 				}
 			}
 		}
@@ -191,7 +200,7 @@ func (g *Gate) retract() {
 			doc.accepted = nil
 		}
 		if p := doc.pending; p != nil {
-			p.problems, p.changes = nil, nil
+			p.verdict, p.changes = verdict{}, nil
 			p.compare()
 		}
 		g.outcome.touched[doc] = true

@@ -73,8 +73,8 @@ func (g *Gate) stageDocument(s *source, d Document, r reading) {
 		g.docs[d.Name] = doc
 	}
 	doc.source, doc.namespace, doc.judged = s.Name, d.Namespace, d.LastGood != nil
-	if !g.ready || doc.accepted == nil || doc.accepted.restored {
-		doc.lastGood = r.lastGood
+	if doc.lastGood = r.lastGood; g.ready && doc.accepted != nil && !doc.accepted.restored {
+		doc.lastGood = nil // what this replica accepted is at least as new
 	}
 	c, old := r.content, doc.accepted
 	switch {
@@ -110,7 +110,7 @@ func (g *Gate) stage(doc *document, c *content) {
 	default:
 		g.outcome.retry = true
 	}
-	p.content, p.problems, p.needsApproval, p.approved = c, nil, false, false
+	p.content, p.verdict, p.approved = c, verdict{}, false
 	p.compare()
 	g.staged = append(g.staged, p)
 }

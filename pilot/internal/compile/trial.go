@@ -26,10 +26,12 @@ type trial struct {
 	suggested int
 }
 
+// A verdict is why a document is held.
 type verdict struct {
 	problems      config.Problems
 	needsApproval bool
-	waitsFor      string
+	waitsFor      string // a document that was held in the same change
+	forGRPC       bool   // any edit to a resource that it leads to may mend it
 }
 
 type check func(*trial)
@@ -87,7 +89,7 @@ func (t *trial) run(checks []check) {
 // record leaves each verdict with its document.
 func (t *trial) record() {
 	for p, v := range t.verdicts {
-		p.problems, p.needsApproval, p.waitsFor = v.problems, v.needsApproval, v.waitsFor
+		p.verdict = *v
 		t.gate.outcome.touched[p.doc] = true
 	}
 }
@@ -185,7 +187,7 @@ func (t *trial) checkGRPC() {
 		if !e.dialled {
 			for _, problem := range config.CheckGRPC(e.Resource) {
 				if problem.Severity == config.Error {
-					t.blame(culprit, problem, "")
+					t.blame(culprit, problem, "").forGRPC = true
 				}
 			}
 		}

@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"iter"
 	"slices"
 	"strings"
 	"sync"
@@ -153,7 +154,7 @@ func (v *View) resolve(k discovery.Key) (r *discovery.Resource, allowed bool) {
 }
 
 // placements yields the candidates for key k.
-func (v *View) placements(k discovery.Key) func(func(placement) bool) {
+func (v *View) placements(k discovery.Key) iter.Seq[placement] {
 	return func(yield func(placement) bool) {
 		for _, s := range v.scopes {
 			if s == nil {
@@ -161,7 +162,7 @@ func (v *View) placements(k discovery.Key) func(func(placement) bool) {
 			}
 			for i := range s.layers {
 				l := &s.layers[i]
-				if r := l.resources.Get(k); r != nil && v.takes(l.tier, k) && !yield(placement{r, s.selector, l.rank}) {
+				if r := l.resources.Get(k); r != nil && v.takes(l.tier, r) && !yield(placement{r, s.selector, l.rank}) {
 					return
 				}
 			}
@@ -169,14 +170,15 @@ func (v *View) placements(k discovery.Key) func(func(placement) bool) {
 	}
 }
 
-// takes reports whether the view wants what a tier has for key k.
-func (v *View) takes(from tier, k discovery.Key) bool {
+// takes reports whether the view wants a resource of some tier.
+func (v *View) takes(from tier, r *discovery.Resource) bool {
 	if from == standIn {
-		return k.Type != discovery.Secret // it only records who names the secret
+		return servable(r)
 	}
 	if from != generated {
 		return true
 	}
+	k := r.Key()
 	named := func() bool { return slices.ContainsFunc(v.scopes, func(s *scope) bool { return s.names(k) }) }
 	switch k.Type {
 	case discovery.Cluster: // Envoy asks for all clusters, and a Kubernetes cluster has thousands
