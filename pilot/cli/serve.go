@@ -6,14 +6,14 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/xdspilot/xdspilot/pilot"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/files"
+	"github.com/xdspilot/xdspilot/pilot/internal/server"
 )
 
 // serveFlags holds what the flags of serve set.
 type serveFlags struct {
-	opts   pilot.Options
+	opts   server.Options
 	reader readerFlags
 	log    logFlags
 }
@@ -47,7 +47,7 @@ A second signal ends it at once.`,
 			if err != nil {
 				return err
 			}
-			return pilot.Serve(cmd.Context(), opts)
+			return server.Serve(cmd.Context(), opts)
 		},
 	}
 	flags := cmd.Flags()
@@ -84,9 +84,9 @@ func (f *serveFlags) registerServer(flags *pflag.FlagSet) {
 }
 
 // options checks the flags together, and makes what they describe.
-func (f *serveFlags) options(cmd *cobra.Command) (pilot.Options, error) {
+func (f *serveFlags) options(cmd *cobra.Command) (server.Options, error) {
 	if err := setFromEnvironment(cmd.Flags()); err != nil {
-		return pilot.Options{}, err
+		return server.Options{}, err
 	}
 	o := f.opts
 	switch percent := o.Gate.Removals.Percent; {

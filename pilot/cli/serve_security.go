@@ -3,11 +3,11 @@ package cli
 import (
 	"github.com/spf13/pflag"
 
-	"github.com/xdspilot/xdspilot/pilot"
+	"github.com/xdspilot/xdspilot/pilot/internal/server"
 )
 
 // addSecurityFlags gives serve the flags that say who may connect.
-func addSecurityFlags(flags *pflag.FlagSet, o *pilot.SecurityOptions) {
+func addSecurityFlags(flags *pflag.FlagSet, o *server.SecurityOptions) {
 	flags.StringVar(&o.CertFile, "tls-cert", "", "serve TLS with the certificate chain in this PEM `file`, which may change while running")
 	flags.StringVar(&o.KeyFile, "tls-key", "", "the `file` with the private key of --tls-cert")
 	flags.StringVar(&o.ClientCAFile, "tls-client-ca", "", "identify clients by certificates from the CAs in this PEM `file`")

@@ -1,9 +1,8 @@
-// Package pilot wires sources of config to an xDS server. It is the body of "pilot serve"; to embed
-// an xDS server in another program, use package discovery.
+// Package server wires sources of config to an xDS server. It is the body of "pilot serve".
 //
 //	sources ─ compile.Gate ─ rollout.Controller ─ discovery.Server ─ proxies
 //	               └───────────────┴─ admin.Server ─ operators
-package pilot
+package server
 
 import (
 	"context"
