@@ -85,6 +85,11 @@ func (c *cache) matching(from, like *set) *set {
 	})
 }
 
+// common returns the resources of a that b has in the same version.
+func (c *cache) common(a, b *set) *set {
+	return c.without(a, c.diff(c.matching(b, a), a).put)
+}
+
 // replace returns base with the names in drop taken from other instead, or left
 // out if other lacks them.
 func (c *cache) replace(base, drop, other *set) *set {

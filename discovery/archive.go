@@ -225,6 +225,12 @@ func (a *archive) set(t Type, version uint64, identity string) (*set, bool) {
 	return nil, false
 }
 
+func (a *archive) hasType(t Type) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.latest[t] != nil
+}
+
 // resource never returns a sensitive one: Delta can leave a resource in place
 // without knowing what is in it.
 func (a *archive) resource(k Key, version uint64) *Resource {

@@ -5,9 +5,15 @@ import "time"
 // beatsPerTTL lets a resource survive a lost or late heartbeat.
 const beatsPerTTL = 3
 
+// expires reports whether to tell the client of TTLs. In state of the world,
+// Envoy 1.40 crashes when a resource of any other type than these runs out.
+func (c client) expires(t Type) bool {
+	return c.ttls && (c.framing == delta || t == Cluster || t == Listener || t == Runtime)
+}
+
 // keepAlive renews the resources that would expire in the proxy.
 func (m *machine) keepAlive(w *watch) {
-	if !m.ttls || w.sent == nil || w.sent.minTTL == 0 {
+	if !m.expires(w.typ) || w.sent == nil || w.sent.minTTL == 0 {
 		w.nextBeat = time.Time{}
 		return
 	}
@@ -19,21 +25,15 @@ func (m *machine) keepAlive(w *watch) {
 		return
 	}
 
-	of := contents{typ: w.typ, framing: m.framing, ttls: true, heartbeat: true, version: w.sentVersion}
-	switch {
-	case m.framing == stateOfTheWorld && w.typ.fullState():
-		// Here Envoy would read a heartbeat as leaving the resource out.
-		if w.refusal != nil && w.refusal.hasLast || w.sent.unknown > 0 {
+	// Only Delta takes a heartbeat without a body. In state of the world, Envoy
+	// acknowledges one and then lets the resource expire.
+	of := contents{typ: w.typ, framing: m.framing, ttls: true, version: w.sentVersion, resources: m.expiring(w)}
+	of.heartbeat = m.framing == delta && w.typ != VirtualHost // where no body means no such host
+	if m.sendsWhole(w) {
+		if of.resources = m.standing(w); of.resources == nil || of.resources.unknown > 0 {
 			return
 		}
-		of.heartbeat, of.resources, of.version = false, w.sent, w.sent.sum
-	case m.framing == stateOfTheWorld && len(w.flights) > 0:
-		return // which version the proxy is at is not known until it answers
-	case m.framing == stateOfTheWorld:
-		of.resources, of.version = m.expiring(w), w.ackedVersion
-	default:
-		// A virtual host without a body is one that does not exist.
-		of.resources, of.heartbeat = m.expiring(w), w.typ != VirtualHost
+		of.version = of.resources.sum
 	}
 	if of.resources != nil {
 		m.send(w, of, difference{})

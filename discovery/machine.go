@@ -17,7 +17,7 @@ type machine struct {
 	watches   [numTypes]*watch // nil until the type is asked for
 	lastNonce nonce
 
-	resumed   bool           // the proxy came with config from an earlier stream
+	resumedAt time.Time      // set if the proxy came with config from an earlier stream
 	promised  [numTypes]*set // named by something sent, and not yet sent itself
 	lingering []lingering
 	cause     *cause    // of changes that have not led to a response yet
@@ -43,6 +43,7 @@ type commons struct {
 type client struct {
 	framing    framing
 	aggregated bool // only one stream for all types can order them
+	envoy      bool
 	grpc       bool // it asks for a cluster only once a route names it
 	ttls       bool
 	identity   string
@@ -53,6 +54,7 @@ func newClient(node *corev3.Node, identity string, f framing, aggregated bool) c
 	return client{
 		framing:    f,
 		aggregated: aggregated,
+		envoy:      agent == "envoy",
 		grpc:       strings.HasPrefix(agent, "gRPC"),
 		ttls:       agent == "envoy" || slices.Contains(node.GetClientFeatures(), "xds.config.supports-resource-ttl"),
 		identity:   identity,
@@ -69,7 +71,11 @@ func (m *machine) receive(now time.Time, t Type, req *request) (answered bool) {
 		w = &watch{Subscription: Subscription{typ: t}}
 		m.watches[t] = w
 		if req.version != "" || len(req.held) > 0 {
-			w.claim, m.resumed = &claim{req.version, req.held}, true
+			w.claim = &claim{req.version, req.held}
+		}
+		// Even without versions, endpoints before clusters give away an Envoy that is warming one.
+		if w.claim != nil || m.envoy && t == Endpoint && m.watches[Cluster] == nil {
+			m.resumedAt = now
 		}
 	} else {
 		answered = m.answer(w, req)
@@ -90,9 +96,12 @@ func (m *machine) answer(w *watch, req *request) bool {
 	if i < 0 {
 		return false
 	}
-	answered := w.flights[:i+1]
-	if req.refused {
-		m.refuse(w, answered, req.message)
+	if answered := w.flights[:i+1]; req.refused {
+		refused := answered[0]
+		for _, later := range answered[1:] {
+			refused = refused.then(m.cache, later)
+		}
+		m.refuse(w, refused, i > 0, req.message)
 	} else {
 		m.accept(w, answered)
 	}
@@ -104,6 +113,12 @@ func (m *machine) accept(w *watch, answered []flight) {
 	for _, f := range answered {
 		m.setAcked(w, m.overlay(m.without(w.acked, f.gone), f.put))
 		w.ackedVersion, w.ackedNonce = f.version, f.nonce
+		// A name that was dropped and added back while f was on its way may have got it after all.
+		if back := w.pick(m.cache, f.disowned); back != nil && !w.typ.Live() {
+			m.setAcked(w, m.overlay(w.acked, back))
+			back = m.without(back, w.sent)
+			w.sent, w.owed = m.overlay(w.sent, back), m.overlay(w.owed, back)
+		}
 	}
 	last := answered[len(answered)-1]
 	m.events = append(m.events, Event{Kind: Acked, Type: w.typ, Version: last.version.String(), Elapsed: m.now.Sub(last.at)})
@@ -178,9 +193,14 @@ func (m *machine) forget(w *watch, narrow func(*set) *set) {
 	w.sent, w.owed = narrow(w.sent), narrow(w.owed)
 	m.setAcked(w, narrow(w.acked))
 	for i := range w.flights {
-		w.flights[i].put = narrow(w.flights[i].put)
+		f := &w.flights[i]
+		kept := narrow(f.put)
+		f.put, f.disowned = kept, m.overlay(f.disowned, m.diff(f.put, kept).gone)
 	}
 }
+
+// sendsWhole reports whether each response holds all that the proxy is to have.
+func (m *machine) sendsWhole(w *watch) bool { return m.framing == stateOfTheWorld && w.typ.fullState() }
 
 // before reports whether deadline is still ahead, and if so asks to plan again then.
 func (m *machine) before(deadline time.Time) bool {

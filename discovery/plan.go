@@ -34,7 +34,7 @@ func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 		if w.typ == VirtualHost && m.framing == delta {
 			ready = m.withOpeners(ready, view)
 		}
-		if m.offer(w, view, m.retain(w, ready)) && complete {
+		if m.offer(w, view, m.retain(w, view, ready)) && complete {
 			w.catchUp()
 		}
 		m.keepAlive(w)
@@ -78,7 +78,7 @@ func (m *machine) offer(w *watch, view Snapshot, want *set) bool {
 		w.urgent = false
 		return true
 	}
-	whole := m.framing == stateOfTheWorld && w.typ.fullState()
+	whole := m.sendsWhole(w)
 	if m.paced(w) || m.incomplete(w, want, whole) {
 		return false
 	}
@@ -88,11 +88,16 @@ func (m *machine) offer(w *watch, view Snapshot, want *set) bool {
 	if d.put != nil && d.put.unknown > 0 {
 		d.put = d.put.filter((*Resource).known)
 	}
-	of := contents{typ: w.typ, framing: m.framing, ttls: m.ttls, resources: d.put}
+	of := contents{typ: w.typ, framing: m.framing, ttls: m.expires(w.typ), resources: d.put}
 	var rest *set
 	switch {
 	case whole:
 		of.resources = want
+		// It repeats, and its answer is about, all that is not acknowledged yet.
+		unconfirmed := m.diff(w.acked, want)
+		if !w.sent.equal(want) || d.put != nil || w.mustReply {
+			d = difference{m.overlay(d.put, unconfirmed.put), m.overlay(d.gone, unconfirmed.gone)}
+		}
 	case m.framing == delta:
 		of.removed = m.overlay(d.gone, m.missing(w, want))
 	default:
@@ -104,6 +109,9 @@ func (m *machine) offer(w *watch, view Snapshot, want *set) bool {
 	}
 
 	if d.len() > 0 || of.removed != nil || w.mustReply {
+		if w.unsure = w.unsure && !w.sent.equal(w.acked); w.unsure {
+			m.linger(w.typ, w.sent, want)
+		}
 		m.archive.remember(w.typ, want, w.sent, m.identity)
 		of.version = want.digest()
 		m.send(w, of, d)

@@ -10,9 +10,10 @@ import (
 type refusal struct {
 	report *Refusal
 
-	suspects *set // not sent again until one of them changes
-	instead  *set // what the proxy gets under their names, if anything
-	retry    bool // a suspect has changed, so the others deserve another try
+	suspects   *set   // not sent again until one of them changes
+	instead    *set   // what the proxy gets under their names, if anything
+	retry      bool   // a suspect has changed, so the others deserve another try
+	retriedFor digest // the view that earned the last retry: each earns only one
 
 	// last is the set that was refused last, until another is wanted. Never
 	// sending it twice in a row is what rules out a loop.
@@ -32,11 +33,8 @@ func (r *refusal) repeats(want *set) bool {
 
 // refuse takes in a NACK. The proxy may have applied any part of the response,
 // so all of it is sent again, with the suspects as they were last accepted.
-func (m *machine) refuse(w *watch, answered []flight, message string) {
-	f := answered[0]
-	for _, later := range answered[1:] {
-		f = f.then(m.cache, later)
-	}
+// merged is whether f stands for several responses.
+func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
 	fresh := m.diff(w.acked, m.overlay(w.acked, f.put)).put
 	suspects, named := blame(fresh, message)
 	report := &Refusal{Message: message, Resources: byName(suspects), At: m.now}
@@ -51,7 +49,7 @@ func (m *machine) refuse(w *watch, answered []flight, message string) {
 	}
 	// After holding its replies, Envoy may pin an earlier response's error on
 	// the last one. Sending that once more, alone, gets a clear answer.
-	if m.framing == stateOfTheWorld && w.typ == Cluster && len(answered) > 1 {
+	if m.framing == stateOfTheWorld && w.typ == Cluster && merged {
 		suspects, w.mustReply = nil, true
 	} else {
 		r.last, r.hasLast = f.version, true
@@ -65,7 +63,9 @@ func (m *machine) refuse(w *watch, answered []flight, message string) {
 		w.sent = m.replace(w.sent, fresh, w.acked)
 		return
 	}
-	m.linger(w.typ, fresh, m.matching(w.acked, fresh))
+	w.doubted = m.overlay(w.doubted, m.without(suspects, m.common(suspects, r.instead)))
+	w.unsure = true
+	m.linger(w.typ, fresh, m.matching(w.sent, fresh)) // what later flights have replaced already
 	w.sent = m.overlay(w.sent, m.without(f.gone, w.sent))
 	w.owed = m.overlay(w.owed, m.overlay(m.without(fresh, suspects), f.gone))
 	if w.typ == Cluster {
@@ -116,9 +116,11 @@ func (m *machine) withoutRefused(w *watch) *set {
 		return want
 	}
 	// A suspect is cleared when the view changes it, or the proxy accepts it after all.
-	cleared := m.diff(m.matching(want, r.suspects), r.suspects).put
-	r.retry = r.retry || cleared != nil
-	cleared = m.overlay(cleared, m.without(r.suspects, m.diff(m.matching(w.acked, r.suspects), r.suspects).put))
+	cleared := m.without(r.suspects, m.common(r.suspects, want))
+	if cleared != nil && r.retriedFor != want.digest() {
+		r.retry, r.retriedFor = true, want.digest()
+	}
+	cleared = m.overlay(cleared, m.common(r.suspects, w.acked))
 
 	// Clusters and listeners are tried again together. Of other types, the
 	// changed one goes first and alone, so that a bad assignment or secret
@@ -134,7 +136,6 @@ func (m *machine) withoutRefused(w *watch) *set {
 		}
 		w.owed = m.overlay(w.owed, unsure)
 		r.suspects, r.instead = m.without(r.suspects, cleared), m.without(r.instead, cleared)
-		r.hasLast = r.hasLast && unsure == nil
 		r.report = r.report.about(r.suspects)
 	}
 	if r.retry && len(w.flights) == 0 {
@@ -145,6 +146,15 @@ func (m *machine) withoutRefused(w *watch) *set {
 		return want
 	}
 	return m.replace(want, r.suspects, r.instead)
+}
+
+// standing returns what to repeat of a resource that cannot change yet: the
+// version that was sent, unless that one was refused.
+func (m *machine) standing(w *watch) *set {
+	if w.sent.equal(w.acked) && len(w.flights) == 0 {
+		w.doubted = nil
+	}
+	return m.replace(w.sent, m.common(w.doubted, w.sent), w.acked)
 }
 
 // about returns the report without the resources that are no longer suspects.

@@ -132,11 +132,8 @@ func (of contents) appendExpiring(b []byte, r *Resource) []byte {
 		wrapper = append(appendWrapperHead(nil, r.key.Name, r.Version(), nil, 0), r.wire.sotw()...)
 	case !of.heartbeat:
 		wrapper = r.wire.wrapper()
-	case of.framing == delta:
-		wrapper = appendWrapperHead(nil, r.key.Name, r.Version(), nil, r.ttl)
 	default:
-		// Envoy knows a state-of-the-world heartbeat by the version of the whole set.
-		wrapper = appendWrapperHead(nil, r.key.Name, of.version.String(), nil, r.ttl)
+		wrapper = appendWrapperHead(nil, r.key.Name, r.Version(), nil, r.ttl)
 	}
 	if of.framing == delta {
 		return appendBytes(b, responseResources, wrapper)

@@ -25,15 +25,16 @@ func (m *machine) resume(w *watch, view Snapshot) {
 	w.sent = w.acked
 	w.ackedVersion = w.acked.digest()
 
-	// A state-of-the-world version does not say which names it was for. And a
-	// Delta Envoy that asks for endpoints before clusters has a cluster
-	// warming on one of them, though it lists that one as held.
-	warming := w.typ == Endpoint && m.aggregated && m.watches[Cluster] == nil
-	if m.framing == stateOfTheWorld && !w.typ.fullState() || warming {
-		w.owed = w.sent
+	if m.framing == stateOfTheWorld && !w.typ.fullState() {
+		// The version does not say which names it was for. An outdated resource
+		// is not repeated, though: the proxy may have dropped it, and its clusters.
+		w.owed = m.common(w.sent, w.selected.set)
 	}
 	if !m.aggregated {
 		return
+	}
+	if w.typ == Endpoint || w.typ == LocalityEndpoint {
+		m.resumeWarming(w)
 	}
 
 	// Types come back in any order, so nothing is removed until all have had time to.
@@ -42,14 +43,26 @@ func (m *machine) resume(w *watch, view Snapshot) {
 		return
 	}
 	m.addLingering(lingersOnResume, anything, m.grace)
-	if w.typ == Listener {
-		// We cannot know which earlier listeners are still draining.
-		id, named := m.archive.namedByListeners()
-		m.addLingering(id, named, m.retention)
-	}
+	// Nor can we know which earlier listeners are still draining.
+	id, named := m.archive.namedByListeners()
+	m.addLingering(id, named, m.retention)
 }
 
 var lingersOnResume = opSpared.on()
+
+// stillResuming reports whether an Envoy that has reconnected may hold
+// something that it has not told us about yet.
+func (m *machine) stillResuming(view Snapshot) bool {
+	if !m.envoy || m.resumedAt.IsZero() || !m.now.Before(m.resumedAt.Add(m.retention)) {
+		return false
+	}
+	for _, t := range [...]Type{Cluster, Listener, Extension, ScopedRoute, Route} {
+		if m.watches[t] == nil && (view.sets[t] != nil || m.archive.hasType(t)) {
+			return m.before(m.resumedAt.Add(m.retention))
+		}
+	}
+	return false
+}
 
 func parseVersion(text string) (uint64, bool) {
 	v, err := strconv.ParseUint(text, 16, 64)
@@ -65,13 +78,18 @@ func (m *machine) restoreSet(w *watch, version string) *set {
 			return held
 		}
 	}
-	if w.typ.Live() || w.selected.set == nil {
+	if w.typ.Live() {
 		return nil // nothing depends on which version of these it has
 	}
-	return cached(m.cache, opRestore.on(w.selected.sum, digest{}), func() (*set, int) {
+	return cached(m.cache, opRestore.on(digestOfNumber(w.typ), w.selected.digest(), w.names.digest()), func() (*set, int) {
 		var unknown []*Resource
 		for r := range w.selected.all() {
 			unknown = append(unknown, unknownResource(r.key, ""))
+		}
+		if !w.typ.fullState() {
+			for _, name := range w.names.list() {
+				unknown = append(unknown, unknownResource(Key{w.typ, name}, ""))
+			}
 		}
 		return newSet(unknown...), editCost(len(unknown))
 	})

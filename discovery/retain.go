@@ -18,11 +18,11 @@ func anything(*Resource) bool { return true }
 
 // retain is the "break" of make-before-break: it returns want with whatever the
 // view has dropped but the proxy may still use.
-func (m *machine) retain(w *watch, want *set) *set {
+func (m *machine) retain(w *watch, view Snapshot, want *set) *set {
 	if !m.aggregated || !w.typ.referable() {
 		return want
 	}
-	have := w.sent
+	have := m.standing(w)
 	if promised := m.promised[w.typ]; promised != nil {
 		promised = m.named(m.without(promised, w.sent))
 		m.promised[w.typ] = promised
@@ -33,7 +33,10 @@ func (m *machine) retain(w *watch, want *set) *set {
 		return want
 	}
 
-	kept := m.named(dropped)
+	kept := dropped
+	if !m.stillResuming(view) {
+		kept = m.named(dropped)
+	}
 	for _, l := range m.lingering {
 		if kept.equal(dropped) {
 			break
@@ -68,9 +71,9 @@ func (m *machine) named(children *set) *set {
 		if !w.acked.equal(w.sent) {
 			found = m.overlay(found, m.namedBy(children, w.acked))
 		}
-		// With several in flight, the proxy passes through each of them.
-		for _, f := range w.flights[:max(len(w.flights)-1, 0)] {
-			found = m.overlay(found, m.namedBy(children, f.put))
+		// The proxy passes through each response in flight.
+		for _, f := range w.flights {
+			found = m.overlay(found, m.namedBy(children, m.overlay(f.disowned, f.put)))
 		}
 	}
 	return found

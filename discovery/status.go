@@ -91,7 +91,7 @@ func (m *machine) status(view Snapshot, changedAt time.Time) Status {
 			ts.Acked = w.ackedVersion.String()
 		}
 		// A fix that is on its way must not be reported as refused.
-		if r := w.refusal; r != nil && (!changed || r.suspects != nil && m.matching(selected.set, r.suspects).equal(r.suspects)) {
+		if r := w.refusal; r != nil && (!changed || r.suspects != nil && m.common(r.suspects, selected.set).equal(r.suspects)) {
 			ts.Refusal = r.report
 		}
 		status.Types = append(status.Types, ts)

@@ -32,6 +32,19 @@ func (m *machine) rewarm(t Type, sent *set) {
 	}
 }
 
+// resumeWarming sends the endpoints that clusters may be warming on, though a
+// proxy that has reconnected lists them as held.
+func (m *machine) resumeWarming(w *watch) {
+	clusters := m.watches[Cluster]
+	if clusters == nil { // Envoy asks for none while one warms
+		w.owed = w.sent
+		return
+	}
+	for _, f := range clusters.flights {
+		m.rewarm(Cluster, f.put)
+	}
+}
+
 func (m *machine) owe(w *watch, again *set) {
 	if again != nil {
 		w.owed, w.urgent = m.overlay(w.owed, again), true

@@ -18,6 +18,8 @@ type watch struct {
 	sent     *set      // what the proxy holds once it accepts every flight
 	acked    *set      // what it is known to hold
 	flights  []flight  // unanswered responses, oldest first
+	doubted  *set      // sent, and then refused
+	unsure   bool      // some of sent may have been applied without being acknowledged
 	refusal  *refusal  // nil unless something is being kept from it for a refusal
 
 	owed      *set   // to send again, changed or not
@@ -37,16 +39,18 @@ type watch struct {
 // A flight is a response that has not been answered.
 type flight struct {
 	difference
-	nonce   nonce
-	version digest
-	at      time.Time
-	since   time.Time // when the oldest change in it was made; zero for housekeeping
+	disowned *set // what it carries that the proxy has since unsubscribed from
+	nonce    nonce
+	version  digest
+	at       time.Time
+	since    time.Time // when the oldest change in it was made; zero for housekeeping
 }
 
 // then merges a later flight into f.
 func (f flight) then(c *cache, later flight) flight {
 	later.put = c.overlay(c.without(f.put, later.gone), later.put)
 	later.gone = c.overlay(f.gone, later.gone)
+	later.disowned = c.overlay(f.disowned, later.disowned)
 	later.at, later.since = f.at, earliest(f.since, later.since)
 	return later
 }
