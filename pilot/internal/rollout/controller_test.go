@@ -1,0 +1,273 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/xdspilot/xdspilot/discovery"
+)
+
+func TestOneRefusalMovesNobodyElse(t *testing.T) {
+	inBubble(t, "", func(f *fleet) {
+		f.connect(ids("p", 3)...)
+		f.each(func(id string, p *proxy) {
+			if id == "p0" {
+				p.refuses = "v2"
+			}
+		})
+		f.edit(version("v2"))
+		f.expect(Complete, labels{"v1": 1, "v2": 2})
+		for _, p := range f.Proxies() {
+			if refusing := len(p.Refusals(p.Status())) > 0; p.Fallback || refusing != (NodeID(p.Proxy) == "p0") {
+				f.Errorf("%s: fallback %t, refusing %t", NodeID(p.Proxy), p.Fallback, refusing)
+			}
+		}
+	})
+}
+
+func TestANewProxyFallsBackToTheNewestAcceptedRevision(t *testing.T) {
+	inBubble(t, "", func(f *fleet) {
+		f.opts.History = 3
+		f.restart(version("v1"))
+		f.connect("p")
+		f.edit(version("v2"))
+		for i := range 10 { // more than the history holds
+			f.edit(version(fmt.Sprint("bad", i)))
+		}
+		f.connect("new")
+		f.expect(Complete, labels{"v2": 2})
+
+		f.restart(f.content)
+		f.connect("newer")
+		f.expect(Complete, labels{"v2": 1})
+		if p := f.Proxies()[0]; !p.Fallback || len(p.Refusals(p.Status())) != 1 || len(f.History()) != 3 {
+			f.Errorf("the fallback does not show, or history has %d revisions", len(f.History()))
+		}
+		if files := f.opts.Store.List(configPrefix); len(files) > 6 {
+			f.Errorf("three revisions left %d files", len(files))
+		}
+
+		f.edit(version("v3"))
+		f.expect(Complete, labels{"v3": 1})
+		if f.Proxies()[0].Fallback || len(f.fallbacks) != 0 {
+			f.Error("the fallback has not ended")
+		}
+	})
+}
+
+func TestARevisionThatNoPeerAcceptedIsNoFallback(t *testing.T) {
+	inBubble(t, "", func(f *fleet) {
+		f.edit(version("bad"))
+		f.connect("p")
+		f.expect(Complete, labels{"": 1})
+	})
+}
+
+func TestARefusalDoesNotWinBackARevokedSecret(t *testing.T) {
+	inBubble(t, "", func(f *fleet) {
+		const secret = `{"@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret, name: s, generic_secret: {secret: {inline_string: hush}}}`
+		f.edit(version("v1") + only("*", secret))
+		f.connect("kept-1")
+		f.edit(version("bad") + only("kept-*", secret))
+		f.connect("kept-2", "revoked")
+		f.expect(Complete, labels{"v1": 2, "": 1})
+		for _, p := range f.Proxies() {
+			if has := p.Content.Snapshot().Len(discovery.Secret) > 0; has == (NodeID(p.Proxy) == "revoked") {
+				f.Errorf("%s has the secret: %t", NodeID(p.Proxy), has)
+			}
+		}
+	})
+}
+
+func TestAChangedMatchMovesProxiesStraightToTheirNewView(t *testing.T) {
+	inBubble(t, "", func(f *fleet) {
+		f.edit(version("v1") + only("a", cluster("main", "own")))
+		f.connect("a", "b")
+		f.edit(version("v1") + only("b", cluster("main", "theirs")))
+		f.expect(Complete, labels{"v1": 1, "theirs": 1})
+		f.disconnect("a")
+		f.disconnect("b")
+		if f.offered("theirs") > 1 || len(f.Views()) != 0 || len(f.Proxies()) != 0 {
+			f.Errorf("%d views and %d proxies are left", len(f.Views()), len(f.Proxies()))
+		}
+	})
+}
+
+func TestRollback(t *testing.T) {
+	inBubble(t, "1", func(f *fleet) {
+		f.connect("p", "q")
+		f.edit(version("bad")) // never served to all, so not the one to go back to
+		f.edit(version("v2"))
+		time.Sleep(2 * testPause)
+		if err := f.Rollback(f.Context(), f.State().Latest); !errors.Is(err, ErrNotNow) {
+			f.Errorf("rolling back to the latest: %v", err)
+		}
+		if err := f.Rollback(f.Context(), "zz"); !errors.Is(err, ErrUnknownRevision) {
+			f.Errorf("rolling back to nothing known: %v", err)
+		}
+		f.must(f.Rollback(f.Context(), ""))
+		time.Sleep(moment)
+		f.expect(RolledBack, labels{"v1": 2})
+
+		f.edit(version("v2") + assignment(80))
+		f.restart(f.content)
+		f.connect("p", "q")
+		f.expect(RolledBack, labels{"v1": 2})
+
+		f.edit(version("v3"))
+		f.expect(Progressing, labels{"v1": 1, "v3": 1})
+		f.edit(version("v2")) // what was rolled back from, asked for anew
+		f.expect(Progressing, labels{"v1": 1, "v2": 1})
+	})
+}
+
+func TestAnEditWhileDownEndsARollback(t *testing.T) {
+	inBubble(t, "", func(f *fleet) {
+		f.edit(version("v2"))
+		f.must(f.Rollback(f.Context(), ""))
+		f.restart(version("v3"))
+		f.connect("p")
+		f.expect(Complete, labels{"v3": 1})
+	})
+}
+
+func TestALaterReplicaFollowsASharedRollback(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		var (
+			mu   sync.Mutex
+			kept []byte
+		)
+		read := func() []byte { mu.Lock(); defer mu.Unlock(); return kept }
+		share := func(c *Controller) {
+			c.ShareRollback(func(_ context.Context, data []byte) error { mu.Lock(); defer mu.Unlock(); kept = data; return nil })
+			c.FollowRollback(read())
+		}
+		first, later := newFleet(t, ""), newFleet(t, "")
+		first.prepare, later.prepare = share, share
+		first.start()
+		first.edit(version("v2"))
+		first.must(first.Rollback(t.Context(), ""))
+
+		// Its files lag, and it has never seen the revision to go back to.
+		later.content = version("v0")
+		later.start()
+		later.connect("p")
+		later.expect(Complete, labels{"v0": 1})
+		later.edit(version("v2"))
+		later.expect(RolledBack, labels{"v1": 1})
+
+		first.edit(version("v3"))
+		if read() != nil {
+			t.Error("an edit left the rollback in the cluster")
+		}
+		// The edit has yet to reach it, so it must not serve what was rolled back from.
+		later.FollowRollback(nil)
+		later.edit(version("v3"))
+		later.expect(Complete, labels{"v3": 1})
+	})
+}
+
+func TestUnreadableHistoryIsNoObstacle(t *testing.T) {
+	inBubble(t, "1", func(f *fleet) {
+		f.edit(version("v2"))
+		for _, file := range f.opts.Store.List(configPrefix) {
+			f.must(f.opts.Store.Write(file, []byte("garbage")))
+		}
+		f.archive.dir = nil // so that stopping does not mend it
+		f.restart(version("v3"))
+		f.connect("p")
+		f.expect(Complete, labels{"v3": 1})
+	})
+}
+
+// Whatever came before, a good edit ends up with everyone, and nothing leaks.
+func TestAnySequenceConverges(t *testing.T) {
+	for seed := range uint64(20) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			inBubble(t, []string{"", "1,50%"}[seed%2], func(f *fleet) {
+				random := rand.New(rand.NewPCG(seed, 0))
+				for range 60 {
+					id, label := fmt.Sprint("p", random.IntN(5)), []string{"v1", "v2", "v3", "bad"}[random.IntN(4)]
+					switch random.IntN(12) {
+					case 0, 1:
+						f.apply(version(label) + assignment(1+random.IntN(2)))
+					case 2:
+						f.apply(version("v1") + only(id, cluster("main", label)))
+					case 3, 4, 5, 6:
+						if f.proxies[id] == nil {
+							f.open(id)
+						} else {
+							f.disconnect(id)
+						}
+					case 7:
+						_ = f.Rollback(f.Context(), "")
+					case 8:
+						_ = f.ClearRollback(f.Context())
+					case 9:
+						_ = []func() error{f.Pause, f.Resume, f.Abort}[random.IntN(3)]()
+					case 10:
+						f.restart(f.content)
+					}
+					time.Sleep([]time.Duration{0, time.Millisecond, moment, testGrace}[random.IntN(4)])
+				}
+				f.connect("last")
+				f.edit(version("final"))
+				_ = f.Resume()
+				time.Sleep(3 * testPause)
+				f.expect(Complete, labels{"final": len(f.proxies)})
+				if len(f.Views()) != 1 || len(f.Proxies()) != len(f.proxies) {
+					f.Errorf("%d views and %d members for %d proxies", len(f.Views()), len(f.Proxies()), len(f.proxies))
+				}
+			})
+		})
+	}
+}
+
+func TestEndpointChurnLeavesEditsInThePushLog(t *testing.T) {
+	inBubble(t, "", func(f *fleet) {
+		f.connect("p")
+		f.edit(version("bad"))
+		for port := range 30 {
+			f.edit(version("bad") + assignment(port+1))
+		}
+		pushes := f.Proxies()[0].Pushes()
+		edit := pushes[keptLivePushes]
+		if edit.Outcome != Refused || edit.Reasons[0] != "config: main.yaml" || pushes[0].Reasons[0] != "endpoints: main.yaml" {
+			f.Errorf("pushes: %+v", pushes)
+		}
+	})
+}
+
+func TestAPushAndItsAnswerAllocateNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, "")
+		f.start()
+		f.connect("p")
+		sent := discovery.Event{Kind: discovery.Sent, Proxy: f.server.Proxies()[0], Type: discovery.Endpoint, Version: "1"}
+		acked := sent
+		acked.Kind = discovery.Acked
+		if n := testing.AllocsPerRun(100, func() { f.Observe(sent); f.Observe(acked) }); n != 0 {
+			t.Errorf("%v allocations", n)
+		}
+	})
+}
+
+func TestPrintable(t *testing.T) {
+	for text, want := range map[string]string{
+		"édge-1 日本":                      "édge-1 日本",
+		"a\x1b[2J\r\nb\u202e\xff\u009b":  "a\ufffd[2J  b\ufffd\ufffd\ufffd",
+		"x" + strings.Repeat("é", 1<<10): "x" + strings.Repeat("é", maxName/2-1) + "…",
+	} {
+		if got := Printable(text); got != want {
+			t.Errorf("Printable(%.20q) = %q, want %q", text, got, want)
+		}
+	}
+}
