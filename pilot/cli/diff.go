@@ -180,7 +180,7 @@ func localize(result *api.Diff, path string) {
 		}
 	}
 	for i := range result.Problems {
-		move(&result.Problems[i].Position)
+		move(&result.Problems[i].File)
 	}
 	for i := range result.Changes {
 		if result.Changes[i].Op != "removed" {

@@ -35,7 +35,7 @@ TYPE is one of these, in the singular, the plural or as its xDS name (cds):
 		Args: cobra.RangeArgs(1, 2),
 	}
 	servers, format := addServerFlags(cmd), addOutputFlag(cmd)
-	proxy := cmd.Flags().String("proxy", "", "print what is meant for the proxy with this node `id`")
+	proxy := cmd.Flags().String("proxy", "", "print what is meant for the proxy with this node `ID`")
 	completeFlag(cmd, "proxy", servers.completeProxies)
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if len(args) == 0 {

@@ -34,12 +34,12 @@ func addServerFlags(cmd *cobra.Command) *serverFlags {
 	var f serverFlags
 	flags := cmd.Flags()
 	flags.StringSliceVarP(&f.servers, "server", "s", nil,
-		"HTTP `address` of a server: host[:port], a URL or unix:PATH; repeat it, or give a DNS name, for replicas (default $PILOT_SERVER, or 127.0.0.1:"+defaultHTTPPort+")")
-	flags.StringVar(&f.tokenFile, "token-file", "", "`file` with a bearer token (default: the token in $PILOT_TOKEN)")
-	flags.StringVar(&f.caFile, "tls-ca", "", "connect by TLS, and trust the certificates in this `file`")
-	flags.StringVar(&f.certFile, "tls-cert", "", "`file` with a client certificate")
-	flags.StringVar(&f.keyFile, "tls-key", "", "`file` with the private key of --tls-cert")
-	flags.StringVar(&f.serverName, "tls-server-name", "", "`name` to expect in the server's certificate (default: its host)")
+		"HTTP `ADDRESS` of a server: host[:port], a URL or unix:PATH; repeat it, or give a DNS name, for replicas (default $PILOT_SERVER, or 127.0.0.1:"+defaultHTTPPort+")")
+	flags.StringVar(&f.tokenFile, "token-file", "", "`FILE` with a bearer token (default: the token in $PILOT_TOKEN)")
+	flags.StringVar(&f.caFile, "tls-ca", "", "connect by TLS, and trust the certificates in this `FILE`")
+	flags.StringVar(&f.certFile, "tls-cert", "", "`FILE` with a client certificate")
+	flags.StringVar(&f.keyFile, "tls-key", "", "`FILE` with the private key of --tls-cert")
+	flags.StringVar(&f.serverName, "tls-server-name", "", "`NAME` to expect in the server's certificate (default: its host)")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	return &f
 }

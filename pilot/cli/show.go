@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
 // A screen writes what the admin API says for a person to read. If the reader
@@ -143,7 +144,7 @@ func (s screen) problem(p api.Problem) string {
 		paint = s.red
 	}
 	var text string
-	for _, part := range []string{p.Position, paint(p.Severity), p.Path} {
+	for _, part := range []string{config.Position{File: p.File, Line: p.Line, Column: p.Column}.String(), paint(p.Severity), p.Path} {
 		if part != "" {
 			text += part + ": "
 		}

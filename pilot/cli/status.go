@@ -39,7 +39,7 @@ and line, and the proxies, problems first. Given a node id, show that proxy type
 	var filter proxyFilter
 	cmd.Flags().StringVar(&filter.state, "state", "", "list only the proxies that are refusing, stuck, pending or synced")
 	cmd.Flags().StringVar(&filter.cluster, "cluster", "", "list only the proxies of this node cluster")
-	cmd.Flags().StringVar(&filter.search, "search", "", "list only the proxies with this `text` in their id, cluster, address, identity or revision")
+	cmd.Flags().StringVar(&filter.search, "search", "", "list only the proxies with this `TEXT` in their id, cluster, address, identity or revision")
 	cmd.Flags().IntVar(&filter.limit, "limit", 20, "list at most this many proxies; 0 for all")
 	completeFlag(cmd, "state", cobra.FixedCompletions(stringsOf(api.States()), cobra.ShellCompDirectiveNoFileComp))
 	cmd.ValidArgsFunction = firstArgument(servers.completeProxies)

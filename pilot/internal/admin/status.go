@@ -78,7 +78,7 @@ func (s *Server) stateWarnings() (warnings []api.Problem) {
 	}
 	state := s.opts.Store.Status()
 	warn := func(message string) {
-		warnings = append(warnings, api.Problem{Severity: string(config.Warning), Position: state.Path, Message: message})
+		warnings = append(warnings, api.Problem{Severity: string(config.Warning), File: state.Path, Message: message})
 	}
 	if state.Error != "" {
 		warn("the state is not being saved: " + state.Error)
@@ -181,7 +181,7 @@ func Problems(problems config.Problems) []api.Problem {
 	var shown []api.Problem
 	for _, p := range problems {
 		shown = append(shown, api.Problem{
-			Severity: string(p.Severity), Position: p.Position.String(),
+			Severity: string(p.Severity), File: p.File, Line: p.Line, Column: p.Column,
 			Path: p.Path, Message: p.Message, Suggestion: p.Suggestion,
 		})
 	}

@@ -72,17 +72,28 @@ func TestARevisionThatNoPeerAcceptedIsNoFallback(t *testing.T) {
 
 func TestARefusalDoesNotWinBackARevokedSecret(t *testing.T) {
 	inBubble(t, "", func(f *fleet) {
-		const secret = `{"@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret, name: s, generic_secret: {secret: {inline_string: hush}}}`
+		const secret = `{"@type": type.googleapis.com/envoy.config.cluster.v3.Cluster, name: s, transport_socket: {name: tls, typed_config: {
+  "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext,
+  common_tls_context: {tls_certificates: [{pkcs12: {filename: /client.p12}, password: {inline_string: hush}}]}}}}`
 		f.edit(version("v1") + only("*", secret))
 		f.connect("kept-1")
 		f.edit(version("bad") + only("kept-*", secret))
 		f.connect("kept-2", "revoked")
 		f.expect(Complete, labels{"v1": 2, "": 1})
 		for _, p := range f.Proxies() {
-			if has := p.Content.Snapshot().Len(discovery.Secret) > 0; has == (NodeID(p.Proxy) == "revoked") {
+			if has := p.Content.Snapshot().Len(discovery.Cluster) > 1; has == (NodeID(p.Proxy) == "revoked") {
 				f.Errorf("%s has the secret: %t", NodeID(p.Proxy), has)
 			}
 		}
+	})
+}
+
+func TestAMatchOnEndpointsDoesNotHideAFallback(t *testing.T) {
+	inBubble(t, "", func(f *fleet) {
+		f.connect("p")
+		f.edit(version("bad") + only("*", strings.TrimPrefix(assignment(80), "---\n")))
+		f.connect("new")
+		f.expect(Complete, labels{"v1": 2})
 	})
 }
 
@@ -165,13 +176,17 @@ func TestALaterReplicaFollowsASharedRollback(t *testing.T) {
 		later.expect(RolledBack, labels{"v1": 1})
 
 		first.edit(version("v3"))
-		if read() != nil {
-			t.Error("an edit left the rollback in the cluster")
-		}
 		// The edit has yet to reach it, so it must not serve what was rolled back from.
-		later.FollowRollback(nil)
+		later.FollowRollback(read())
+		time.Sleep(moment)
+		later.expect(RolledBack, labels{"v1": 1})
 		later.edit(version("v3"))
 		later.expect(Complete, labels{"v3": 1})
+
+		// The rollback does not wake up when its revision is asked for anew.
+		later.restart(version("v2"))
+		later.connect("p")
+		later.expect(Complete, labels{"v2": 1})
 	})
 }
 

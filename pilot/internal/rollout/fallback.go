@@ -21,7 +21,8 @@ func (c *Controller) fallBack(m *member, refusal *Refusal) {
 		if accepted, _, _ := rev.record(); !accepted {
 			continue
 		}
-		verdict := rev.verdicts[c.configOf(rev).Key(client).String()]
+		config := c.configOf(rev)
+		verdict := rev.verdicts[config.Peers(config.Key(client))]
 		if verdict == nil || verdict.accepted == 0 || verdict == refused.verdict || c.regainsSecret(client, rev) {
 			continue
 		}

@@ -24,7 +24,7 @@ type revision struct {
 	unsaved bool            // config is worth saving again
 
 	served   bool                // it has been the stable revision
-	verdicts map[string]*verdict // by view key
+	verdicts map[string]*verdict // by Config.Peers
 }
 
 // A verdict is what proxies made of one view's content. Revisions that leave
@@ -39,7 +39,7 @@ func newRevision(name, cause string, at time.Time) *revision {
 }
 
 func (r *revision) verdictOn(key compile.ViewKey) *verdict {
-	name := key.String()
+	name := r.config.Peers(key)
 	if r.verdicts[name] == nil {
 		r.verdicts[name] = &verdict{}
 	}

@@ -22,7 +22,7 @@ type revisionRecord struct {
 	At     time.Time `json:"at"`
 	Cause  string    `json:"cause"`
 	Served bool      `json:"served,omitempty"`
-	// View keys. A verdict that revisions share is listed for the newest only.
+	// By Config.Peers. A verdict that revisions share is listed for the newest only.
 	Accepted []string `json:"accepted,omitempty"`
 	Refused  []string `json:"refused,omitempty"`
 	storedConfig
@@ -44,6 +44,7 @@ type rolloutRecord struct {
 	Why      string        `json:"why,omitempty"`
 	Refusal  *ProxyRefusal `json:"refusal,omitempty"`
 	Wave     int           `json:"wave"`
+	Tally    Tally         `json:"tally"`
 	Canaries []string      `json:"canaries,omitempty"` // node ids
 }
 
@@ -78,7 +79,7 @@ func (c *Controller) record() *record {
 	if r := c.rollout; r != nil {
 		rec.Rollout = &rolloutRecord{
 			Revision: r.target.name, Phase: r.phase, Since: r.since,
-			Why: r.why, Refusal: r.refusal, Wave: r.wave, Canaries: r.canaryIDs(),
+			Why: r.why, Refusal: r.refusal, Wave: r.wave, Tally: r.tally(), Canaries: r.canaryIDs(),
 		}
 	}
 	return rec
@@ -131,7 +132,7 @@ func (c *Controller) restore(rec *record) {
 	if r := rec.Rollout; r != nil && c.history.named(r.Revision) != nil {
 		c.rollout = &rollout{
 			target: c.history.named(r.Revision), phase: r.Phase, since: r.Since,
-			why: r.Why, refusal: r.Refusal, wave: r.Wave,
+			why: r.Why, refusal: r.Refusal, wave: r.Wave, stoppedAt: r.Tally,
 		}
 		if r.Phase == Progressing || r.Phase == Paused {
 			c.rollout.track, c.rollout.canaries = newTrack(c.rollout.target), newCanaries()

@@ -19,8 +19,25 @@ type State struct {
 	Wave            int // how many have begun
 	NextWave        time.Time
 	Refusal         *ProxyRefusal // the one that halted it
+	Tally
+}
 
-	Concerned, Reached, Acknowledged int
+// A Tally counts proxies. That of a stopped rollout is as it was then.
+type Tally struct {
+	Concerned    int `json:"concerned"`
+	Reached      int `json:"reached"`
+	Acknowledged int `json:"acknowledged"`
+}
+
+func (r *rollout) tally() Tally {
+	if !r.running() {
+		return r.stoppedAt
+	}
+	reached := 0
+	for _, v := range r.track.views {
+		reached += len(v.members)
+	}
+	return Tally{max(r.concerned, reached), reached, reached - len(r.waiting)}
 }
 
 // State returns the state of the rollout or rollback.
@@ -41,11 +58,8 @@ func (c *Controller) State() State {
 		return s
 	}
 	s.Phase, s.Since, s.Wave, s.Message, s.Refusal = r.phase, r.since, r.wave, r.why, r.refusal
+	s.Tally = r.tally()
 	if r.running() {
-		for _, v := range r.track.views {
-			s.Reached += len(v.members)
-		}
-		s.Concerned, s.Acknowledged = max(r.concerned, s.Reached), s.Reached-len(r.waiting)
 		s.Message = r.waitingFor()
 		if r.phase == Progressing {
 			s.NextWave = r.nextWave

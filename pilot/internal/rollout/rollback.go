@@ -16,6 +16,9 @@ type pin struct {
 	revision *revision
 	over     string
 	since    time.Time
+	// ended says that another replica has seen the edit that ends it. It holds
+	// until that edit gets here, or we would serve what was rolled back from.
+	ended bool
 }
 
 func (c *Controller) rolledBack() bool {
@@ -109,9 +112,9 @@ func (c *Controller) endRollbackOnEdit(previous *revision) {
 	if c.pin == nil || c.rolledBack() {
 		return
 	}
-	if wasActive := previous != nil && previous.name == c.pin.over; wasActive || !c.shared.enabled() {
+	if wasActive := previous != nil && previous.name == c.pin.over; wasActive || c.pin.ended || !c.shared.enabled() {
 		c.log.Info("an edit ended the rollback", zap.String("revision", c.latest.name))
-		c.shared.clearSoon(c.pin.over)
+		c.shared.endSoon(c.pin.over)
 		c.pin = nil
 	}
 }

@@ -40,6 +40,14 @@ func (c *Controller) FollowRollback(data []byte) {
 		c.setPin(nil)
 		return
 	}
+	if shared.Ended {
+		if c.pin != nil && c.pin.over == shared.Over && (c.latest == nil || c.rolledBack()) {
+			c.pin.ended = true
+		} else {
+			c.setPin(nil)
+		}
+		return
+	}
 	rev := c.history.named(shared.Revision)
 	if rev == nil {
 		rev = newRevision(shared.Revision, shared.Cause, shared.At)
@@ -50,32 +58,34 @@ func (c *Controller) FollowRollback(data []byte) {
 }
 
 // A sharedPin carries its revision whole, for replicas that never had it.
+// Once an edit has ended it, only Over is left.
 type sharedPin struct {
 	Format   int       `json:"format"`
-	Revision string    `json:"revision"`
-	Cause    string    `json:"cause"`
-	At       time.Time `json:"at"`
 	Over     string    `json:"over"`
-	Since    time.Time `json:"since"`
-	Config   []byte    `json:"config"`
+	Ended    bool      `json:"ended,omitempty"`
+	Revision string    `json:"revision,omitempty"`
+	Cause    string    `json:"cause,omitempty"`
+	At       time.Time `json:"at,omitzero"`
+	Since    time.Time `json:"since,omitzero"`
+	Config   []byte    `json:"config,omitempty"`
 
 	config *compile.Config
 }
 
 // sharedRollback is the rollback as it is kept for all replicas.
 type sharedRollback struct {
-	clears *pushqueue.Queue[string, struct{}] // by the revision that was edited
+	endings *pushqueue.Queue[string, struct{}] // by the revision that was edited
 
 	mu   sync.Mutex
 	save func(context.Context, []byte) error // nil if it is not shared
 	seen bool
 	data []byte // as last read
-	over string // of the rollback last read or written
+	over string // of the rollback last read or written, unless it has ended
 }
 
 func newSharedRollback() *sharedRollback {
 	s := &sharedRollback{}
-	s.clears = pushqueue.NewQueue(
+	s.endings = pushqueue.NewQueue(
 		pushqueue.QueueConfig{Workers: 1, Backoff: pushqueue.Backoff{Base: time.Second, Max: time.Minute}},
 		func(struct{}, struct{}) struct{} { return struct{}{} },
 		func(ctx context.Context, over string, _ struct{}) error {
@@ -85,7 +95,7 @@ func newSharedRollback() *sharedRollback {
 			if replaced {
 				return nil
 			}
-			return s.write(ctx, nil)
+			return s.write(ctx, &sharedPin{Format: format, Over: over, Ended: true})
 		})
 	return s
 }
@@ -96,14 +106,14 @@ func (s *sharedRollback) enabled() bool {
 	return s.save != nil
 }
 
-// clearSoon removes the rollback over a revision, so that it does not wake up
+// endSoon ends the rollback over a revision, so that it does not wake up
 // if an edit returns to that revision.
-func (s *sharedRollback) clearSoon(over string) { s.clears.Add(over, struct{}{}, pushqueue.Normal) }
+func (s *sharedRollback) endSoon(over string) { s.endings.Add(over, struct{}{}, pushqueue.Normal) }
 
 func (s *sharedRollback) write(ctx context.Context, p *sharedPin) (err error) {
 	s.mu.Lock()
 	save := s.save
-	if p != nil {
+	if p != nil && !p.Ended {
 		s.over = p.Over
 	}
 	s.mu.Unlock()
@@ -112,7 +122,9 @@ func (s *sharedRollback) write(ctx context.Context, p *sharedPin) (err error) {
 	}
 	var data []byte
 	if p != nil {
-		p.Config = p.config.Encode(nil)
+		if !p.Ended {
+			p.Config = p.config.Encode(nil)
+		}
 		if data, err = json.Marshal(p); err != nil {
 			return err
 		}
@@ -141,13 +153,15 @@ func (s *sharedRollback) read(data []byte) (p *sharedPin, changed bool, err erro
 	if p == nil || p.Format != format {
 		return nil, true, errors.New("it is in a format that this version does not know")
 	}
-	s.over = p.Over
-	p.config, err = compile.Decode(nil, p.Config)
+	if !p.Ended {
+		s.over = p.Over
+		p.config, err = compile.Decode(nil, p.Config)
+	}
 	return p, true, err
 }
 
 func (s *sharedRollback) close() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	_ = s.clears.Shutdown(ctx) // what is left is dormant, and other replicas clear it too
+	_ = s.endings.Shutdown(ctx) // what is left is dormant, and other replicas end it too
 }

@@ -90,7 +90,7 @@ func (v *view) update(revised bool, reason string) {
 	case !revised:
 	case before.Revision() == v.content.Snapshot().Revision():
 		// Nothing is sent, so what the members said before still stands.
-		rev.verdicts[v.key.String()] = v.verdict
+		rev.verdicts[rev.config.Peers(v.key)] = v.verdict
 	default:
 		v.verdict, v.revisedAt = rev.verdictOn(v.key), time.Now()
 	}

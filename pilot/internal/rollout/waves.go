@@ -30,11 +30,12 @@ const checkInterval = 50 * time.Millisecond
 
 // A rollout takes the latest revision to the proxies in waves.
 type rollout struct {
-	target  *revision
-	phase   Phase
-	since   time.Time
-	why     string // it was stopped
-	refusal *ProxyRefusal
+	target    *revision
+	phase     Phase
+	since     time.Time
+	why       string // it was stopped
+	refusal   *ProxyRefusal
+	stoppedAt Tally
 
 	// These are unset once it is stopped.
 	canaries
@@ -182,7 +183,7 @@ func (c *Controller) haltOnRefusal(m *member, refusal *Refusal) {
 // the record, and so that its revision is not tried again unasked.
 func (c *Controller) stop(phase Phase, why string) {
 	r := c.rollout
-	r.phase, r.why = phase, why
+	r.phase, r.why, r.stoppedAt = phase, why, r.tally()
 	c.recall(r, fmt.Sprintf("rollout: revision %s %s", r.target.name, phase))
 	c.log.Warn("rollout "+string(phase), zap.String("revision", r.target.name), zap.String("reason", why),
 		zap.String("serving", c.stable.revision.name))

@@ -66,9 +66,9 @@ type Source struct {
 
 // Document is a config file or an EnvoyConfig object.
 type Document struct {
-	Name      string `json:"name"`
-	Kind      string `json:"kind"` // of its Source
-	Resources int    `json:"resources"`
+	Name          string    `json:"name"`
+	Kind          string    `json:"kind"` // of its Source
+	Resources     int       `json:"resources"`
 	Held          bool      `json:"held,omitempty"`
 	HeldSince     time.Time `json:"heldSince,omitzero"`
 	NeedsApproval bool      `json:"needsApproval,omitempty"`
@@ -77,9 +77,11 @@ type Document struct {
 
 // Problem is something wrong in a document.
 type Problem struct {
-	Severity   string `json:"severity"`           // "error" or "warning"
-	Position   string `json:"position,omitempty"` // file:line:column
-	Path       string `json:"path,omitempty"`     // of the field
+	Severity   string `json:"severity"` // "error" or "warning"
+	File       string `json:"file,omitempty"`
+	Line       int    `json:"line,omitempty"`
+	Column     int    `json:"column,omitempty"`
+	Path       string `json:"path,omitempty"` // of the field
 	Message    string `json:"message"`
 	Suggestion string `json:"suggestion,omitempty"`
 }
@@ -98,7 +100,7 @@ type Progress struct {
 	NotReady string         `json:"notReady,omitempty"`
 	Proxies  Counts         `json:"proxies"`
 	Rollout  Rollout        `json:"rollout"`
-	Sources []Source `json:"sources,omitempty"`
+	Sources  []Source       `json:"sources,omitempty"`
 	Held     []Document     `json:"held,omitempty"`
 	Refusals []RefusalGroup `json:"refusals,omitempty"`
 	// Problems are the errors of views that cannot be served.
