@@ -233,22 +233,17 @@ export interface Document {
   name: string;
   kind: string;
   resources: number;
-  digest?: string;
-  heldDigest?: string;
   held?: boolean;
   heldSince?: string;
   needsApproval?: boolean;
   problems?: Problem[];
 }
 
-export interface DocumentList {
-  revision: string;
-  documents: Document[];
-}
-
 export interface Problem {
   severity: string;
-  position?: string;
+  file?: string;
+  line?: number;
+  column?: number;
   path?: string;
   message: string;
   suggestion?: string;
@@ -263,6 +258,7 @@ export interface Progress {
   notReady?: string;
   proxies: Counts;
   rollout: Rollout;
+  sources?: Source[];
   held?: Document[];
   refusals?: RefusalGroup[];
   problems?: Problem[];

@@ -6,7 +6,7 @@
 import { get, query, StatusError, token } from "./client.js";
 import { setUpControls } from "./controls.js";
 import { byID, h, patch } from "./dom.js";
-import { clock } from "./format.js";
+import { capitalize, clock } from "./format.js";
 import { overviewPage, verdict } from "./overview.js";
 import { proxiesPage } from "./proxies.js";
 import { proxyPage } from "./proxy.js";
@@ -19,6 +19,8 @@ import { signInForm } from "./signin.js";
 /** @typedef {(params: Params, status: import("../api.js").Status) => Promise<Content>} Page */
 
 const refreshMs = 1000;
+const longestPauseMs = 5000;
+const typingPauseMs = 120;
 
 /** @type {Map<string, Page>} */
 const pages = new Map([
@@ -33,6 +35,7 @@ const main = byID("main");
 let timer = 0;
 let latestRefresh = 0;
 let lastAnswer = "";
+/** @type {string | undefined} */
 let shownPath = address().path;
 
 function address() {
@@ -44,6 +47,7 @@ async function refresh() {
   clearTimeout(timer);
   const id = ++latestRefresh;
   const { path, params } = address();
+  const started = performance.now();
   const result = await load(path, params);
   if (id !== latestRefresh) return; // the viewer has moved on
   if (result instanceof StatusError && [401, 403].includes(result.status)) {
@@ -51,6 +55,7 @@ async function refresh() {
     document.title = "Sign in · xdspilot";
     patch(main, signInForm(result));
     byID("token").focus();
+    shownPath = undefined;
     return; // asking again would only count as failed attempts
   }
   if (result instanceof Error) {
@@ -63,7 +68,9 @@ async function refresh() {
     document.title = `${verdict(result.status).title} · xdspilot`;
     show(path, result.content);
   }
-  if (!document.hidden) timer = window.setTimeout(refresh, refreshMs);
+  // A server that is slow to answer is busy, and is asked less often.
+  const pauseMs = Math.max(refreshMs, Math.min(3 * (performance.now() - started), longestPauseMs));
+  if (!document.hidden) timer = window.setTimeout(refresh, pauseMs);
 }
 
 /**
@@ -75,7 +82,7 @@ async function load(path, params) {
     const status = await get("status");
     const page = pages.get(path) ?? (async () => notice("There is no such page."));
     const content = await page(params, status).catch((error) => {
-      if (error instanceof StatusError) return notice(error.message);
+      if (error instanceof StatusError) return notice(capitalize(error.message));
       throw error;
     });
     return { status, content };
@@ -134,7 +141,9 @@ main.addEventListener("input", ({ target }) => {
   if (!(target instanceof HTMLInputElement || target instanceof HTMLSelectElement) || !target.dataset.param) return;
   const { path, params } = address();
   history.replaceState(null, "", `#/${path}${query({ ...params, page: "", [target.dataset.param]: target.value })}`);
-  refresh();
+  latestRefresh++; // an answer on its way is for the old text
+  clearTimeout(timer);
+  timer = window.setTimeout(refresh, typingPauseMs);
 });
 
 main.addEventListener("submit", (event) => {

@@ -44,3 +44,6 @@ export function clock(time) {
   const day = today ? "" : `${date.toLocaleDateString("en", { month: "short", day: "numeric" })} `;
   return day + date.toLocaleTimeString("en", { hourCycle: "h23" });
 }
+
+/** @param {string} text */
+export const capitalize = (text) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -48,21 +48,24 @@ function refusalIssue(refusal) {
 }
 
 /** @param {Document} document */
-function heldIssue({ name, heldSince, needsApproval, digest, resources, problems = [] }) {
+function heldIssue({ name, heldSince, needsApproval, resources, problems = [] }) {
   return issue("held", h("code", {}, name), heldSince,
     problems.slice(0, mostProblemsOfAFile).map((problem) => h("pre.message", {},
-      problem.position && [h("span.place", {}, problem.position), "  "], explain(problem))),
+      problem.file && [h("span.place", {}, place(problem)), "  "], explain(problem))),
     andMore("p", problems.length - mostProblemsOfAFile, "pilot status"),
     h("p.muted", {},
-      Boolean(digest || resources) && "Its last good content stays in service. ",
+      resources > 0 && "Its last good content stays in service. ",
       needsApproval && ["If the removals are meant, run ", h("code", {}, "pilot approve"), "."]));
 }
 
 /** @param {Problem} problem */
 function problemIssue(problem) {
-  return issue(problem.severity, problem.position ? h("code", {}, problem.position) : "Server", undefined,
+  return issue(problem.severity, problem.file ? h("code", {}, place(problem)) : "Server", undefined,
     h("pre.message", {}, explain(problem)));
 }
+
+/** @param {Problem} problem */
+const place = ({ file, line, column }) => [file, line, column].filter(Boolean).join(":");
 
 /** @param {Problem} problem */
 function explain({ path, message, suggestion }) {

@@ -3,7 +3,7 @@
 import { convergenceChart } from "./chart.js";
 import { get, serverNow } from "./client.js";
 import { h, svg } from "./dom.js";
-import { count, duration, plural, proxies } from "./format.js";
+import { capitalize, count, duration, plural, proxies } from "./format.js";
 import { issuesCard } from "./issues.js";
 import { ago, badge, card, facts, href, label, meter, revisionLink, states, tone } from "./parts.js";
 
@@ -63,8 +63,9 @@ const icons = {
 function summary(status) {
   const { title, tone: verdictTone } = verdict(status);
   const fleet = status.proxies;
+  const earlier = ["halted", "aborted", "rolled-back"].includes(status.rollout.phase);
   const detail = fleet.total
-    ? `${count(fleet.synced)} of ${proxies(fleet.total)} in sync`
+    ? `${count(fleet.synced)} of ${proxies(fleet.total)} in sync${earlier ? ", on an earlier revision" : ""}`
     : [h("code", {}, "pilot bootstrap"), " prints the config that attaches an Envoy."];
   return h("section.card.summary", { id: "summary", "aria-label": "Fleet" },
     h(`div.verdict.${verdictTone}`, {},
@@ -80,6 +81,7 @@ function summary(status) {
 function rolloutCard(rollout) {
   const { phase, waves = [], wave, concerned, reached, acknowledged } = rollout;
   const inWaves = phase !== "complete" && phase !== "rolled-back";
+  const plan = waves.length ? "The next revision goes out in these waves." : "Each revision goes to all proxies at once.";
   const untilNext = rollout.nextWave ? Date.parse(rollout.nextWave) - serverNow() : 0;
   /** @param {number} number of a wave, from 1 */
   const stage = (number) => {
@@ -95,12 +97,11 @@ function rolloutCard(rollout) {
     }),
     waves.length > 0 && h("ol.waves", { "aria-label": "Waves" }, waves.map((size, i) =>
       h(`li.${stage(i + 1)}`, { "aria-current": inWaves && i + 1 === wave && "step" },
-        h("span.muted", {}, `Wave ${i + 1} `), h("b", {}, size)))),
-    inWaves && h("div", {},
-      meter([["good", acknowledged], ["busy", reached - acknowledged], ["rest", concerned - reached]]),
+        h("span.muted", {}, `Wave ${i + 1} `), h("b", {}, size.endsWith("%") ? size : proxies(Number(size)))))),
+    inWaves && concerned > 0 && h("div", {},
+      meter([["good", acknowledged], [tone(phase), reached - acknowledged], ["rest", concerned - reached]]),
       h("p.caption", {}, `${count(acknowledged)} of ${proxies(concerned)} acknowledged`)),
-    h("p.muted", {}, rollout.message ??
-      (waves.length ? "The next revision goes out in these waves." : "Each revision goes to all proxies at once."))));
+    h("p.muted", {}, capitalize(rollout.message ?? (inWaves ? "" : plan)))));
 }
 
 /** @param {Status} status */
@@ -112,9 +113,12 @@ function sourcesCard({ sources = [], documents }) {
       h("span.muted", {}, source.kind !== source.name && source.kind)))));
 }
 
+/** Where one resource holds many of what its type is named for. @type {Partial<Record<string, string>>} */
+const typeNames = { endpoint: "Endpoint sets", route: "Route tables" };
+
 /** @param {Status} status */
 function servedCard({ resources = {}, views, version, started }) {
-  const counts = Object.entries(resources).map(([type, n]) => [`${label(type)}s`, n > 0 && count(n)]);
+  const counts = Object.entries(resources).map(([type, n]) => [typeNames[type] ?? `${label(type)}s`, n > 0 && count(n)]);
   return card("served", "In service", [`pilot ${version}, started `, ago(started)],
     h("div.body", {}, facts({ Views: count(views), ...Object.fromEntries(counts) })));
 }

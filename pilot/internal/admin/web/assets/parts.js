@@ -2,7 +2,7 @@
 
 import { query, serverNow } from "./client.js";
 import { h } from "./dom.js";
-import { clock, count, duration } from "./format.js";
+import { capitalize, clock, count, duration } from "./format.js";
 
 /** @import { Ref, State } from "../api.js" */
 /** @import { Content } from "./dom.js" */
@@ -26,7 +26,10 @@ const tones = {
 export const tone = (word) => tones[word] ?? "idle";
 
 /** @param {string} word */
-export const label = (word) => word.charAt(0).toUpperCase() + word.slice(1).replace("-", " ");
+export const label = (word) => capitalize(word.replace("-", " "));
+
+/** @param {string} protocol */
+export const protocolName = (protocol) => ({ sotw: "State of the world", delta: "Delta", rest: "REST" })[protocol] ?? protocol;
 
 /** @param {string} word */
 export const badge = (word) => h(`span.badge.${tone(word)}`, {}, label(word));
@@ -84,7 +87,7 @@ export const short = (hash) => hash && h("code.hash", { title: hash }, hash.slic
 export const revisionLink = (name) => name && h("a", { href: href("revisions", { to: name }) }, short(name));
 
 /** @param {Ref} ref */
-export const refText = (ref) => [`${ref.type} `, h("code", {}, ref.name), ref.origin && " at ", ref.origin && h("code.place", {}, ref.origin)];
+export const refText = (ref) => [`${label(ref.type)} `, h("code", {}, ref.name), ref.origin && " at ", ref.origin && h("code.place", {}, ref.origin)];
 
 /**
  * @param {string} description

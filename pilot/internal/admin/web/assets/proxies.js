@@ -4,7 +4,7 @@
 import { get } from "./client.js";
 import { h } from "./dom.js";
 import { count } from "./format.js";
-import { ago, badge, href, label, searchBox, short, states, table, tone } from "./parts.js";
+import { ago, badge, href, label, protocolName, searchBox, short, states, table, tone } from "./parts.js";
 
 const pageSize = 50;
 
@@ -35,13 +35,13 @@ export async function proxiesPage({ q = "", state = "", page: pageText }, status
       h("nav.segments", { "aria-label": "Filter by state" },
         filter("", status.proxies.total), states.map((name) => filter(name, status.proxies[name])))),
     h("section.card", { "aria-label": "Proxies" },
-      proxies.length > 0
-        ? table(["Proxy", "State", "Cluster", "Revision", "Client", "Connected"], proxies.map(row))
-        : h("p.empty", {}, status.proxies.total ? "No proxy matches." : "No proxy is connected."),
       h("div.pager", {},
         h("span.muted", { role: "status" },
           proxies.length > 0 && `${count(offset + 1)}–${count(offset + proxies.length)} of ${count(matched)}, problems first`),
-        turn("Previous", Math.min(page - 1, Math.ceil(matched / pageSize))), turn("Next", page + 1))),
+        turn("Previous", Math.min(page - 1, Math.ceil(matched / pageSize))), turn("Next", page + 1)),
+      proxies.length > 0
+        ? table(["Proxy", "State", "Cluster", "Revision", "Client", "Connected"], proxies.map(row))
+        : h("p.empty", {}, status.proxies.total ? "No proxy matches." : "No proxy is connected.")),
   ];
 }
 
@@ -55,7 +55,7 @@ function row(proxy) {
       [badge(proxy.state), proxy.canary && badge("canary"), proxy.fallback && badge("fallback"), second(proxy.detail)],
       [h("span.clip", { title: proxy.cluster }, proxy.cluster), second(proxy.locality)],
       short(proxy.revision),
-      [h("span.clip", {}, proxy.agent), second(proxy.protocol)],
+      [h("span.clip", {}, proxy.agent), second(protocolName(proxy.protocol))],
       ago(proxy.connected),
     ],
   };

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { bytes, count, duration, plural } from "./format.js";
 import { graphFigure } from "./graph.js";
 import { issuesCard } from "./issues.js";
-import { ago, badge, card, facts, href, label, revisionLink, searchBox, short, table } from "./parts.js";
+import { ago, badge, card, facts, href, label, protocolName, revisionLink, searchBox, short, table } from "./parts.js";
 
 /** @import { ProxyDetail, Push, TypeStatus } from "../api.js" */
 
@@ -28,7 +28,7 @@ export async function proxyPage({ id = "", stream = "", q = "" }) {
       "Verified identity": proxy.identity ?? "none",
       Address: proxy.address,
       Client: proxy.agent,
-      Protocol: proxy.protocol,
+      Protocol: protocolName(proxy.protocol),
       Revision: revisionLink(proxy.revision),
       Connected: ago(proxy.connected),
     }))),
@@ -37,7 +37,7 @@ export async function proxyPage({ id = "", stream = "", q = "" }) {
     types.length > 0 && card("types", "Subscriptions", "",
       table(["Type", "State", "Sent", "Acknowledged", "Waiting on"], types.map(typeRow))),
     pushes.length > 0 && card("pushes", "Recent pushes", "newest first",
-      table(["When", "Type", "Outcome", "Cause", "Size", "Debounce", "Queue", "Answer"], pushes.map(pushRow))),
+      table(["When", "Type", "Outcome", "Cause", "Resources", "Size", "Debounce", "Queue", "Answer"], pushes.map(pushRow))),
   ];
 }
 
@@ -63,14 +63,15 @@ function typeRow({ type, state, sent, acked, waitingOn = [] }) {
 
 /** @param {Push} push */
 function pushRow(push) {
-  const cause = push.reasons?.join("; ") ?? "the proxy asked";
+  const cause = push.reasons?.map((reason) => (reason === "request" ? "the proxy asked" : reason)).join("; ");
   return {
     cells: [
       ago(push.at),
       label(push.type),
       badge(push.outcome),
       h("span.clip", { title: cause }, cause),
-      `${count(push.resources)} in ${bytes(push.bytes)}`,
+      count(push.resources),
+      bytes(push.bytes),
       duration(push.debouncedMs),
       duration(push.queuedMs),
       push.answeredMs > 0 && duration(push.answeredMs),

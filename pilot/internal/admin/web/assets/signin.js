@@ -2,6 +2,7 @@
 
 import { token } from "./client.js";
 import { h } from "./dom.js";
+import { capitalize } from "./format.js";
 
 /** @param {import("./client.js").StatusError} refusal */
 export function signInForm(refusal) {
@@ -20,5 +21,5 @@ export function signInForm(refusal) {
       title: "A token has only ASCII characters, and no spaces.",
     }),
     h("button.primary", {}, "Sign in"),
-    explain && h("p.note.bad", { role: "alert" }, refusal.message));
+    explain && h("p.note.bad", { role: "alert" }, capitalize(refusal.message)));
 }

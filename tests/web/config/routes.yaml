@@ -1,0 +1,12 @@
+"@type": type.googleapis.com/envoy.config.route.v3.RouteConfiguration
+name: shop
+virtual_hosts:
+- name: shop
+  domains: ["*"]
+  routes:
+  - match: {prefix: /cart}
+    route: {cluster: checkout, timeout: 5s}
+  - match: {prefix: /search}
+    route: {cluster: search}
+  - match: {prefix: /}
+    route: {cluster: catalog}
