@@ -51,6 +51,7 @@ const (
 	opRoutedClusters
 	opStage
 	opOpeners
+	opSensitiveText
 	opBody
 )
 
@@ -83,7 +84,7 @@ func cached[V any](c *cache, key digest, compute func() (V, int)) V {
 		e.size += size
 		c.size += size
 	})
-	return e.value.(V) //nolint:errcheck,forcetypeassert // the operation in the key fixes the type
+	return e.value.(V) // the operation in the key fixes the type
 }
 
 func (c *cache) entry(key digest) *cacheEntry {

@@ -57,8 +57,8 @@ type Event struct {
 
 // A Refusal is a NACK.
 type Refusal struct {
-	// Message is the proxy's own text, cut to 4 KiB. It comes from outside,
-	// and may quote the refused config, sensitive values included.
+	// Message is the proxy's own text, cut to 4 KiB, and without the sensitive
+	// values that it quoted. It comes from outside: escape it where it is shown.
 	Message string
 	// Resources holds those that the message names or, if it names none, all
 	// that the response changed.

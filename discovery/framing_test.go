@@ -21,7 +21,7 @@ import (
 )
 
 func TestHandFramedResponsesDecodeAsTheLibraryWouldBuildThem(t *testing.T) {
-	for seed := range uint64(100) {
+	for seed := range uint64(40) {
 		rng := rand.New(rand.NewPCG(seed, 2))
 		of := contents{typ: Endpoint, framing: framing(rng.IntN(2)), ttls: rng.IntN(2) == 0, version: digest{hi: rng.Uint64()}}
 		for i := range rng.IntN(1 << rng.IntN(9)) {

@@ -157,7 +157,8 @@ func (m *machine) amendSubscription(w *watch, req *request, first bool) {
 		next.wildcard = false
 	}
 	if add.has(wildcardName) || first && add == nil && w.typ.fullState() {
-		next.wildcard, w.mustReply = true, true
+		// Envoy's star for virtual hosts only spells out its first, empty request.
+		next.wildcard, w.mustReply = w.typ != VirtualHost, true
 		add = add.minus(newNames(wildcardName))
 	}
 	next.names = w.names.minus(drop).plus(add)

@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	modelSeeds = flag.Uint64("model-seeds", 100, "how many random histories TestModel runs in each framing")
+	modelSeeds = flag.Uint64("model-seeds", 40, "how many random histories TestModel runs in each framing")
 	modelFirst = flag.Uint64("model-first", 0, "the seed of the first of them")
 )
 

@@ -105,7 +105,7 @@ func (s *Server) fetchHandler(info *grpc.UnaryServerInfo, typeURL string) grpc.M
 		}
 		return b.decode()
 	}
-	return func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's signature
+	return func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 		req := &discoveryv3.DiscoveryRequest{}
 		if err := decode(req); err != nil {
 			return nil, err

@@ -37,7 +37,7 @@ func (r *refusal) repeats(want *set) bool {
 func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
 	fresh := m.diff(w.acked, m.overlay(w.acked, f.put)).put
 	suspects, named := blame(fresh, message)
-	report := &Refusal{Message: message, Resources: byName(suspects), At: m.now}
+	report := &Refusal{Message: m.scrub(message, f.put, w.sent), Resources: byName(suspects), At: m.now}
 	m.events = append(m.events, Event{Kind: Refused, Type: w.typ, Version: f.version.String(), Refusal: report})
 
 	if w.refusal == nil {

@@ -146,7 +146,7 @@ func typeURLString(url []byte) string {
 
 func decodeNames(data []byte, field protowire.Number, id namesID) (_ *names, err error) {
 	if id.count == 0 {
-		return nil, nil //nolint:nilnil // nil is the empty set
+		return nil, nil // nil is the empty set
 	}
 	if known := knownNames(id); known != nil {
 		return known, nil

@@ -116,6 +116,21 @@ func TestSensitiveValuesAreFoundAndRedacted(t *testing.T) {
 	}
 }
 
+func TestARefusalDoesNotQuoteSensitiveValues(t *testing.T) {
+	sent := snapshotOf("secret/s@hunter2").sets[Secret]
+	for message, want := range map[string]string{
+		`inline_string: "KEYhunter2" is bad`:    `inline_string: "[redacted]" is bad`,
+		`as base64, S0VZaHVudGVyMg==`:           `as base64, [redacted]`,
+		`inline_bytes: "K\105Y" is bad`:         `inline_bytes: "[redacted]" is bad`,
+		`cut off at KEYhun...`:                  `cut off at [redacted]`,
+		`a -----BEGIN EC PRIVATE KEY-----\nabc`: `a [redacted]`,
+	} {
+		if got := (&cache{}).scrub(message, sent); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestSnapshotLayers(t *testing.T) {
 	base := snapshotOf("cluster/b", "cluster/a", "endpoint/a", "secret/s")
 	churned := base.With(fromSpec("endpoint/a@2")).Without(Key{Secret, "s"})

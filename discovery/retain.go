@@ -19,6 +19,9 @@ func anything(*Resource) bool { return true }
 // retain is the "break" of make-before-break: it returns want with whatever the
 // view has dropped but the proxy may still use.
 func (m *machine) retain(w *watch, view Snapshot, want *set) *set {
+	if m.aggregated && w.typ == LocalityEndpoint {
+		return m.overlay(want, m.abandonedEndpoints(w, want))
+	}
 	if !m.aggregated || !w.typ.referable() {
 		return want
 	}
@@ -53,6 +56,24 @@ func (m *machine) retain(w *watch, view Snapshot, want *set) *set {
 		kept = m.without(kept, m.without(w.refusal.suspects, w.acked))
 	}
 	return m.overlay(want, kept)
+}
+
+// abandonedEndpoints returns the dropped members of collections that only an
+// outgoing assignment still names.
+func (m *machine) abandonedEndpoints(w *watch, want *set) *set {
+	dropped, assignments := m.diff(w.sent, want).gone, m.watches[Endpoint]
+	if dropped == nil || assignments == nil {
+		return nil
+	}
+	var outgoing []string
+	for old, now := range m.overlay(assignments.sent, assignments.acked).changes(assignments.selected.set) {
+		if old != nil {
+			outgoing = append(outgoing, slices.DeleteFunc(slices.Clone(old.awaits), func(collection string) bool {
+				return now != nil && slices.Contains(now.awaits, collection)
+			})...)
+		}
+	}
+	return Subscription{typ: LocalityEndpoint, names: newNames(outgoing...)}.pick(m.cache, dropped)
 }
 
 // named returns the resources of children that something the proxy holds, or

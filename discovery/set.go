@@ -104,6 +104,16 @@ func (s *set) within(enter func(*set) bool) iter.Seq[*Resource] {
 
 func (s *set) all() iter.Seq[*Resource] { return s.within(nil) }
 
+func (s *set) sensitiveMembers() iter.Seq[*Resource] {
+	return func(yield func(*Resource) bool) {
+		for r := range s.within(func(branch *set) bool { return branch.sensitive > 0 }) {
+			if r.sensitive && !yield(r) {
+				return
+			}
+		}
+	}
+}
+
 // typ returns the type of a set that is not empty.
 func (s *set) typ() Type {
 	for s.leaf == nil {

@@ -81,8 +81,8 @@ func byName(s *set) []*Resource {
 func (s Snapshot) Sensitive() iter.Seq[*Resource] {
 	return func(yield func(*Resource) bool) {
 		for _, resources := range s.sets {
-			for r := range resources.within(func(branch *set) bool { return branch.sensitive > 0 }) {
-				if r.sensitive && !yield(r) {
+			for r := range resources.sensitiveMembers() {
+				if !yield(r) {
 					return
 				}
 			}

@@ -19,8 +19,18 @@ const stagingRouteName = "xdspilot-staging"
 // it, one that never matches. The real routes follow when those are ready.
 func (m *machine) stage(view Snapshot, wanted [numTypes]*set) (holds [numTypes]hold) {
 	listeners, routes := m.watches[Listener], m.watches[Route]
-	if !m.grpc || !m.aggregated || listeners == nil ||
-		listeners.sent.equal(wanted[Listener]) && (routes == nil || routes.sent.equal(wanted[Route])) {
+	if !m.grpc || !m.aggregated {
+		return holds
+	}
+	if m.routingUntold() {
+		for _, w := range [...]*watch{listeners, routes} {
+			if w != nil {
+				holds[w.typ].blocked = m.matching(m.diff(w.sent, wanted[w.typ]).put, w.sent)
+			}
+		}
+		return holds
+	}
+	if listeners == nil || listeners.sent.equal(wanted[Listener]) && (routes == nil || routes.sent.equal(wanted[Route])) {
 		return holds
 	}
 	var sentRoutes *set
@@ -75,6 +85,17 @@ func (m *machine) stage(view Snapshot, wanted [numTypes]*set) (holds [numTypes]h
 		}
 	}
 	return holds
+}
+
+// routingUntold reports whether a client that has reconnected has yet to say
+// which listeners or routes it holds. It says so in any order.
+func (m *machine) routingUntold() bool {
+	listeners := m.watches[Listener]
+	if m.resumedAt.IsZero() || listeners != nil && m.watches[Route] != nil {
+		return false
+	}
+	usesRDS := func(l *Resource) bool { return routesOf(l, nil, nil) == nil }
+	return (listeners == nil || slices.ContainsFunc(listeners.sent.list(), usesRDS)) && m.before(m.resumedAt.Add(warmingLimit))
 }
 
 // routesOf returns the resource that holds a gRPC listener's routes: its route

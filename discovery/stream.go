@@ -24,7 +24,7 @@ type stream struct {
 	server *Server
 	service
 	identity, address string
-	ctx               context.Context //nolint:containedctx // the stream's own lifetime
+	ctx               context.Context // ends with the stream
 	end               context.CancelCauseFunc
 	send              func(*response) error
 

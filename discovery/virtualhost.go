@@ -37,9 +37,6 @@ func resolveVirtualHosts(source *set, sub Subscription) *set {
 	for _, name := range slices.Sorted(maps.Keys(aliases)) {
 		answers = append(answers, aliased(source.get(name), name, aliases[name]))
 	}
-	if sub.wildcard {
-		return source.with(answers...)
-	}
 	return newSet(answers...)
 }
 

@@ -102,7 +102,7 @@ func (visit walker) field(f field, value protoreflect.Value) {
 	}
 
 	descend := func(index any, v protoreflect.Value) {
-		inside.trail = append(f.trail, step{f.desc.Name(), index}) //nolint:gocritic // the trail is a stack
+		inside.trail = append(f.trail, step{f.desc.Name(), index}) // the trail is a stack
 		visit.message(v.Message(), inside)
 	}
 	switch {
