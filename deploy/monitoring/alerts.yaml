@@ -45,6 +45,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach a source, and serves its last state."
 
+      - alert: PilotRemoteClusterLost
+        expr: pilot_remote_clusters{state="timeout"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach {{ $value }} remote clusters."
+
+      - alert: PilotReplicasDisagree
+        expr: max by (job) (pilot_config_revision) != min by (job) (pilot_config_revision)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The replicas of {{ $labels.job }} hold different revisions."
+
       - alert: PilotProxiesRefusing
         expr: pilot_proxies{state="refusing"} > 0
         for: 5m

@@ -179,3 +179,29 @@ tests:
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: warning, reason: invalid}
             exp_annotations: {summary: "a keeps turning callers away (invalid)."}
+
+  # A remote cluster is slow to sync, then lost.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_remote_clusters{job="pilot", instance="a", state="syncing"}', values: 2x9 0x10}
+      - {series: 'pilot_remote_clusters{job="pilot", instance="a", state="timeout"}', values: 0x9 2x10}
+    alert_rule_test:
+      - {alertname: PilotRemoteClusterLost, eval_time: 12m}
+      - alertname: PilotRemoteClusterLost
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: warning, state: timeout}
+            exp_annotations: {summary: "a cannot reach 2 remote clusters."}
+
+  # One replica lags behind an edit, then misses the next.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_config_revision{job="pilot", instance="a"}', values: 5 7x18 9x20}
+      - {series: 'pilot_config_revision{job="pilot", instance="b"}', values: 5x5 7x35}
+    alert_rule_test:
+      - {alertname: PilotReplicasDisagree, eval_time: 30m}
+      - alertname: PilotReplicasDisagree
+        eval_time: 38m
+        exp_alerts:
+          - exp_labels: {job: pilot, severity: warning}
+            exp_annotations: {summary: "The replicas of pilot hold different revisions."}

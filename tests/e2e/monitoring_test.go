@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -86,7 +87,9 @@ func TestMetricsAndGraphFollowAProxy(t *testing.T) {
 	}
 	response.Body.Close()
 	awaitSeries(`pilot_auth_failures_total{reason="invalid"} 1`)
-	if strings.Contains(p.Get("/metrics"), "pilot_config_load_seconds_count 0") {
-		t.Error("no load of config was timed")
+	for _, name := range []string{"pilot_config_load_seconds_count", "pilot_config_revision"} {
+		if !regexp.MustCompile(`\n` + name + ` [1-9]`).MatchString(p.Get("/metrics")) {
+			t.Errorf("%s is missing or zero", name)
+		}
 	}
 }

@@ -19,6 +19,14 @@ func (k kubeSource) describe(opts *admin.Options) {
 	gate := opts.Gate
 	opts.Graphs = func() any { return append(k.Dump(dumpLimit), gate.Dump(dumpLimit)...) }
 	opts.Clusters = func() any { return k.Status().Clusters }
+	opts.Metrics.WatchClusters(func() (states []string) {
+		for _, cluster := range k.Status().Clusters {
+			if cluster.SecretName != "" {
+				states = append(states, string(cluster.SyncStatus))
+			}
+		}
+		return states
+	})
 	opts.Kubernetes = func() (problem string, warnings []string) {
 		status := k.Status()
 		return status.Error, status.Warnings

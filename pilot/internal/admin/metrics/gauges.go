@@ -1,54 +1,76 @@
 package metrics
 
 import (
+	"strconv"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 )
 
-// WatchStatus adds the gauges, which call status once for each scrape. It must
-// be called only once.
+// WatchStatus adds the gauges, which call status once for each scrape.
 func (m *Metrics) WatchStatus(status func() api.Status) {
-	m.registry.MustRegister(statusCollector(status))
+	m.registry.MustRegister(collector(func(out sink) { out.status(status()) }))
 }
 
-type statusCollector func() api.Status
-
-// Describe describes nothing, since status may not be callable yet.
-func (statusCollector) Describe(chan<- *prometheus.Desc) {}
-
-func (status statusCollector) Collect(out chan<- prometheus.Metric) {
-	s := status()
-	gauge := func(name, help string, value int) {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, nil), prometheus.GaugeValue, float64(value))
-	}
-	gauges := func(name, label, help string, values map[string]int) {
-		desc := prometheus.NewDesc(name, help, []string{label}, nil)
-		for key, value := range values {
-			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), key)
+// WatchClusters adds a gauge of the remote Kubernetes clusters. At each scrape
+// it calls states, which gives the sync status of every one.
+func (m *Metrics) WatchClusters(states func() []string) {
+	m.registry.MustRegister(collector(func(out sink) {
+		counts := map[string]int{"syncing": 0, "synced": 0, "timeout": 0, "closed": 0}
+		for _, state := range states() {
+			counts[state]++
 		}
-	}
+		out.gauges("pilot_remote_clusters", "state", "Remote Kubernetes clusters, by state.", counts)
+	}))
+}
 
-	gauges("pilot_info", "version", "Always 1, labelled with the server's version.", map[string]int{s.Version: 1})
-	gauge("pilot_ready", "1 while the server is ready to serve.", oneIf(s.Ready))
-	gauge("pilot_xds", "Connected xDS streams.", s.Proxies.Total)
-	gauges("pilot_proxies", "state", "Connected xDS streams, by state.", map[string]int{
+type collector func(sink)
+
+// Describe describes nothing, since what is collected may not be running yet.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (collect collector) Collect(out chan<- prometheus.Metric) { collect(out) }
+
+// A sink takes the gauges of one scrape.
+type sink chan<- prometheus.Metric
+
+func (out sink) gauge(name, help string, value int) {
+	out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, nil), prometheus.GaugeValue, float64(value))
+}
+
+func (out sink) gauges(name, label, help string, values map[string]int) {
+	desc := prometheus.NewDesc(name, help, []string{label}, nil)
+	for key, value := range values {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), key)
+	}
+}
+
+func (out sink) status(s api.Status) {
+	out.gauges("pilot_info", "version", "Always 1, labelled with the server's version.", map[string]int{s.Version: 1})
+	out.gauge("pilot_ready", "1 while the server is ready to serve.", oneIf(s.Ready))
+	out.gauge("pilot_xds", "Connected xDS streams.", s.Proxies.Total)
+	out.gauges("pilot_proxies", "state", "Connected xDS streams, by state.", map[string]int{
 		string(api.Synced):   s.Proxies.Synced,
 		string(api.Pending):  s.Proxies.Pending,
 		string(api.Stuck):    s.Proxies.Stuck,
 		string(api.Refusing): s.Proxies.Refusing,
 	})
-	gauge("pilot_views", "Distinct configs in service.", s.Views)
-	gauges("pilot_resources", "type", "Resources in service.", resourcesByType(s))
-	gauge("pilot_config_documents", "Config files and EnvoyConfig objects.", s.Documents)
-	gauges("pilot_config_held", "reason", "Documents whose newest content is held.", heldByReason(s))
-	gauges("pilot_config_problems", "severity",
+	out.gauge("pilot_views", "Distinct configs in service.", s.Views)
+	out.gauges("pilot_resources", "type", "Resources in service.", resourcesByType(s))
+	// A number, since as a label each revision would start a new series. Its 48 bits fit a float.
+	if hash, err := strconv.ParseInt(s.Rollout.Latest, 16, 64); err == nil {
+		out.gauge("pilot_config_revision", "The revision that the sources hold, read as a number.", int(hash))
+	}
+	out.gauge("pilot_config_documents", "Config files and EnvoyConfig objects.", s.Documents)
+	out.gauges("pilot_config_held", "reason", "Documents whose newest content is held.", heldByReason(s))
+	out.gauges("pilot_config_problems", "severity",
 		"Warnings on accepted documents, and errors of views that cannot be served.", problemsBySeverity(s))
-	gauges("pilot_sources", "state", "Config sources, by state.", sourcesByState(s))
-	gauges("pilot_rollout_phase", "phase", "1 for the phase that the rollout is in.", phases(s))
-	gauge("pilot_rollout_wave", "Waves begun in the rollout.", s.Rollout.Wave)
-	gauges("pilot_rollout_proxies", "stage", "Proxies in the rollout, by how far it has got with them.", map[string]int{
+	out.gauges("pilot_sources", "state", "Config sources, by state.", sourcesByState(s))
+	out.gauges("pilot_rollout_phase", "phase", "1 for the phase that the rollout is in.", phases(s))
+	out.gauge("pilot_rollout_wave", "Waves begun in the rollout.", s.Rollout.Wave)
+	out.gauges("pilot_rollout_proxies", "stage", "Proxies in the rollout, by how far it has got with them.", map[string]int{
 		"concerned":    s.Rollout.Concerned,
 		"reached":      s.Rollout.Reached,
 		"acknowledged": s.Rollout.Acknowledged,

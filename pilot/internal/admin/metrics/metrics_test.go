@@ -43,6 +43,7 @@ func exercised() *Metrics {
 	m.AuthFailed("invalid")
 	m.StateWritten(nil)
 	m.StateWritten(errors.New(outside))
+	m.WatchClusters(func() []string { return []string{"synced", "timeout", "synced"} })
 	m.WatchStatus(func() api.Status {
 		return api.Status{
 			Version:   "v1.2.3",
@@ -52,7 +53,7 @@ func exercised() *Metrics {
 			Held:      []api.Document{{Name: outside}, {Name: outside}, {Name: outside, NeedsApproval: true}},
 			Problems:  []api.Problem{{Severity: "warning", Message: outside}},
 			Sources:   []api.Source{{Name: outside, Synced: true, Stale: true}, {Name: outside}},
-			Rollout:   api.Rollout{Phase: api.Halted, Wave: 2, Reached: 6},
+			Rollout:   api.Rollout{Phase: api.Halted, Latest: "0000000000ff", Wave: 2, Reached: 6},
 		}
 	})
 	return m
@@ -78,6 +79,7 @@ func TestScrapeShowsWhatHappened(t *testing.T) {
 		`pilot_config_load_seconds_sum 5`,
 		`pilot_config_problems{severity="error"} 0`,
 		`pilot_config_problems{severity="warning"} 1`,
+		`pilot_config_revision 255`,
 		`pilot_debounce_time_sum 1`,
 		`pilot_info{version="v1.2.3"} 1`,
 		`pilot_limit_exceeded_total{limit="streams"} 1`,
@@ -90,6 +92,7 @@ func TestScrapeShowsWhatHappened(t *testing.T) {
 		`pilot_push_triggers{type="proxyrequest"} 1`,
 		`pilot_push_triggers{type="secret"} 1`,
 		`pilot_ready 1`,
+		`pilot_remote_clusters{state="synced"} 2`,
 		`pilot_resources{type="cds"} 7`,
 		`pilot_rollout_phase{phase="complete"} 0`,
 		`pilot_rollout_phase{phase="halted"} 1`,
