@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
 
 	"github.com/xdspilot/xdspilot/tests/bench/baseline"
 )
@@ -26,7 +27,9 @@ const (
 var servers = []string{string(baseline.LinearCache), string(baseline.SnapshotCache), string(baseline.Floor), xdspilot}
 
 func serveBaseline(ctx context.Context, kind baseline.Kind, dir, address string) error {
-	server, err := baseline.New(kind, dir)
+	// xdspilot fixes its windows, which spares it the pings that size them. The others get the same.
+	const window = 1 << 20
+	server, err := baseline.New(kind, dir, grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window))
 	if err != nil {
 		return err
 	}
