@@ -47,7 +47,7 @@ func (b *bench) moreServices(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			if pushed[i], err = t.series(fleet, t.mesh.ChangeEndpoint, 4*b.changes); err != nil {
+			if pushed[i], err = t.series(fleet, t.mesh.ChangeEndpoint, 8*b.changes); err != nil {
 				return err
 			}
 			return t.verify(fleet)

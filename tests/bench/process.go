@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -44,6 +45,7 @@ func serveBaseline(ctx context.Context, kind baseline.Kind, dir, address string)
 // so that the scenarios read as arithmetic.
 type process struct {
 	address string
+	admin   string // xdspilot's HTTP address
 	cmd     *exec.Cmd
 	log     string
 	exited  chan struct{}
@@ -56,12 +58,15 @@ func (b *bench) startProcess(ctx context.Context, server, config, scratch string
 	if err != nil {
 		return nil, err
 	}
-	p := &process{address: xds, log: filepath.Join(scratch, "log"), exited: make(chan struct{})}
+	p := &process{address: xds, admin: admin, log: filepath.Join(scratch, "log"), exited: make(chan struct{})}
 	ready := func() bool { return accepts(xds) }
 	if server == xdspilot {
 		p.cmd = exec.Command(b.pilot, "serve", "--config", config, "--xds-addr", xds, "--http-addr", admin,
 			"--state-dir", filepath.Join(scratch, "state"))
-		ready = func() bool { return answersOK("http://" + admin + "/ready") }
+		ready = func() bool {
+			_, err := p.get("/ready")
+			return err == nil
+		}
 	} else {
 		p.cmd = exec.Command("/proc/self/exe", serveCommand, server, config, xds)
 	}
@@ -99,7 +104,7 @@ func (p *process) stop() error {
 
 func (p *process) logTail() string {
 	data, _ := os.ReadFile(p.log) // the log only adds detail to another error
-	return string(data[max(0, len(data)-2000):])
+	return string(data[max(0, len(data)-1000):])
 }
 
 // cpu returns the user and system time of all threads. The process's CPU clock
@@ -130,15 +135,31 @@ func (p *process) restingCPU() time.Duration {
 // peakMemory returns the most memory that the process has had resident, in bytes.
 func (p *process) peakMemory() float64 {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
-	var kibibytes float64
+	return 1024 * p.number(string(status), err, "VmHWM:")
+}
+
+// liveMemory returns the bytes of heap and stack that xdspilot still uses. Resident
+// memory climbs until each garbage collection, which hides a leak, or feigns one.
+func (p *process) liveMemory() float64 {
+	for range 2 { // pooled buffers survive one collection
+		if _, err := p.get("/debug/pprof/heap?gc=1"); err != nil {
+			p.err = err
+		}
+	}
+	metrics, err := p.get("/metrics")
+	return p.number(metrics, err, "go_memstats_heap_alloc_bytes ") + p.number(metrics, err, "go_memstats_stack_inuse_bytes ")
+}
+
+// number returns what follows label at the start of a line of text, unless reading that failed.
+func (p *process) number(text string, err error, label string) (n float64) {
 	if err == nil {
-		_, value, _ := strings.Cut(string(status), "VmHWM:")
-		_, err = fmt.Sscan(value, &kibibytes)
+		_, rest, _ := strings.Cut(text, "\n"+label)
+		_, err = fmt.Sscan(rest, &n)
 	}
 	if err != nil {
-		p.err = fmt.Errorf("reading the server's memory: %w", err)
+		p.err = fmt.Errorf("reading the server's %s: %w", label, err)
 	}
-	return kibibytes * 1024
+	return n
 }
 
 func freeAddresses() (first, second string, err error) {
@@ -159,7 +180,15 @@ func accepts(address string) bool {
 	return err == nil && conn.Close() == nil
 }
 
-func answersOK(url string) bool {
-	response, err := (&http.Client{Timeout: time.Second}).Get(url)
-	return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+func (p *process) get(path string) (string, error) {
+	response, err := (&http.Client{Timeout: time.Minute}).Get("http://" + p.admin + path)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return "", fmt.Errorf("GET %s: %s", path, response.Status)
+	}
+	body, err := io.ReadAll(response.Body)
+	return string(body), err
 }

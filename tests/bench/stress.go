@@ -90,11 +90,11 @@ func (b *bench) stalled(ctx context.Context, f framing) error {
 			if after, err = t.series(fleet, t.mesh.ChangeEndpoint, 3*b.changes); err != nil {
 				return err
 			}
-			memory[half] = t.peakMemory()
+			memory[half] = t.liveMemory()
 		}
 		what := fmt.Sprintf("%s more proxies that have stopped reading: ", count(stalled))
 		b.report.checkGrowth(f, what+"endpoint change to last of the others", milliseconds, before.latency.Seconds(), after.latency.Seconds(), noGrowth)
-		b.report.checkGrowth(f, fmt.Sprintf("%speak memory, after %d → %d changes", what, 4*b.changes, 8*b.changes), mebibytes, memory[0], memory[1], noGrowth)
+		b.report.checkGrowth(f, fmt.Sprintf("%slive memory, after %d → %d changes", what, 4*b.changes, 8*b.changes), mebibytes, memory[0], memory[1], noGrowth)
 		return t.verify(fleet)
 	})
 }
