@@ -111,7 +111,7 @@ func (f *readerFlags) unserved(path string, stderr io.Writer) (*bootstrapv3.Boot
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		return nil, usageError("%s is a directory: name the bootstrap file in it, or no file at all", path)
 	}
-	data, err := os.ReadFile(path) //nolint:gosec // The user names the file.
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
@@ -141,7 +141,7 @@ func (f *bootstrapFlags) writeSDSFile() error {
 	if err = createFile(path, text); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	if old, err := os.ReadFile(path); err != nil || string(old) != string(text) { //nolint:gosec // The user names the file.
+	if old, err := os.ReadFile(path); err != nil || string(old) != string(text) {
 		return fmt.Errorf("%s exists with other content, and was left as it is", path)
 	}
 	return nil

@@ -47,7 +47,6 @@ Try it, then edit the file and try again:
 	}
 }
 
-//nolint:gosec // The user names the path, and a config is for others to read.
 func createFile(path string, content []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err

@@ -87,7 +87,7 @@ Exit codes: 0 valid, with or without warnings; 1 invalid; 2 wrong usage.`,
 	return cmd
 }
 
-// scanDocuments returns the files at paths, and a problem for each path that cannot be read.
+// scanDocuments returns the files at paths, and a problem for each path that gives nothing to read.
 func scanDocuments(paths []string, reader config.Reader) (docs []compile.Document, unread config.Problems) {
 	batch := files.Scan(paths, files.Options{MaxFileSize: int64(reader.Limits.FileBytes)})
 	for _, source := range batch.Sources {
@@ -103,7 +103,8 @@ func scanDocuments(paths []string, reader config.Reader) (docs []compile.Documen
 	for i, d := range batch.Changed {
 		docs[i] = compile.Document{Name: d.Name, Data: d.Data, Err: d.Err}
 		if errors.Is(d.Err, files.ErrEmpty) {
-			docs[i].Err = nil // as for a server, it is at fault only if it held something
+			docs[i].Err = nil // a server holds it only if it held something
+			unread = append(unread, config.Problem{Severity: config.Warning, Position: config.Position{File: d.Name}, Message: "the file is empty"})
 		}
 	}
 	return docs, unread
@@ -112,6 +113,7 @@ func scanDocuments(paths []string, reader config.Reader) (docs []compile.Documen
 func newValidation(fileCount int, unread config.Problems, result compile.Result) validation {
 	v := validation{Files: fileCount, Problems: append(config.Problems{}, unread...)}
 	v.Problems = append(v.Problems, result.Problems...)
+	v.Problems.Sort()
 
 	if v.Valid = result.Config != nil && !v.Problems.HasErrors(); v.Valid {
 		v.Revision, v.Resources = result.Config.Revision(), map[string]int{}

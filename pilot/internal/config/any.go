@@ -92,14 +92,27 @@ func (d *decoder) messageType() protoreflect.MessageType {
 		return mt
 	case err == nil:
 		hint = didYouMean(typePrefix + name)
-	case !d.full():
-		if meant := closestType(name); meant != "" {
+	default:
+		if meant := d.meantType(name); meant != "" {
 			hint = didYouMean(typePrefix+meant) + " Otherwise, " + hint
 		}
 	}
 	d.markBroken()
 	d.add(Problem{Severity: d.unknownSeverity(), Position: d.trail.position(), Path: d.trail.String(), Message: "unknown type " + d.quote(n), Suggestion: hint})
 	return nil
+}
+
+// meantType is closestType, which searches thousands of names, for the first
+// few unknown types of a file.
+func (d *decoder) meantType(name string) string {
+	const most = 20
+	if _, ok := d.meantTypes[name]; !ok && len(d.meantTypes) < most {
+		if d.meantTypes == nil {
+			d.meantTypes = map[string]string{}
+		}
+		d.meantTypes[name] = closestType(name)
+	}
+	return d.meantTypes[name]
 }
 
 // closestType returns the known type that name misspells or, failing that, the

@@ -62,17 +62,10 @@ func (b *fileBuilder) bootstrap() {
 // staticResources serves a bootstrap's listeners, clusters and secrets, but for
 // those to be kept, which may be nil.
 func (b *fileBuilder) staticResources(kept *staticSet) {
-	list := func(read func()) func() {
-		return func() {
-			if !isNull(b.trail.node()) {
-				b.each(read)
-			}
-		}
-	}
 	b.fields(map[string]func(){
-		"listeners": list(b.staticListener),
-		"clusters":  list(func() { b.staticCluster(kept) }),
-		"secrets":   list(func() { b.staticSecret(kept) }),
+		"listeners": func() { b.eachResource(b.staticListener) },
+		"clusters":  func() { b.eachResource(func() { b.staticCluster(kept) }) },
+		"secrets":   func() { b.eachResource(func() { b.staticSecret(kept) }) },
 	})
 }
 

@@ -80,7 +80,6 @@ func (d *decoder) checkListener(l *listenerv3.Listener) {
 	case isHostName(l.GetAddress()):
 		d.flag(Error, "address.socket_address.address", fmt.Sprintf("%q is not an IP address", socket.GetAddress()), "a listener binds an address such as 127.0.0.1 or 0.0.0.0")
 	}
-	//nolint:staticcheck // Chains found by FCDS are not written here.
 	if len(l.GetFilterChains()) == 0 && l.GetDefaultFilterChain() == nil && l.GetFcdsConfig() == nil && socket.GetProtocol() == corev3.SocketAddress_TCP {
 		d.errorf("filter_chains", "a TCP listener needs a filter chain")
 	}

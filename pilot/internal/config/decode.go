@@ -20,6 +20,8 @@ type decoder struct {
 	// broken holds the nodes that could not be read in full. What they then
 	// seem to lack is not reported as a second fault.
 	broken map[*yaml.Node]bool
+	// meantTypes holds a guess for each unknown type.
+	meantTypes map[string]string
 	// sensitive is set while inside a field whose value must not be shown.
 	sensitive bool
 	// untyped is set while inside a TypedStruct.
@@ -94,7 +96,7 @@ func (d *decoder) field(m protoreflect.Message, f fieldShape) {
 	}
 	if f.sensitive && !d.sensitive {
 		d.src.hide(n)
-		d.sensitive = true
+		d.sensitive, d.src.sensitive = true, true
 		defer func() { d.sensitive = false }()
 	}
 	d.otherSpelling(m, fd)

@@ -100,6 +100,8 @@ func TestFaults(t *testing.T) {
 		"unknown anchor":               {"alt_stat_name: *name", []string{"test.yaml:3:16: error", "no anchor"}},
 		"alias inside its anchor":      {"metadata: &m {filter_metadata: *m}", []string{"test.yaml:3:32: error", "its own anchor"}},
 		"control character":            {"alt_stat_name: a\x01", []string{"test.yaml:3:17: error", "control characters"}},
+		"no-break space":               {"alt_stat_name:\u00a0a\nlb_policy: RANDOM", []string{"U+00A0"}},
+		"Markdown fence":               {"```", []string{"Markdown"}},
 		"Latin-1":                      {"alt_stat_name: caf\xe9", []string{"test.yaml:3:16: error", "not valid UTF-8"}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
@@ -17,6 +18,9 @@ import (
 // panics on a type that it has already.
 var registering sync.Mutex
 
+// hasPrivateTypes is set once the registry has more than Envoy's own types.
+var hasPrivateTypes atomic.Bool
+
 // LoadDescriptors makes the message types of binary FileDescriptorSet files
 // known to the whole process, as if they had been compiled in, so that they are
 // read, redacted and printed like Envoy's own. Known types stay as they are.
@@ -25,7 +29,7 @@ func LoadDescriptors(paths ...string) error {
 	defer registering.Unlock()
 	files := descriptorFiles{pending: map[string]*descriptorpb.FileDescriptorProto{}}
 	for _, path := range paths {
-		data, err := os.ReadFile(path) //nolint:gosec // The operator names the file.
+		data, err := os.ReadFile(path)
 		if err != nil {
 			return fmt.Errorf("reading descriptors: %w", err)
 		}
@@ -88,6 +92,7 @@ func registerMessages(messages protoreflect.MessageDescriptors) error {
 		if linked == nil || loaded == nil || md.IsMapEntry() {
 			continue
 		}
+		hasPrivateTypes.Store(true)
 		if err := protoregistry.GlobalTypes.RegisterMessage(dynamicpb.NewMessageType(md)); err != nil {
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
@@ -28,6 +29,8 @@ type fileBuilder struct {
 	file  *File
 	index int // of the current document
 	group int // the index in file.Groups that resources go to
+	// errorsBefore counts the errors before the current resource.
+	errorsBefore int
 	// unserved holds the part of each bootstrap that stays with the proxy.
 	unserved []*bootstrapv3.Bootstrap
 	// portless counts the unnamed listeners on port 0, by address.
@@ -145,12 +148,18 @@ func (b *fileBuilder) origin() *Origin {
 	return &Origin{Position: at, Group: b.file.Groups[b.group].Name, src: b.src, document: b.index, path: b.trail.String()}
 }
 
+// eachResource runs read at every item of a list that is not empty.
+func (b *fileBuilder) eachResource(read func()) {
+	b.each(func() {
+		if b.errorsBefore = b.counts[Error]; !isNull(b.trail.node()) {
+			read()
+		}
+	})
+}
+
 // resources reads a list of resources that each have a "@type".
 func (b *fileBuilder) resources() {
-	b.each(func() {
-		if isNull(b.trail.node()) {
-			return
-		}
+	b.eachResource(func() {
 		switch m := b.typed().(type) {
 		case nil:
 		case *discoveryv3.Resource:
@@ -198,23 +207,18 @@ func (b *fileBuilder) serveAs(m proto.Message, url string) {
 	}
 	r, err := discovery.NewResource(m, b.origin())
 	if err != nil {
-		// A missing name has mostly been reported as a broken rule already.
-		if !b.reportedAt(b.trail.position()) {
+		// Most types have a rule that has already reported a missing name.
+		if b.counts[Error] == b.errorsBefore {
 			b.errorf("", "%s", strings.TrimPrefix(err.Error(), "discovery: "))
 		}
 		return
+	}
+	if name := r.Key().Name; strings.TrimSpace(name) != name || strings.ContainsFunc(name, unicode.IsControl) {
+		b.warnf("name", "the name %q has a stray space or control character", name)
 	}
 	if listener, ok := m.(*listenerv3.Listener); ok && r.Proxyless() {
 		b.checkGRPCListener(listener)
 	}
 	group := &b.file.Groups[b.group]
 	group.Resources = append(group.Resources, r)
-}
-
-func (b *fileBuilder) reportedAt(at Position) bool {
-	if len(b.problems) == 0 {
-		return false
-	}
-	last := b.problems[len(b.problems)-1]
-	return last.Severity == Error && last.Line == at.Line
 }

@@ -64,6 +64,7 @@ func TestFaultyDocuments(t *testing.T) {
 	for text, want := range map[string]string{
 		"resources: [{name: a}]":                 `"@type" is missing`,
 		"resources: [{$Cluster, name: a}]\nx: 1": `unknown field "x"`,
+		"$Cluster\nname: ''":                     "name is required",
 		"{$Routes}":                              "needs a name",
 		"{$Wrapper, name: a}":                    "needs the resource that it wraps",
 		`"@type": $T.filters.http.cors.v3.Cors`:  "not a resource that xDS serves",
@@ -82,6 +83,13 @@ func TestFaultyDocuments(t *testing.T) {
 	} {
 		_, problems := read(text)
 		requireProblem(t, problems, "error", want)
+	}
+}
+
+func TestStrayCharactersInANameWarn(t *testing.T) {
+	for _, name := range []string{`" a"`, `"a\n"`, `"\e[1ma"`} {
+		_, problems := read("{$Cluster, name: " + name + "}")
+		requireProblem(t, problems, "warning", "stray")
 	}
 }
 

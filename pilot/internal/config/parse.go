@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -86,12 +87,23 @@ func (s *source) syntaxProblem(parser *yaml.Decoder, err error) Problem {
 	if bad, ok := s.jsonProblem(); ok {
 		p = bad
 	}
-	for _, marker := range []string{"<<<<<<< ", "=======", ">>>>>>> "} {
-		if strings.HasPrefix(s.line(p.Line), marker) {
-			p.Suggestion = "resolve the merge conflict"
-		}
-	}
+	p.Suggestion = cmp.Or(s.pasteHint(p.Line), p.Suggestion)
 	return p
+}
+
+// pasteHint recognises what other tools leave in a file.
+func (s *source) pasteHint(number int) string {
+	switch line := s.line(number); {
+	case strings.HasPrefix(line, "<<<<<<< "), strings.HasPrefix(line, "======="), strings.HasPrefix(line, ">>>>>>> "):
+		return "resolve the merge conflict"
+	case strings.HasPrefix(line, "```"):
+		return "remove the Markdown fence"
+	case strings.HasPrefix(strings.TrimSpace(line), "//"):
+		return "JSON has no comments, and those of YAML start with #"
+	case strings.ContainsRune(s.line(number-1)+line, '\u00a0'):
+		return "replace the no-break space (U+00A0) on this line or the one above with a space"
+	}
+	return ""
 }
 
 // parserMark reads a position out of a parser that has failed. Its error has no

@@ -35,9 +35,6 @@ func (r *report) add(p Problem) {
 	}
 }
 
-// full reports whether further errors will only be counted.
-func (r *report) full() bool { return r.counts[Error] >= maxProblems }
-
 // finish quotes the source, which is safe only once the whole file has been
 // read and every sensitive line is known.
 func (r *report) finish() Problems {

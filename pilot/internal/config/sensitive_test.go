@@ -2,8 +2,12 @@ package config
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 )
 
 func TestProblemsShowNoSensitiveValue(t *testing.T) {
@@ -43,5 +47,24 @@ func TestProblemsShowNoSensitiveValue(t *testing.T) {
 				t.Errorf("got %s, %v", shown, err)
 			}
 		})
+	}
+}
+
+func TestEverySensitiveFieldHasASecretWord(t *testing.T) {
+	sensitive := 0
+	protoregistry.GlobalTypes.RangeMessages(func(mt protoreflect.MessageType) bool {
+		for _, f := range shapeOf(mt.Descriptor()).fields {
+			if !f.sensitive {
+				continue
+			}
+			sensitive++
+			if !slices.ContainsFunc(secretWords, func(word string) bool { return strings.Contains(strings.ToLower(string(f.FullName())), word) }) {
+				t.Errorf("a syntax error could show the value of %s", f.FullName())
+			}
+		}
+		return true
+	})
+	if sensitive == 0 {
+		t.Error("no field is marked sensitive")
 	}
 }

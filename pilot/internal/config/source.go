@@ -1,7 +1,6 @@
 package config
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -14,14 +13,16 @@ import (
 // only the text is kept, and parsed again when a problem has to be placed.
 type source struct {
 	// Fixed once Read has returned.
-	name   string
-	text   []byte
-	limits Limits
-	lossy  bool         // some bytes were not text
-	hidden map[int]bool // lines that hold, or may hold, a sensitive value
+	name      string
+	text      []byte
+	limits    Limits
+	lossy     bool         // some bytes were not text
+	sensitive bool         // a sensitive field was read
+	hidden    map[int]bool // lines that hold, or may hold, a sensitive value
 
 	mu         sync.Mutex
 	lineStarts []int
+	secretive  *bool                      // what mayHoldSecrets found
 	trees      weak.Pointer[[]*yaml.Node] // shared by the problems of one burst
 }
 
@@ -37,47 +38,6 @@ func (s *source) document(index int) *yaml.Node {
 		s.trees = weak.Make(trees)
 	}
 	return (*trees)[index]
-}
-
-// hide keeps the values under n out of every problem's source line.
-func (s *source) hide(n *yaml.Node) {
-	s.hideLine(n.Line)
-	for _, child := range n.Content {
-		s.hide(child)
-	}
-}
-
-func (s *source) hideLine(line int) {
-	if s.hidden == nil {
-		s.hidden = map[int]bool{}
-	}
-	s.hidden[line] = true
-}
-
-var (
-	leadingKey = regexp.MustCompile(`^[\s\-{\[]*(?:[\w@.]+:(?:\s|$)|["'][\w@.]+["']:)`)
-	listItem   = regexp.MustCompile(`^\s*- `)
-	// A key may have been pasted into a field that is not marked sensitive.
-	inlineData = regexp.MustCompile(`(?i)inline_?(string|bytes)|PRIVATE KEY`)
-)
-
-// excerpt returns a line as it may be shown.
-func (s *source) excerpt(number int) string {
-	const maxWidth = 200
-	line := strings.TrimRight(s.line(number), " \t")
-	key := leadingKey.FindString(line)
-	// A line that opens with neither key nor dash may continue a hidden value.
-	continues := key == "" && len(s.hidden) > 0 && !listItem.MatchString(line)
-	if key != line && (s.hidden[number] || continues || inlineData.MatchString(line)) {
-		if key == "" {
-			return ""
-		}
-		line = strings.TrimRight(key, " \t") + " [redacted]"
-	}
-	if runes := []rune(line); len(runes) > maxWidth {
-		line = string(runes[:maxWidth]) + "…"
-	}
-	return strings.ReplaceAll(line, "\t", " ")
 }
 
 func (s *source) line(number int) string {

@@ -38,6 +38,9 @@ func closest(name string, candidates iter.Seq[string]) string {
 // editDistance counts the insertions, deletions, substitutions and swaps of
 // neighbours that turn a into b.
 func editDistance(a, b []rune) int {
+	for len(a) > 0 && len(b) > 0 && a[0] == b[0] {
+		a, b = a[1:], b[1:] // names of one kind tend to share a long start
+	}
 	width := len(b) + 1
 	rows := make([]int, 3*width)
 	older, last, row := rows[:width], rows[width:2*width], rows[2*width:]
