@@ -93,3 +93,15 @@ func BenchmarkLoad(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkEditBesideHeldFiles(b *testing.B) {
+	r := started(b, mesh(5000, 0))
+	held := docs{}
+	for i := range 500 {
+		held[fmt.Sprint("r", i)] = route(fmt.Sprint("r", i), fmt.Sprint("missing", i))
+	}
+	r.apply(held)
+	for i := 0; b.Loop(); i++ {
+		r.apply(docs{"new": cluster(fmt.Sprint("new", i))}) // a new name has every held file tried again
+	}
+}

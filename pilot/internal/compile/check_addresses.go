@@ -108,7 +108,7 @@ func (t *trial) checkAddress(e *entry, address, culprit string, isRival func(*en
 				if a.name != (&selector{}).audience() {
 					problem.Message += ", for " + a.name
 				}
-				t.blame(culprit, problem, "")
+				t.blame(culprit, problem, "").clashes = true
 				return
 			}
 		}

@@ -10,7 +10,7 @@ import (
 )
 
 // maxSuggestions bounds the searches for a similar name in one trial, as each reads every name.
-const maxSuggestions = 100
+const maxSuggestions = 25
 
 // provides reports whether every proxy that gets e also gets k.
 func (g *Gate) provides(k discovery.Key, e *entry) bool {
@@ -69,17 +69,13 @@ func (t *trial) checkReferences() {
 				if namedBefore == nil {
 					namedBefore = t.namedBefore()
 				}
-				if namedBefore[k] || t.gate.excusedAtStart(e.doc) {
+				if namedBefore[k] || !t.gate.ready && t.gate.docs[e.doc].excused {
 					continue
 				}
 			}
 			t.blame(e.doc, e.origin().Errorf(ref.Path, "%s", t.gate.describeMissing(k)), t.suggest(k, e))
 		}
 	}
-}
-
-func (g *Gate) excusedAtStart(doc string) bool {
-	return !g.ready && !g.restored && !g.offline && !g.docs[doc].judged
 }
 
 func (t *trial) namedBefore() map[discovery.Key]bool {
@@ -180,7 +176,7 @@ func (t *trial) checkStillUsed() {
 			for _, ref := range t.gate.unresolved(e, func(k discovery.Key) bool { return k == gone.key }) {
 				if !ref.Optional {
 					t.blame(gone.doc, e.origin().Errorf(ref.Path, "%s is removed from %s, but %s still uses it", describe(gone.key), gone.doc, describe(e.key)),
-						stillUsedHint(gone.key))
+						stillUsedHint(gone.key)).clashes = t.byDoc[e.doc] != nil
 					users++
 					break
 				}

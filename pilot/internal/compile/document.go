@@ -37,8 +37,8 @@ type document struct {
 
 	accepted *content // in service; nil if there never was any
 	pending  *pending // newer than accepted, and not let through yet
-	lastGood *content // from Document.LastGood
-	judged   bool     // Document.LastGood was not nil
+	lastGood *content // from Document.LastGood, if that is not the newest content
+	excused  bool     // while the gate starts, it may name Services and Secrets that are missing
 
 	unseen    bool        // restored, and not reported by its source since
 	savedHold *storedHold // why it was held before the restart
@@ -95,7 +95,7 @@ func newEntry(doc string, p placement) *entry {
 func (e *entry) origin() *config.Origin { return config.OriginOf(e.Resource) }
 
 func (e *entry) references() []discovery.Key {
-	if e == nil || e.Resource == nil {
+	if e.Resource == nil {
 		return nil
 	}
 	return e.References()

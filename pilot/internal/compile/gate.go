@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"bytes"
 	"runtime"
 	"slices"
 	"strings"
@@ -167,7 +168,7 @@ func (g *Gate) readDocument(d Document) (r reading) {
 		return reading{content: &content{problems: config.Problems{documentProblem(config.Error, d.Name, d.Err.Error(), "")}}}
 	}
 	r.content = readContent(g.opts.Reader, d.Name, d.Data)
-	if len(d.LastGood) > 0 && Digest(d.LastGood) != r.content.digest {
+	if len(d.LastGood) > 0 && !bytes.Equal(d.LastGood, d.Data) {
 		if c := readContent(g.opts.Reader, d.Name, d.LastGood); !c.problems.HasErrors() {
 			r.lastGood = c
 		}

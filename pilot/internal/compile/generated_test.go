@@ -120,10 +120,11 @@ func TestANewReplicaServesWhatTheOthersAccepted(t *testing.T) {
 		object("emptied", conf.File(), conf.File(clusters("c", 10)...)),
 		object("mended", cluster("new"), cluster("old")),
 		object("never", route("r", "missing.ns:80"), ""),
+		object("orphan", route("o", "deleted.ns:80"), route("o", "deleted.ns:80")),
 		object("user", route("u", "a"), route("u", "a")),
 	}})
 	r.wantHeld("broken: ", "emptied: removes 10", "never: no Kubernetes Service")
-	r.wantServed(anyone, discovery.Cluster, "a c0 c1 c2 c3 c4 c5 c6 c7 c8 c9 new")
+	r.wantServed(anyone, discovery.Cluster, "a c0 c1 c2 c3 c4 c5 c6 c7 c8 c9 deleted.ns:80 new")
 
 	r.Apply(Batch{Source: "dir", Changed: []Document{object("mended", broken, cluster("old"))}})
 	if got := r.fileOf(anyone, discovery.Cluster, "new"); got != "mended" {

@@ -17,13 +17,15 @@ type index struct {
 
 type multimap[K comparable] map[K][]*entry
 
-func (m multimap[K]) add(k K, e *entry) { m[k] = append(m[k], e) }
-
-func (m multimap[K]) remove(k K, e *entry) {
-	entries := m[k]
-	if i := slices.Index(entries, e); len(entries) > 1 {
+// list puts e under k, or takes it from there.
+func (m multimap[K]) list(k K, e *entry, listed bool) {
+	switch entries := m[k]; {
+	case listed:
+		m[k] = append(entries, e)
+	case len(entries) > 1:
+		i := slices.Index(entries, e)
 		m[k] = slices.Delete(entries, i, i+1)
-	} else {
+	default:
 		delete(m, k)
 	}
 }
@@ -34,28 +36,25 @@ func newIndex() *index {
 
 func (x *index) swap(out, in []*entry) {
 	for _, e := range out {
-		x.providers.remove(e.key, e)
-		for _, k := range e.references() {
-			x.referrers.remove(k, e)
-		}
-		for _, address := range e.addresses {
-			x.listeners.remove(address, e)
-		}
-		if e.dialled {
-			x.dialled--
-		}
+		x.list(e, false)
 	}
 	for _, e := range in {
-		x.providers.add(e.key, e)
-		for _, k := range e.references() {
-			x.referrers.add(k, e)
-		}
-		for _, address := range e.addresses {
-			x.listeners.add(address, e)
-		}
-		if e.dialled {
-			x.dialled++
-		}
+		x.list(e, true)
+	}
+}
+
+func (x *index) list(e *entry, listed bool) {
+	x.providers.list(e.key, e, listed)
+	for _, k := range e.references() {
+		x.referrers.list(k, e, listed)
+	}
+	for _, address := range e.addresses {
+		x.listeners.list(address, e, listed)
+	}
+	if e.dialled && listed {
+		x.dialled++
+	} else if e.dialled {
+		x.dialled--
 	}
 }
 

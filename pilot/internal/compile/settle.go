@@ -82,17 +82,21 @@ func (g *Gate) acceptAllThatCan() {
 	for progress := true; progress; {
 		progress = g.attempt(g.candidates(), fullChecks)
 		// One may have been dropped for a clash with another that was dropped later.
-		if rest := slices.DeleteFunc(g.candidates(), unapproved); !progress && len(rest) > 1 {
+		if rest := g.candidates(); !progress && len(rest) > 1 {
 			for _, p := range rest {
-				together := p.verdict
-				if g.attempt([]*pending{p}, fullChecks) {
-					progress = true
-				} else if !p.needsApproval {
-					p.verdict = together // alone, it lacks what the others would give
-				}
+				progress = p.clashes && g.attemptAlone(p) || progress
 			}
 		}
 	}
+}
+
+func (g *Gate) attemptAlone(p *pending) bool {
+	together := p.verdict
+	accepted := g.attempt([]*pending{p}, fullChecks)
+	if !accepted && !p.needsApproval {
+		p.verdict = together // alone, it lacks what the others would give
+	}
+	return accepted
 }
 
 // attempt drops the documents at fault from members until the rest pass, and accepts those. It

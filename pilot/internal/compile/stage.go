@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 
@@ -72,7 +73,9 @@ func (g *Gate) stageDocument(s *source, d Document, r reading) {
 		doc = &document{name: d.Name}
 		g.docs[d.Name] = doc
 	}
-	doc.source, doc.namespace, doc.judged = s.Name, d.Namespace, d.LastGood != nil
+	doc.source, doc.namespace = s.Name, d.Namespace
+	// What is missing may have been deleted after the document was accepted, unless we know better.
+	doc.excused = bytes.Equal(d.LastGood, d.Data) || d.LastGood == nil && !g.restored && !g.offline
 	if doc.lastGood = r.lastGood; g.ready && doc.accepted != nil && !doc.accepted.restored {
 		doc.lastGood = nil // what this replica accepted is at least as new
 	}

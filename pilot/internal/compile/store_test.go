@@ -119,3 +119,31 @@ func TestAJournalThatMakesNoSenseIsNotServed(t *testing.T) {
 		t.Error("ready with neither a valid source nor saved content")
 	}
 }
+
+func TestClustersOfABootstrapStayKnownAfterARestart(t *testing.T) {
+	_, journal := saved(t, docs{"envoy.yaml": `
+stats_sinks: [{name: statsd, typed_config: {"@type": type.googleapis.com/envoy.config.metrics.v3.StatsdSink, tcp_cluster_name: stats}}]
+static_resources: {clusters: [{name: stats}, {name: a}]}`})
+	r, _ := restarted(t, journal)
+	r.apply(docs{"envoy.yaml": broken, "r": route("r", "stats")})
+	r.wantHeld("envoy.yaml: ")
+	r.wantServed(anyone, discovery.Cluster, "a")
+}
+
+func TestANewNameThatDecidesATieIsEncoded(t *testing.T) {
+	named := func(name, match, timeout string) string {
+		return scoped(name, match, 0, conf.Cluster("c", "connect_timeout: "+timeout))
+	}
+	r := started(t, docs{"1": named("a", "id: [p1]", "1s"), "2": named("b", "cluster: [edge]", "2s")})
+	before, view := r.latest(), r.view(proxy("p1", "edge"))
+	r.apply(docs{"1": named("c", "id: [p1]", "1s")})
+	r.apply(docs{"1": named("d", "id: [p1]", "1s")})
+	decoded, err := Decode(before, r.latest().Encode(before))
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := r.view(proxy("p1", "edge")).Snapshot()
+	if want.Equal(view.Snapshot()) || !decoded.View(view.Key()).Snapshot().Equal(want) || !view.Update(r.latest()).Snapshot().Equal(want) {
+		t.Error("a view still has the old winner")
+	}
+}

@@ -31,6 +31,7 @@ type verdict struct {
 	problems      config.Problems
 	needsApproval bool
 	waitsFor      string // a document that was held in the same change
+	clashes       bool   // with another document, which may have been dropped since
 	forGRPC       bool   // any edit to a resource that it leads to may mend it
 }
 
@@ -67,7 +68,7 @@ func (g *Gate) beginTrial(members []*pending) *trial {
 			t.rewrites[r.new] = r
 		}
 		for _, e := range p.gone {
-			t.gone.add(e.key, e)
+			t.gone[e.key] = append(t.gone[e.key], e)
 		}
 		g.index.swap(p.out, p.in)
 	}
@@ -163,7 +164,7 @@ func (t *trial) checkDuplicates() {
 		for _, other := range t.gate.index.providers[e.key] {
 			if other != e && other.slot() == e.slot() && (!t.isNew(other) || follows(e, other)) {
 				t.blame(e.doc, e.origin().Errorf("", "%s is defined twice: here and at %s", describe(e.key), other.origin()),
-					"rename or remove one, or let one override the other by an EnvoyConfig with a higher priority")
+					"rename or remove one, or let one override the other by an EnvoyConfig with a higher priority").clashes = true
 				break
 			}
 		}
