@@ -36,14 +36,15 @@ func (s stream) forGraph() graph.Proxy {
 	return graph.Proxy{
 		Config:     s.Content.Snapshot(),
 		Subscribed: func(r *discovery.Resource) bool { return rollout.Covers(subscriptions[r.Key().Type], r) },
-		Describe: func(r *discovery.Resource) (api.Ref, api.State) {
+		Ref:        s.refTo,
+		State: func(r *discovery.Resource) api.State {
 			switch {
 			case r.Equal(held.Get(r.Key())):
-				return s.refTo(r.Key()), api.Synced
+				return api.Synced
 			case s.refuses(r):
-				return s.refTo(r.Key()), api.Refusing
+				return api.Refusing
 			default:
-				return s.refTo(r.Key()), api.Pending
+				return api.Pending
 			}
 		},
 	}

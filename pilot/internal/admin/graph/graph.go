@@ -13,6 +13,8 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 )
 
+// A stage that is full still has as much room again for resources that are not
+// in sync, so that a large config does not hide what is wrong with it.
 const nodesPerStage = 30
 
 // flow lists the types that traffic passes, in that order.
@@ -38,8 +40,8 @@ func stageOf(t discovery.Type) string {
 type Proxy struct {
 	Config     discovery.Snapshot
 	Subscribed func(*discovery.Resource) bool
-	// Describe tells where a resource comes from, and where the proxy stands with it.
-	Describe func(*discovery.Resource) (api.Ref, api.State)
+	State      func(*discovery.Resource) api.State
+	Ref        func(discovery.Key) api.Ref
 }
 
 // Build returns the graph of what the proxy subscribes to, depth first. With a
@@ -118,10 +120,14 @@ func (b *builder) visit(key discovery.Key) (index int, shown bool) {
 		return index, true
 	}
 	r, stage := b.wanted[key], stageOf(key.Type)
-	if r == nil || b.filled[stage] >= nodesPerStage {
+	if r == nil || b.filled[stage] >= 2*nodesPerStage {
 		return 0, false
 	}
-	ref, state := b.proxy.Describe(r)
+	state := b.proxy.State(r)
+	if state == api.Synced && b.filled[stage] >= nodesPerStage {
+		return 0, false
+	}
+	ref := b.proxy.Ref(key)
 	summary, inlineEndpoints := summarize(r)
 	index = b.add(api.GraphNode{Ref: ref, Stage: stage, State: state, Summary: summary})
 	b.index[key] = index

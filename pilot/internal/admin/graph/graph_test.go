@@ -26,9 +26,8 @@ func proxyWith(t *testing.T, config ...string) Proxy {
 	return Proxy{
 		Config:     snapshot,
 		Subscribed: func(r *discovery.Resource) bool { return r.Key().Name != "unwatched" },
-		Describe: func(r *discovery.Resource) (api.Ref, api.State) {
-			return api.Ref{Type: r.Key().Type.String(), Name: r.Key().Name}, api.Synced
-		},
+		State:      func(*discovery.Resource) api.State { return api.Synced },
+		Ref:        func(key discovery.Key) api.Ref { return api.Ref{Type: key.Type.String(), Name: key.Name} },
 	}
 }
 
@@ -91,5 +90,15 @@ func TestALargeConfigIsCutAndTheFilterReachesTheRest(t *testing.T) {
 	}
 	if got := outline(Build(proxy, "-99")); strings.Count(got, "service-99") != 2 {
 		t.Errorf("filtered graph:%s", got)
+	}
+
+	proxy.State = func(r *discovery.Resource) api.State {
+		if r.Key().Name >= "service-50" {
+			return api.Refusing
+		}
+		return api.Synced
+	}
+	if graph := Build(proxy, ""); len(graph.Nodes) != 4*nodesPerStage || !strings.Contains(outline(graph), "service-50") {
+		t.Errorf("graph with refused resources:%s", outline(graph))
 	}
 }

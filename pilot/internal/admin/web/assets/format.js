@@ -47,3 +47,12 @@ export function clock(time) {
 
 /** @param {string} text */
 export const capitalize = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/**
+ * Cuts a long name in the middle, since names often differ only at the end.
+ * @param {string} name
+ */
+export function abridge(name) {
+  const characters = [...name];
+  return characters.length > 36 ? `${characters.slice(0, 20).join("")}…${characters.slice(-15).join("")}` : name;
+}

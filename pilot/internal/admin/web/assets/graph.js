@@ -81,7 +81,7 @@ function edge(from, to) {
  * @param {string} proxy
  */
 function box({ node, column, row }, next, proxy) {
-  const state = node.state === "synced" ? "" : `${label(node.state)}: `;
+  const state = node.state === "synced" ? "" : `${label(node.state === "refusing" ? "refused" : node.state)} · `;
   const leads = next.length > 0 && `leads to ${next.map((to) => `${to.node.type} ${to.node.name}`).join(", ")}`;
   return h(`a.node.${tone(node.state)}`, {
     href: href("proxies/resource", { type: node.type, name: node.name, proxy }),

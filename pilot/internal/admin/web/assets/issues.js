@@ -2,26 +2,39 @@
 
 import { h } from "./dom.js";
 import { count, plural, proxies } from "./format.js";
-import { ago, andMore, badge, card, href, refText } from "./parts.js";
+import { ago, andMore, badge, card, href, proxyLink, refText } from "./parts.js";
 
 /** @import { Document, Problem, Refusal, RefusalGroup, Withheld } from "../api.js" */
 /** @import { Content } from "./dom.js" */
 
 const mostIssues = 25;
 const mostProblemsOfAFile = 5;
+const mostProxiesNamed = 3;
 
 /**
  * @param {{refusals?: (Refusal | RefusalGroup)[], held?: Document[], problems?: Problem[], withheld?: Withheld[]}} source
  */
 export function issuesCard({ refusals = [], held = [], problems = [], withheld = [] }) {
-  const issues = [
+  return listCard("issues", "Needs attention", [
     ...refusals.map(refusalIssue),
     ...problems.filter((problem) => problem.severity === "error").map(problemIssue),
     ...held.map(heldIssue),
     ...withheld.map((item) => issue("withheld", refText(item), undefined, h("p.muted", {}, item.reason))),
-    ...problems.filter((problem) => problem.severity !== "error").map(problemIssue),
-  ];
-  return issues.length > 0 && card("issues", "Needs attention", plural(issues.length, "item"),
+  ]);
+}
+
+/** @param {{problems?: Problem[]}} source */
+export function warningsCard({ problems = [] }) {
+  return listCard("warnings", "Warnings", problems.filter((problem) => problem.severity !== "error").map(problemIssue));
+}
+
+/**
+ * @param {string} id
+ * @param {string} title
+ * @param {Element[]} issues
+ */
+function listCard(id, title, issues) {
+  return issues.length > 0 && card(id, title, plural(issues.length, "item"),
     h("ul.list", {}, issues.slice(0, mostIssues), andMore("li", issues.length - mostIssues, "pilot status")));
 }
 
@@ -41,10 +54,16 @@ function refusalIssue(refusal) {
   return issue("refused", suspect ? refText(suspect) : `An update of type ${refusal.type}`, refusal.at,
     others.map((ref) => h("p", {}, "or ", refText(ref))),
     h("pre.message", {}, refusal.message),
-    "count" in refusal && h("p.muted", {}, `By ${proxies(refusal.count)}: `,
-      refusal.proxies.map((id, i) => [i > 0 && ", ", h("a", { href: href("proxies/proxy", { id }), "data-row": true }, id)]),
-      refusal.count > refusal.proxies.length &&
-        [" and ", h("a", { href: href("proxies", { state: "refusing" }) }, `${count(refusal.count - refusal.proxies.length)} more`)]));
+    "count" in refusal && refusers(refusal));
+}
+
+/** @param {RefusalGroup} group */
+function refusers(group) {
+  const named = group.proxies.slice(0, mostProxiesNamed);
+  const others = group.count - named.length;
+  return h("p.muted", {}, `By ${proxies(group.count)}: `,
+    named.map((id, i) => [i > 0 && ", ", proxyLink(id)]),
+    others > 0 && [" and ", h("a", { href: href("proxies", { state: "refusing" }) }, `${count(others)} more`)]);
 }
 
 /** @param {Document} document */

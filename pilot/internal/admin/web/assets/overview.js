@@ -4,10 +4,10 @@ import { convergenceChart } from "./chart.js";
 import { get, serverNow } from "./client.js";
 import { h, svg } from "./dom.js";
 import { capitalize, count, duration, plural, proxies } from "./format.js";
-import { issuesCard } from "./issues.js";
+import { issuesCard, warningsCard } from "./issues.js";
 import { ago, badge, card, facts, href, label, meter, revisionLink, states, tone } from "./parts.js";
 
-/** @import { Rollout, Status } from "../api.js" */
+/** @import { Status } from "../api.js" */
 
 /** @type {import("./app.js").Page} */
 export async function overviewPage(_, status) {
@@ -17,8 +17,9 @@ export async function overviewPage(_, status) {
     issuesCard({ ...status, refusals: refusalsOf(status) }),
     h("div.columns", { id: "columns" },
       card("convergence", "Convergence time", "from a change to its acknowledgement", convergenceChart(samples)),
-      rolloutCard(status.rollout)),
+      rolloutCard(status)),
     h("div.columns", { id: "inventory" }, sourcesCard(status), servedCard(status)),
+    warningsCard(status),
   ];
 }
 
@@ -77,10 +78,13 @@ function summary(status) {
     meter(states.map((state) => [tone(state), fleet[state]])));
 }
 
-/** @param {Rollout} rollout */
-function rolloutCard(rollout) {
-  const { phase, waves = [], wave, concerned, reached, acknowledged } = rollout;
+/** @param {Status} status */
+function rolloutCard({ rollout, proxies: fleet }) {
+  const { phase, waves = [], wave } = rollout;
+  if (!rollout.serving) return card("rollout", "Rollout", "", h("p.empty", {}, "No revision is served yet."));
   const inWaves = phase !== "complete" && phase !== "rolled-back";
+  const { concerned, reached, acknowledged } =
+    inWaves ? rollout : { concerned: fleet.total, reached: fleet.total, acknowledged: fleet.synced };
   const plan = waves.length ? "The next revision goes out in these waves." : "Each revision goes to all proxies at once.";
   const untilNext = rollout.nextWave ? Date.parse(rollout.nextWave) - serverNow() : 0;
   /** @param {number} number of a wave, from 1 */
@@ -88,7 +92,7 @@ function rolloutCard(rollout) {
     if (!inWaves || number > wave) return "idle";
     return number < wave ? "good" : tone(phase);
   };
-  return card("rollout", "Rollout", badge(phase), h("div.body", {},
+  return card("rollout", "Rollout", (phase !== "complete" || acknowledged === concerned) && badge(phase), h("div.body", {},
     facts({
       Serving: revisionLink(rollout.serving),
       Latest: rollout.latest !== rollout.serving && revisionLink(rollout.latest),
@@ -98,8 +102,8 @@ function rolloutCard(rollout) {
     waves.length > 0 && h("ol.waves", { "aria-label": "Waves" }, waves.map((size, i) =>
       h(`li.${stage(i + 1)}`, { "aria-current": inWaves && i + 1 === wave && "step" },
         h("span.muted", {}, `Wave ${i + 1} `), h("b", {}, size.endsWith("%") ? size : proxies(Number(size)))))),
-    inWaves && concerned > 0 && h("div", {},
-      meter([["good", acknowledged], [tone(phase), reached - acknowledged], ["rest", concerned - reached]]),
+    concerned > 0 && h("div", {},
+      meter([["good", acknowledged], [phase === "halted" ? "bad" : "busy", reached - acknowledged], ["rest", concerned - reached]]),
       h("p.caption", {}, `${count(acknowledged)} of ${proxies(concerned)} acknowledged`)),
     h("p.muted", {}, capitalize(rollout.message ?? (inWaves ? "" : plan)))));
 }

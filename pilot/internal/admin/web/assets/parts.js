@@ -2,7 +2,7 @@
 
 import { query, serverNow } from "./client.js";
 import { h } from "./dom.js";
-import { capitalize, clock, count, duration } from "./format.js";
+import { abridge, capitalize, clock, count, duration } from "./format.js";
 
 /** @import { Ref, State } from "../api.js" */
 /** @import { Content } from "./dom.js" */
@@ -85,6 +85,9 @@ export const short = (hash) => hash && h("code.hash", { title: hash }, hash.slic
 
 /** @param {string | undefined} name */
 export const revisionLink = (name) => name && h("a", { href: href("revisions", { to: name }) }, short(name));
+
+/** @param {string} id */
+export const proxyLink = (id) => h("a.name", { href: href("proxies/proxy", { id }), title: id, "data-row": true }, abridge(id));
 
 /** @param {Ref} ref */
 export const refText = (ref) => [`${label(ref.type)} `, h("code", {}, ref.name), ref.origin && " at ", ref.origin && h("code.place", {}, ref.origin)];

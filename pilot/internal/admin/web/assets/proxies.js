@@ -4,7 +4,7 @@
 import { get } from "./client.js";
 import { h } from "./dom.js";
 import { count } from "./format.js";
-import { ago, badge, href, label, protocolName, searchBox, short, states, table, tone } from "./parts.js";
+import { ago, badge, href, label, protocolName, proxyLink, searchBox, short, states, table, tone } from "./parts.js";
 
 const pageSize = 50;
 
@@ -47,11 +47,10 @@ export async function proxiesPage({ q = "", state = "", page: pageText }, status
 
 /** @param {import("../api.js").Proxy} proxy */
 function row(proxy) {
-  const id = proxy.id || `#${proxy.stream}`;
   return {
     id: `stream-${proxy.stream}`,
     cells: [
-      [h("a.name.clip", { href: href("proxies/proxy", { id }), title: id, "data-row": true }, id), second(proxy.address)],
+      [proxyLink(proxy.id || `#${proxy.stream}`), second(proxy.address)],
       [badge(proxy.state), proxy.canary && badge("canary"), proxy.fallback && badge("fallback"), second(proxy.detail)],
       [h("span.clip", { title: proxy.cluster }, proxy.cluster), second(proxy.locality)],
       short(proxy.revision),

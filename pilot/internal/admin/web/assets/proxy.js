@@ -4,7 +4,7 @@ import { get } from "./client.js";
 import { h } from "./dom.js";
 import { bytes, count, duration, plural } from "./format.js";
 import { graphFigure } from "./graph.js";
-import { issuesCard } from "./issues.js";
+import { issuesCard, warningsCard } from "./issues.js";
 import { ago, badge, card, facts, href, label, protocolName, revisionLink, searchBox, short, table } from "./parts.js";
 
 /** @import { ProxyDetail, Push, TypeStatus } from "../api.js" */
@@ -38,6 +38,7 @@ export async function proxyPage({ id = "", stream = "", q = "" }) {
       table(["Type", "State", "Sent", "Acknowledged", "Waiting on"], types.map(typeRow))),
     pushes.length > 0 && card("pushes", "Recent pushes", "newest first",
       table(["When", "Type", "Outcome", "Cause", "Resources", "Size", "Debounce", "Queue", "Answer"], pushes.map(pushRow))),
+    warningsCard(proxy),
   ];
 }
 

@@ -2,7 +2,7 @@
 
 import { get } from "./client.js";
 import { h } from "./dom.js";
-import { card, facts, href, label, refText, short } from "./parts.js";
+import { card, facts, label, proxyLink, refText, short } from "./parts.js";
 import { yamlBlock } from "./yaml.js";
 
 /** @type {import("./app.js").Page} */
@@ -13,7 +13,7 @@ export async function resourcePage({ type = "", name = "", proxy = "" }) {
     h("h1", {}, resource.name),
     h("section.card", { "aria-label": "About" }, h("div.body", {}, facts({
       Type: label(resource.type),
-      "Served to": proxy && h("a", { href: href("proxies/proxy", { id: proxy }) }, proxy),
+      "Served to": proxy && proxyLink(proxy),
       From: resource.origin && h("code", {}, resource.origin),
       Match: resource.scope,
       Overrides: resource.overrides?.map((ref) => h("div", {}, refText(ref))),
