@@ -118,7 +118,7 @@ func (c *cache) namedBy(children, parents *set) *set {
 	})
 }
 
-// subset makes a set of members of s, and shares s if they are all of it.
+// subset makes a set of members, and shares s if they are the same as its own.
 func (s *set) subset(members []*Resource) *set {
 	if sub := newSet(members...); !sub.equal(s) {
 		return sub

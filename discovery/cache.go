@@ -47,7 +47,8 @@ const (
 	opLostReferences
 	opSpared
 	opBlocked
-	opRestore
+	opRestoreSet
+	opRestoreResources
 	opRoutedClusters
 	opStage
 	opOpeners

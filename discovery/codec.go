@@ -1,6 +1,8 @@
 package discovery
 
 import (
+	"sync"
+
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
@@ -10,6 +12,10 @@ import (
 type codec struct{ encoding.CodecV2 }
 
 func newCodec() codec { return codec{encoding.GetCodecV2(proto.Name)} }
+
+// scratch joins a request's frames. gRPC's own pool would hand out, and zero, a
+// whole MiB for anything over 32 KiB.
+var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
 // inbound is where the codec puts a stream's next request.
 type inbound struct {
@@ -34,8 +40,12 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	if !ok {
 		return c.CodecV2.Unmarshal(data, v)
 	}
-	buf := data.MaterializeToBuffer(mem.DefaultBufferPool())
-	defer buf.Free()
-	in.request, in.err = decodeRequest(buf.ReadOnlyData(), in.framing, in.wantNode, in.maxNames)
+	buf := scratch.Get().(*[]byte)
+	defer scratch.Put(buf)
+	*buf = (*buf)[:0]
+	for _, frame := range data {
+		*buf = append(*buf, frame.ReadOnlyData()...)
+	}
+	in.request, in.err = decodeRequest(*buf, in.framing, in.wantNode, in.maxNames)
 	return nil
 }

@@ -114,8 +114,9 @@ func FuzzDecodeRequest(f *testing.F) {
 		}
 
 		held, wantHeld := map[string]bool{}, map[string]bool{}
-		for _, h := range got.held {
-			if held[h.name] = true; len(got.held) == 1 && !slices.Contains(slices.Collect(maps.Values(want.GetInitialResourceVersions())), h.version) {
+		list := cmp.Or(got.held, &heldVersions{}).list
+		for _, h := range list {
+			if held[h.name] = true; len(list) == 1 && !slices.Contains(slices.Collect(maps.Values(want.GetInitialResourceVersions())), h.version) {
 				t.Fatalf("held %v, want %v", got.held, want.GetInitialResourceVersions())
 			}
 		}

@@ -70,7 +70,7 @@ func (m *machine) receive(now time.Time, t Type, req *request) (answered bool) {
 	if first {
 		w = &watch{Subscription: Subscription{typ: t}}
 		m.watches[t] = w
-		if req.version != "" || len(req.held) > 0 {
+		if req.version != "" || req.held != nil {
 			w.claim = &claim{req.version, req.held}
 		}
 		// Even without versions, endpoints before clusters give away an Envoy that is warming one.

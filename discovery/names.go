@@ -2,10 +2,7 @@ package discovery
 
 import (
 	"hash/maphash"
-	"runtime"
 	"slices"
-	"sync"
-	"weak"
 )
 
 const wildcardName = "*"
@@ -14,31 +11,10 @@ const wildcardName = "*"
 // value, so a fleet that watches the same names stores them once.
 type names struct {
 	sorted []string
-	id     namesID
+	id     listID
 }
 
-// A namesID identifies a list of names in any order. Its hash is seeded at
-// random, so a client cannot pass one list off as another.
-type namesID struct{ sum, count uint64 }
-
-var namesSeed = maphash.MakeSeed()
-
-func (id *namesID) add(name []byte) {
-	id.sum += maphash.Bytes(namesSeed, name)
-	id.count++
-}
-
-// interned holds the sets that some stream still uses.
-var interned = struct {
-	sync.RWMutex
-	byID map[namesID]weak.Pointer[names]
-}{byID: map[namesID]weak.Pointer[names]{}}
-
-func knownNames(id namesID) *names {
-	interned.RLock()
-	defer interned.RUnlock()
-	return interned.byID[id].Value()
-}
+var internedNames internTable[names]
 
 // newNames interns list, which it takes over.
 func newNames(list ...string) *names {
@@ -48,26 +24,10 @@ func newNames(list ...string) *names {
 	slices.Sort(list)
 	n := &names{sorted: slices.Compact(list)}
 	for _, name := range n.sorted {
-		n.id.sum += maphash.String(namesSeed, name)
+		n.id.sum += maphash.String(listSeed, name)
 		n.id.count++
 	}
-
-	interned.Lock()
-	defer interned.Unlock()
-	if known := interned.byID[n.id].Value(); known != nil {
-		return known
-	}
-	interned.byID[n.id] = weak.Make(n)
-	runtime.AddCleanup(n, forgetNames, n.id)
-	return n
-}
-
-func forgetNames(id namesID) {
-	interned.Lock()
-	defer interned.Unlock()
-	if interned.byID[id].Value() == nil { // or it was interned again meanwhile
-		delete(interned.byID, id)
-	}
+	return internedNames.add(n.id, n)
 }
 
 func (n *names) list() []string {
@@ -88,7 +48,7 @@ func (n *names) digest() digest {
 	if n == nil {
 		return digest{}
 	}
-	return digest{n.id.sum, n.id.count}
+	return n.id.digest()
 }
 
 func (n *names) plus(more *names) *names {

@@ -29,10 +29,19 @@ type request struct {
 
 	version     string        // state of the world only
 	unsubscribe *names        // Delta only
-	held        []heldVersion // Delta only
+	held        *heldVersions // Delta only
+}
+
+// heldVersions is what a reconnecting Delta proxy holds; nil is nothing. After a
+// restart, a whole fleet says the same, so it is interned too.
+type heldVersions struct {
+	id   listID
+	list []heldVersion
 }
 
 type heldVersion struct{ name, version string }
+
+var internedHeld internTable[heldVersions]
 
 // requestLayout gives the field numbers of one framing; zero matches no field.
 type requestLayout struct {
@@ -53,9 +62,8 @@ var (
 func decodeRequest(data []byte, f framing, wantNode bool, maxNames int) (req request, err error) {
 	layout := &requestLayouts[f]
 	var (
-		nameID, unsubscribeID namesID
-		detail                []byte
-		heldCount             uint64
+		nameID, unsubscribeID, heldID listID
+		detail                        []byte
 	)
 	for num, value := range byteFields(data, &err) {
 		switch num {
@@ -64,7 +72,7 @@ func decodeRequest(data []byte, f framing, wantNode bool, maxNames int) (req req
 		case layout.unsubscribe:
 			unsubscribeID.add(value)
 		case layout.held:
-			heldCount++
+			heldID.add(value)
 		case layout.typeURL:
 			req.typeURL = typeURLString(value)
 		case layout.nonce:
@@ -82,7 +90,7 @@ func decodeRequest(data []byte, f framing, wantNode bool, maxNames int) (req req
 	if err != nil {
 		return req, err
 	}
-	if max(nameID.count, unsubscribeID.count, heldCount) > uint64(maxNames) {
+	if max(nameID.count, unsubscribeID.count, heldID.count) > uint64(maxNames) {
 		return req, errTooManyNames
 	}
 	if req.names, err = decodeNames(data, layout.names, nameID); err != nil {
@@ -91,10 +99,8 @@ func decodeRequest(data []byte, f framing, wantNode bool, maxNames int) (req req
 	if req.unsubscribe, err = decodeNames(data, layout.unsubscribe, unsubscribeID); err != nil {
 		return req, err
 	}
-	if heldCount > 0 {
-		if req.held, err = decodeHeld(data, layout.held, heldCount); err != nil {
-			return req, err
-		}
+	if req.held, err = decodeHeld(data, layout.held, heldID); err != nil {
+		return req, err
 	}
 	if req.refused {
 		req.message, err = decodeRefusal(detail)
@@ -144,11 +150,11 @@ func typeURLString(url []byte) string {
 	return string(url)
 }
 
-func decodeNames(data []byte, field protowire.Number, id namesID) (_ *names, err error) {
+func decodeNames(data []byte, field protowire.Number, id listID) (_ *names, err error) {
 	if id.count == 0 {
 		return nil, nil // nil is the empty set
 	}
-	if known := knownNames(id); known != nil {
+	if known := internedNames.get(id); known != nil {
 		return known, nil
 	}
 	list := make([]string, 0, id.count)
@@ -164,9 +170,15 @@ func decodeNames(data []byte, field protowire.Number, id namesID) (_ *names, err
 	return newNames(list...), err
 }
 
-func decodeHeld(data []byte, field protowire.Number, count uint64) (_ []heldVersion, err error) {
+func decodeHeld(data []byte, field protowire.Number, id listID) (_ *heldVersions, err error) {
+	if id.count == 0 {
+		return nil, nil
+	}
+	if known := internedHeld.get(id); known != nil {
+		return known, nil
+	}
 	const mapKey, mapValue = 1, 2
-	held := make([]heldVersion, 0, count)
+	held := make([]heldVersion, 0, id.count)
 	for num, pair := range byteFields(data, &err) {
 		if num != field {
 			continue
@@ -185,7 +197,10 @@ func decodeHeld(data []byte, field protowire.Number, count uint64) (_ []heldVers
 		}
 		held = append(held, h)
 	}
-	return held, err
+	if err != nil {
+		return nil, err
+	}
+	return internedHeld.add(id, &heldVersions{id, held}), nil
 }
 
 func decodeRefusal(detail []byte) (string, error) {

@@ -5,7 +5,7 @@ import "strconv"
 // A claim is what a reconnecting proxy says that it holds of one type.
 type claim struct {
 	version string        // state of the world: of the whole set
-	held    []heldVersion // Delta: of each resource
+	held    *heldVersions // Delta: of each resource
 }
 
 // resume works out what a claim stands for, so that an ordered change goes on
@@ -15,7 +15,7 @@ func (m *machine) resume(w *watch, view Snapshot) {
 	w.claim = nil
 	if m.framing == delta {
 		if w.typ == VirtualHost {
-			m.watchHeldHosts(w, view, c.held)
+			m.watchHeldHosts(w, view, c.held.list)
 		}
 		w.acked = m.restoreResources(w, c.held)
 	} else {
@@ -81,7 +81,7 @@ func (m *machine) restoreSet(w *watch, version string) *set {
 	if w.typ.Live() {
 		return nil // nothing depends on which version of these it has
 	}
-	return cached(m.cache, opRestore.on(digestOfNumber(w.typ), w.selected.digest(), w.names.digest()), func() (*set, int) {
+	return cached(m.cache, opRestoreSet.on(digestOfNumber(w.typ), w.selected.digest(), w.names.digest()), func() (*set, int) {
 		var unknown []*Resource
 		for r := range w.selected.all() {
 			unknown = append(unknown, unknownResource(r.key, ""))
@@ -95,23 +95,21 @@ func (m *machine) restoreSet(w *watch, version string) *set {
 	})
 }
 
-func (m *machine) restoreResources(w *watch, held []heldVersion) *set {
-	resources := make([]*Resource, len(held))
-	var sum digest
-	for i, h := range held {
-		r := w.selected.get(h.name)
-		if v, _ := parseVersion(h.version); r == nil || r.digest.hi != v {
-			r = m.archive.resource(Key{w.typ, h.name}, v)
+func (m *machine) restoreResources(w *watch, held *heldVersions) *set {
+	return cached(m.cache, opRestoreResources.on(digestOfNumber(w.typ), w.selected.digest(), held.id.digest()), func() (*set, int) {
+		resources := make([]*Resource, len(held.list))
+		for i, h := range held.list {
+			r := w.selected.get(h.name)
+			if v, _ := parseVersion(h.version); r == nil || r.digest.hi != v {
+				r = m.archive.resource(Key{w.typ, h.name}, v)
+			}
+			if r == nil {
+				r = unknownResource(Key{w.typ, h.name}, h.version)
+			}
+			resources[i] = r
 		}
-		if r == nil {
-			r = unknownResource(Key{w.typ, h.name}, h.version)
-		}
-		resources[i], sum = r, sum.plus(r.digest)
-	}
-	if sum == w.selected.digest() {
-		return w.selected.set
-	}
-	return cached(m.cache, opRestore.on(sum), func() (*set, int) { return newSet(resources...), editCost(len(held)) })
+		return w.selected.subset(resources), editCost(len(resources))
+	})
 }
 
 // watchHeldHosts keeps up to date the virtual hosts that a proxy holds under
