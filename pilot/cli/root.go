@@ -66,7 +66,7 @@ proxy in an order that fails no request.`,
 	}
 	addGroup(root, "Serve:", newServeCommand())
 
-	addGroup(root, "Write config:", newInitCommand(), newValidateCommand(), newBootstrapCommand(), newSchemaCommand())
+	addGroup(root, "Write config:", newInitCommand(), newValidateCommand(), newBootstrapCommand(), newSchemaCommand(), newImportCommand())
 
 	addGroup(root, "Operate a running server:", newStatusCommand(), newWaitCommand(), newDiffCommand(), newGetCommand(),
 		newWhyCommand(), newHistoryCommand(), newRollbackCommand(), newRolloutCommand(), newApproveCommand())
