@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -18,7 +19,7 @@ const (
 	// trafficLimit ends traffic that a hung test would leave running.
 	trafficLimit = 30 * time.Minute
 	// keptFailures bounds the kinds of failure that a Report describes.
-	keptFailures = 10
+	keptFailures = 5
 )
 
 // A Caller makes one request, and returns the name of the backend that
@@ -60,12 +61,13 @@ func httpCaller(url string, transport *http.Transport) Caller {
 // A Report counts the requests of some [Traffic].
 type Report struct {
 	Requests, Failed int
+	FailedBy         []int          // by caller
 	Backends         map[string]int // answers, by backend
 	Failures         map[string]int // the first few kinds, by message
 }
 
 func (r Report) String() string {
-	return fmt.Sprintf("%d of %d requests failed %v", r.Failed, r.Requests, r.Failures)
+	return fmt.Sprintf("%d of %d requests failed, by caller %v %v", r.Failed, r.Requests, r.FailedBy, r.Failures)
 }
 
 // Traffic is a steady flow of requests.
@@ -97,7 +99,7 @@ func startTraffic(t testing.TB, pace time.Duration, callers []Caller) *Traffic {
 	running, stop := context.WithTimeout(context.Background(), trafficLimit)
 	tr := &Traffic{
 		t: t, stop: stop, calls: make([]int, len(callers)),
-		report: Report{Backends: map[string]int{}, Failures: map[string]int{}},
+		report: Report{FailedBy: make([]int, len(callers)), Backends: map[string]int{}, Failures: map[string]int{}},
 	}
 	t.Cleanup(func() { tr.Stop() })
 	for i, call := range callers {
@@ -125,6 +127,7 @@ func (tr *Traffic) record(caller int, backend string, err error) {
 		return
 	}
 	tr.report.Failed++
+	tr.report.FailedBy[caller]++
 	if failures := tr.report.Failures; len(failures) < keptFailures || failures[err.Error()] > 0 {
 		failures[err.Error()]++
 	}
@@ -135,6 +138,7 @@ func (tr *Traffic) Report() Report {
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
 	report := tr.report
+	report.FailedBy = slices.Clone(report.FailedBy)
 	report.Backends, report.Failures = maps.Clone(report.Backends), maps.Clone(report.Failures)
 	return report
 }

@@ -21,7 +21,7 @@ import (
 )
 
 // shownMessages is how much of the exchange a failed test shows.
-const shownMessages = 120
+const shownMessages = 200
 
 // A Message is a request or a response, in terms that both framings share.
 type Message struct {

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/tests/harness"
 )
 
@@ -17,16 +18,23 @@ var errCut = status.Error(codes.Unavailable, "the test cut this stream")
 type Tap struct {
 	Log
 
-	server *grpc.ClientConn
+	server atomic.Pointer[grpc.ClientConn]
 	filter atomic.Pointer[func(Message) bool]
 }
 
 // NewTap starts a tap in front of the server at addr.
 func NewTap(t testing.TB, addr string) *Tap {
 	t.Helper()
-	tap := &Tap{server: harness.Dial(t, addr)}
+	tap := new(Tap)
+	tap.server.Store(harness.Dial(t, addr))
 	tap.serve(t, tap.relay)
 	return tap
+}
+
+// Redirect cuts the open streams, and sends new ones to another server.
+func (tap *Tap) Redirect(addr string) {
+	tap.t.Helper()
+	_ = tap.server.Swap(harness.Dial(tap.t, addr)).Close()
 }
 
 // Filter has deliver see each message first. It may block, which also holds up
@@ -34,6 +42,17 @@ func NewTap(t testing.TB, addr string) *Tap {
 // its stream is cut.
 func (tap *Tap) Filter(deliver func(Message) bool) {
 	tap.filter.Store(&deliver)
+}
+
+// CutAt replaces the filter by one that loses the next request or response of a
+// type, and cuts its stream. The returned function waits for that.
+func (tap *Tap) CutAt(t discovery.Type, response bool) (await func()) {
+	var cut atomic.Bool
+	tap.Filter(func(m Message) bool { return m.Type != t || m.Response != response || cut.Swap(true) })
+	return func() {
+		tap.t.Helper()
+		harness.Until(tap.t, "the stream to be cut", cut.Load)
+	}
 }
 
 // A Hold keeps one message back, and those behind it.
@@ -68,7 +87,7 @@ func (h *Hold) Await() {
 func (h *Hold) Release() { close(h.released) }
 
 func (tap *Tap) relay(client stream) error {
-	server, err := tap.server.NewStream(client.Context(),
+	server, err := tap.server.Load().NewStream(client.Context(),
 		&grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, client.method)
 	if err != nil {
 		return err

@@ -1,0 +1,15 @@
+HITLESS_EDITS ?= 200
+
+.PHONY: hitless interop
+
+hitless: ## Make 200 edits under traffic, here and on go-control-plane, and count failed requests
+	@$(TOOLS) envoy
+	HITLESS_EDITS=$(HITLESS_EDITS) go test ./tests/e2e -count 1 -v -parallel 1 -timeout 60m -run '^TestHitless(Edits|GRPC)'
+
+interop: ## Move routes under gRPC's Python, Java and Node clients (needs a JDK and Maven)
+	@$(TOOLS) grpcio node
+	npm --prefix tests/interop ci --ignore-scripts
+	npm --prefix tests/interop run check
+	mvn -q -f tests/interop/pom.xml org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies \
+		-DoutputDirectory=$(CURDIR)/.tools/grpc-java
+	INTEROP=1 HITLESS_EDITS=$(HITLESS_EDITS) go test ./tests/e2e -count 1 -v -parallel 1 -timeout 30m -run '^TestGRPCInOtherLanguages$$'
