@@ -17,8 +17,9 @@ import (
 )
 
 // CheckGRPC says what a gRPC client would refuse or skip in a route, cluster or
-// assignment that its listener leads to. A [Reader] checks the listener itself.
-func CheckGRPC(r *discovery.Resource) Problems {
+// assignment that its listener leads to. Routes must also have a virtual host
+// for each of the listeners named. A [Reader] checks the listener itself.
+func CheckGRPC(r *discovery.Resource, listeners ...string) Problems {
 	m, err := r.Message()
 	if err != nil {
 		return Problems{OriginOf(r).Errorf("", "%v", err)}
@@ -30,6 +31,9 @@ func CheckGRPC(r *discovery.Resource) Problems {
 	switch m := m.(type) {
 	case *routev3.RouteConfiguration:
 		check.routes(m, "")
+		for _, listener := range listeners {
+			check.host(listener, m, "")
+		}
 	case *clusterv3.Cluster:
 		check.cluster(m)
 	case *endpointv3.ClusterLoadAssignment:
@@ -56,6 +60,9 @@ func (d *decoder) checkGRPCListener(l *listenerv3.Listener) {
 		const path = "api_listener.api_listener"
 		if manager := new(hcmv3.HttpConnectionManager); api.GetApiListener().UnmarshalTo(manager) == nil {
 			check.manager(manager, path)
+			if routes := manager.GetRouteConfig(); routes != nil {
+				check.host(l.GetName(), routes, path+".route_config")
+			}
 		} else if api.GetApiListener() == nil || api.GetApiListener().GetTypeUrl() != "" {
 			check(Error, path, "gRPC needs an HttpConnectionManager here", "")
 		}
@@ -133,6 +140,17 @@ func (check grpcCheck) transport(socket *corev3.TransportSocket, path string) {
 
 type tlsContext interface {
 	GetCommonTlsContext() *tlsv3.CommonTlsContext
+}
+
+// host only warns, since a channel may be given another authority.
+func (check grpcCheck) host(listener string, c *routev3.RouteConfiguration, path string) {
+	dialled := listener[strings.LastIndexByte(listener, '/')+1:]
+	for _, host := range c.GetVirtualHosts() {
+		if slices.ContainsFunc(host.GetDomains(), func(domain string) bool { return Glob(domain, dialled) }) {
+			return
+		}
+	}
+	check(Warning, joinPath(path, "virtual_hosts"), fmt.Sprintf("no virtual host has the domain %q, so gRPC calls to it fail", dialled), "")
 }
 
 func (check grpcCheck) routes(c *routev3.RouteConfiguration, path string) {

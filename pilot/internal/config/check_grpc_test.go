@@ -65,3 +65,12 @@ func TestWhatGRPCDemandsOfTheRest(t *testing.T) {
 		}
 	}
 }
+
+func TestAVirtualHostMustFitTheDialledName(t *testing.T) {
+	const hosts = "virtual_hosts: {name: h, domains: '*.prod:80'}"
+	routes := resourcesOf(mustRead(t, "{$Routes, name: r, "+hosts+"}"))[0]
+	requireProblem(t, CheckGRPC(routes, "pay.prod:80", "pay.prod"), `warning: no virtual host has the domain "pay.prod"`)
+
+	_, problems := read("{$Listener, name: pay, api_listener: {api_listener: {$Manager, http_filters: $Router, route_config: {" + hosts + "}}}}")
+	requireProblem(t, problems, `warning: no virtual host has the domain "pay"`)
+}
