@@ -38,7 +38,8 @@ type run struct {
 	watches  *watches
 	objects  *envoyconfig.Objects
 	reporter *envoyconfig.Reporter
-	unsaved  signal
+	journal  *state.Journal
+	helpers  sync.WaitGroup
 
 	// restored is set if saved objects stand in for the local cluster from deadline on.
 	restored bool
@@ -53,27 +54,27 @@ func (s *Source) Run(ctx context.Context, outlets Outlets) {
 		source:   s,
 		watches:  s.watch(nil),
 		objects:  envoyconfig.NewObjects(SourceName, outlets.Gate),
-		unsaved:  make(signal, 1),
+		journal:  outlets.State.Journal(journalName),
 		deadline: time.Now().Add(s.options.SyncTimeout),
 	}
 	defer r.watches.close()
-	r.restored = s.restore(r.State, r.watches)
+	var err error
+	if r.restored, err = s.restore(r.journal, r.watches); err != nil {
+		r.Log.Warn("the saved state of Kubernetes is unreadable, so the API server must answer for the server to start", zap.Error(err))
+	}
 	r.reporter = envoyconfig.NewReporter(s.client, r.objects, lease.NewMember(s.client, s.options.Namespace, replicaName()),
 		func() (*compile.Config, []rollout.Proxy) { return s.latest.Load(), r.Rollout.Proxies() })
 
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	helpers.Go(func() { r.reporter.Run(ctx) })
-	helpers.Go(func() { s.keepSaved(ctx, r.State, r.unsaved, r.Log) })
+	defer r.helpers.Wait()
 
 	ticker := time.NewTicker(tickPeriod)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-r.watches.wake:
-			r.step()
+			r.step(ctx)
 		case <-ticker.C:
-			r.step()
+			r.step(ctx)
 			r.refreshSubsets()
 			r.report()
 		case <-ctx.Done():
@@ -83,22 +84,26 @@ func (s *Source) Run(ctx context.Context, outlets Outlets) {
 }
 
 // step passes on what has happened since the last one.
-func (r *run) step() {
+func (r *run) step(ctx context.Context) {
 	w := r.watches
 	settingsSynced := w.settings.Synced()
 	changed := r.source.read(w, settingsSynced)
 	synced := settingsSynced && w.clusters.LocalSynced()
 	starting := !r.serving
 	if starting {
-		if r.serving = synced && !w.awaitsRemote() || !synced && r.restored && time.Now().After(r.deadline); !r.serving {
+		complete := synced && !w.awaitsRemote()
+		outage := !synced && r.restored && time.Now().After(r.deadline)
+		if !complete && !outage {
 			return
 		}
+		r.serving = true
 		r.source.objects.Store(r.objects)
 		r.report()
+		r.helpers.Go(func() { r.reporter.Run(ctx) })
+		r.helpers.Go(func() { r.source.keepSaved(ctx, r.journal, r.Log) })
 	}
 	if changed || starting {
 		r.Gate.Generate(r.source.takeGenerated)
-		r.unsaved.raise()
 	}
 	switch {
 	case settingsSynced:

@@ -1,10 +1,11 @@
 package kube
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
+	"encoding/json"
 	"fmt"
+	"slices"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -15,17 +16,36 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 
-const savedName = "kubernetes"
+const (
+	journalName = "kubernetes"
+	savePeriod  = time.Second
+	// leastCompaction is the size of changes that is never worth a new first record.
+	leastCompaction = 1 << 20
+)
 
-// saved is what a restart during an outage needs, beside the EnvoyConfigs that
-// the gate saves. It holds objects rather than resources, so that each cluster
-// can take over from its own part when it answers.
-type saved struct {
+// record is an entry of the journal, which has what a restart during an outage
+// needs beside the EnvoyConfigs that the gate saves. The first record is the
+// whole state, and the others are changes to the clusters. They hold objects
+// rather than resources, so that each cluster can take over from its own part
+// when it answers.
+type record struct {
 	// Scope tells whether these are the objects that a server would watch.
-	Scope          string
-	Clusters       []registry.Update
-	ClusterSecrets map[string]*multicluster.Secret
-	Certificates   map[string]*keyPair
+	Scope          string                          `json:"scope,omitempty"`
+	Clusters       []registry.Update               `json:"clusters"`
+	ClusterSecrets map[string]*multicluster.Secret `json:"clusterSecrets,omitempty"`
+	Certificates   map[string]*keyPair             `json:"certificates,omitempty"`
+}
+
+// unsaved is what has been read since the journal was last written.
+type unsaved struct {
+	// The lock is held while objects are taken in, so that a record is consistent.
+	sync.Mutex
+
+	updates []registry.Update
+	// whole asks for a new first record. A changed Secret does, so that no old
+	// key stays on the disk.
+	whole          bool
+	clusterSecrets map[string]*multicluster.Secret // all of them
 }
 
 func (s *Source) scope() string {
@@ -35,61 +55,66 @@ func (s *Source) scope() string {
 
 // restore loads the saved objects, if there are any, and connects to the remote
 // clusters among them.
-func (s *Source) restore(dir *state.Dir, w *watches) bool {
-	data, ok := dir.Read(savedName)
-	if !ok {
-		return false
+func (s *Source) restore(journal *state.Journal, w *watches) (bool, error) {
+	encoded := journal.Records()
+	records := make([]record, len(encoded))
+	for i, data := range encoded {
+		if err := json.Unmarshal(data, &records[i]); err != nil {
+			return false, err
+		}
 	}
-	var content saved
-	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&content); err != nil {
-		dir.Discard(savedName, err)
-		return false
+	if len(records) == 0 || records[0].Scope != s.scope() {
+		return false, nil
 	}
-	if content.Scope != s.scope() {
-		return false
+	for _, r := range records {
+		for _, update := range r.Clusters {
+			s.registry.Apply(update)
+		}
 	}
-	s.registry.Apply(content.Clusters...)
-	s.certificates.apply(client.Everything(content.Certificates))
-	s.setClusterSecrets(w, content.ClusterSecrets)
-	return true
+	s.certificates.apply(client.Everything(records[0].Certificates))
+	s.unsaved.clusterSecrets = records[0].ClusterSecrets
+	w.clusters.Reconcile(records[0].ClusterSecrets)
+	return true, nil
 }
 
-// keepSaved saves after each signal on changed, and once more when ctx ends.
-// Saving costs the size of the clusters, so the pause grows with the time taken.
-func (s *Source) keepSaved(ctx context.Context, dir *state.Dir, changed <-chan struct{}, log *zap.Logger) {
-	for {
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			if len(changed) == 0 {
-				return
-			}
-			<-changed
-		}
-		started := time.Now()
-		if err := s.save(dir); err != nil {
+// keepSaved writes the journal until ctx ends. It starts over once the changes
+// outweigh the first record, so a change costs its own size on average.
+func (s *Source) keepSaved(ctx context.Context, journal *state.Journal, log *zap.Logger) {
+	ticker := time.NewTicker(savePeriod)
+	defer ticker.Stop()
+	for room := 0; ; {
+		ending := ctx.Err() != nil
+		next := s.takeRecord(room <= 0)
+		data, err := json.Marshal(next)
+		switch {
+		case err != nil:
 			log.Error("cannot save the state of Kubernetes", zap.Error(err))
+			room = 0
+		case next.Scope != "":
+			journal.Replace([][]byte{data})
+			room = max(len(data), leastCompaction)
+		case len(next.Clusters) > 0:
+			journal.Append(data)
+			room -= len(data)
+		}
+		if ending {
+			return
 		}
 		select {
-		case <-time.After(max(time.Second, 50*time.Since(started))):
+		case <-ticker.C:
 		case <-ctx.Done():
 		}
 	}
 }
 
-func (s *Source) save(dir *state.Dir) error {
-	s.reading.Lock()
-	content := saved{
-		Scope:          s.scope(),
-		Clusters:       s.registry.Contents(),
-		ClusterSecrets: s.clusterSecrets,
-		Certificates:   s.certificates.contents(),
+func (s *Source) takeRecord(whole bool) record {
+	u := &s.unsaved
+	u.Lock()
+	defer u.Unlock()
+	next := record{Clusters: u.updates}
+	if whole || u.whole || slices.ContainsFunc(u.updates, registry.Update.HasListing) {
+		next = record{s.scope(), s.registry.Contents(), u.clusterSecrets, s.certificates.contents()}
 	}
-	s.reading.Unlock()
-	var encoded bytes.Buffer
-	if err := gob.NewEncoder(&encoded).Encode(content); err != nil {
-		return err
-	}
-	_ = dir.Write(savedName, encoded.Bytes()) // dir reports a failure, and retries
-	return nil
+	u.updates, u.whole = nil, false
+	return next
 }

@@ -16,14 +16,12 @@ package kube
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 
 	"github.com/xdspilot/xdspilot/krt"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/kube/envoyconfig"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/multicluster"
 	"github.com/xdspilot/xdspilot/pilot/internal/kube/registry"
 )
 
@@ -42,9 +40,7 @@ type Source struct {
 	objects atomic.Pointer[envoyconfig.Objects] // set once they are served
 	status  atomic.Pointer[Status]
 
-	// reading is held while objects are taken in, so that a save is consistent.
-	reading        sync.Mutex
-	clusterSecrets map[string]*multicluster.Secret
+	unsaved unsaved
 }
 
 // New finds the cluster. It does not connect yet.

@@ -16,7 +16,7 @@ var errNotListed = errors.New("the API server has not listed everything yet")
 
 // watches is all that a Source reads. One goroutine owns it.
 type watches struct {
-	wake signal
+	wake chan struct{}
 	// clusters has the Services of every cluster, and settings the rest of the local one.
 	clusters *multicluster.Set
 	settings *client.Watcher
@@ -27,12 +27,10 @@ type watches struct {
 	rollback       *client.Informer[[]byte]
 }
 
-// signal remembers that something happened, however often.
-type signal chan struct{}
-
-func (s signal) raise() {
+// notify remembers that something happened, however often.
+func (w *watches) notify() {
 	select {
-	case s <- struct{}{}:
+	case w.wake <- struct{}{}:
 	default:
 	}
 }
@@ -41,11 +39,11 @@ func (s signal) raise() {
 // Secrets and EnvoyConfigs count as absent.
 func (s *Source) watch(optional func(error) bool) *watches {
 	o := s.options
-	w := &watches{wake: make(signal, 1)}
+	w := &watches{wake: make(chan struct{}, 1)}
 	w.clusters = multicluster.NewSet(s.client, multicluster.Options{
-		Local: o.ClusterID, Namespaces: o.ServiceNamespaces, Timeout: o.SyncTimeout, Notify: w.wake.raise,
+		Local: o.ClusterID, Namespaces: o.ServiceNamespaces, Timeout: o.SyncTimeout, Notify: w.notify,
 	})
-	w.settings = s.client.NewWatcher(w.wake.raise)
+	w.settings = s.client.NewWatcher(w.notify)
 	w.configs = envoyconfig.Watch(w.settings, o.ConfigNamespaces, func(err error) bool {
 		return apierrors.IsNotFound(err) || optional != nil && optional(err) // not found: there is no CRD
 	})
@@ -57,26 +55,25 @@ func (s *Source) watch(optional func(error) bool) *watches {
 }
 
 // read takes in what has happened to Services and Secrets, and reports whether
-// anything did. It leaves alone what has not been listed in full.
+// a resource may differ for it. It leaves alone what has not been listed in full.
 func (s *Source) read(w *watches, settingsSynced bool) (changed bool) {
-	s.reading.Lock()
-	defer s.reading.Unlock()
+	u := &s.unsaved
+	u.Lock()
+	defer u.Unlock()
 	if settingsSynced {
-		certificates := w.certificates.Take()
-		s.certificates.apply(certificates)
-		secrets := w.clusterSecrets.Take()
-		if secrets != nil {
-			s.setClusterSecrets(w, secrets)
+		if certificates := w.certificates.Take(); !certificates.Empty() {
+			s.certificates.apply(certificates)
+			u.whole, changed = true, true
 		}
-		changed = !certificates.Empty() || secrets != nil
+		if secrets := w.clusterSecrets.Take(); secrets != nil {
+			w.clusters.Reconcile(secrets)
+			u.whole, u.clusterSecrets = true, secrets
+		}
 	}
-	updates := w.clusters.Take()
-	return len(updates) > 0 && s.registry.Apply(updates...) || changed
-}
-
-func (s *Source) setClusterSecrets(w *watches, secrets map[string]*multicluster.Secret) {
-	s.clusterSecrets = secrets
-	w.clusters.Reconcile(secrets)
+	if updates := w.clusters.Take(); len(updates) > 0 && s.registry.Apply(updates...) {
+		u.updates, changed = append(u.updates, updates...), true
+	}
+	return changed
 }
 
 // awaitsRemote reports whether some remote cluster is still worth waiting for.

@@ -16,6 +16,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -25,6 +26,7 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
+	"github.com/xdspilot/xdspilot/tests/harness"
 	"github.com/xdspilot/xdspilot/tests/tools"
 )
 
@@ -37,23 +39,23 @@ type ControlPlane struct {
 	Config     *rest.Config
 	Kubeconfig string
 
-	dir       string
-	client    *http.Client
-	arguments []string // of the API server, kept for Restart
-	apiServer *process
+	dir, etcdURL string
+	client       *http.Client
+	arguments    []string // of the API server, kept for Restart
+	apiServer    *harness.Process
 }
 
 // Start runs etcd and the API server, and returns once they answer.
 func Start(t testing.TB) *ControlPlane {
 	t.Helper()
 	c := &ControlPlane{dir: t.TempDir()}
-	etcdURL, peerURL, address := "http://"+freeAddress(t), "http://"+freeAddress(t), freeAddress(t)
-	etcd := start(t, c.dir, tools.Find(t, "etcd"),
+	etcdURL, peerURL, address := "http://"+harness.Addr(t), "http://"+harness.Addr(t), harness.Addr(t)
+	c.etcdURL = etcdURL
+	start(t, "etcd",
 		"--data-dir", filepath.Join(c.dir, "etcd"), "--unsafe-no-fsync",
 		"--listen-client-urls", etcdURL, "--advertise-client-urls", etcdURL,
 		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL,
 		"--initial-cluster", "default="+peerURL)
-	t.Cleanup(etcd.stop)
 
 	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
 	must(t, err)
@@ -87,7 +89,6 @@ func Start(t testing.TB) *ControlPlane {
 		"--disable-admission-plugins", "ServiceAccount",
 		"--enable-priority-and-fairness=false",
 	}
-	t.Cleanup(c.Stop)
 	c.Restart(t)
 	return c
 }
@@ -96,30 +97,29 @@ func Start(t testing.TB) *ControlPlane {
 // Pods into EndpointSlices.
 func (c *ControlPlane) StartEndpointSliceController(t testing.TB) {
 	t.Helper()
-	manager := start(t, c.dir, tools.Find(t, "kube-controller-manager"),
+	start(t, "kube-controller-manager",
 		"--kubeconfig", c.Kubeconfig, "--controllers", "endpointslice-controller",
 		"--leader-elect=false", "--secure-port", "0", "--kube-api-qps", "500")
-	t.Cleanup(manager.stop)
 }
 
 // Stop kills the API server, as an outage would. Its data stays in etcd.
 func (c *ControlPlane) Stop() {
 	if c.apiServer != nil {
-		c.apiServer.stop()
+		c.apiServer.Kill()
 		c.apiServer = nil
 	}
 }
 
-// Restart brings the API server back on the same address.
+// Restart brings the API server back on the same address, until t ends.
 func (c *ControlPlane) Restart(t testing.TB) {
 	t.Helper()
 	c.Stop()
-	c.apiServer = start(t, c.dir, tools.Find(t, "kube-apiserver"), c.arguments...)
-	c.apiServer.await(t, func(ctx context.Context) error {
-		if _, err := c.request(ctx, http.MethodGet, "/readyz", "", nil); err != nil {
+	c.apiServer = start(t, "kube-apiserver", c.arguments...)
+	c.apiServer.Await("the API server to be ready", func() error {
+		if _, err := c.request(t.Context(), http.MethodGet, "/readyz", "", nil); err != nil {
 			return err
 		}
-		_, err := c.request(ctx, http.MethodGet, "/api/v1/namespaces/default", "", nil)
+		_, err := c.request(t.Context(), http.MethodGet, "/api/v1/namespaces/default", "", nil)
 		return err
 	})
 }
@@ -161,6 +161,13 @@ func (c *ControlPlane) write(t testing.TB, name string, data []byte) string {
 	path := filepath.Join(c.dir, name)
 	must(t, os.WriteFile(path, data, 0o600))
 	return path
+}
+
+func start(t testing.TB, program string, arguments ...string) *harness.Process {
+	t.Helper()
+	cmd := exec.Command(tools.Find(t, program), arguments...)
+	cmd.Env = append(os.Environ(), "GOGC=400") // short-lived, so memory is traded for a quicker start
+	return harness.Start(t, cmd)
 }
 
 func newSigningKey(t testing.TB) []byte {

@@ -17,7 +17,8 @@ import (
 const aliasAnnotation = "xdspilot.dev/aliases"
 
 // The types below are Kubernetes objects stripped to the fields that are used.
-// Their fields are exported because they are saved for outages.
+// They are saved as JSON for outages, so their field names and the values of
+// Health are part of the state directory's format.
 
 // Service is a stripped Service.
 type Service struct {

@@ -1,0 +1,78 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: xdspilot
+---
+# Granted in the whole cluster.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: xdspilot
+rules:
+  - apiGroups: [""]
+    resources: [services, pods, nodes]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  # To check the tokens of proxies, and to go on checking them during an outage.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - nonResourceURLs: [/.well-known/openid-configuration, /openid/v1/jwks]
+    verbs: [get]
+---
+# Granted in the server's namespace. Bind it in each --config-namespace too.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: xdspilot-config
+rules:
+  - apiGroups: [xdspilot.dev]
+    resources: [envoyconfigs]
+    verbs: [list, watch]
+  - apiGroups: [xdspilot.dev]
+    resources: [envoyconfigs/status]
+    verbs: [patch]
+  # The server asks for labelled Secrets only, but RBAC cannot say so.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch]
+---
+# Granted in the server's namespace alone.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: xdspilot-replica
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [xdspilot-rollback]
+    verbs: [create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: xdspilot
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: xdspilot}
+subjects:
+  - {kind: ServiceAccount, name: xdspilot}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: xdspilot-config
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: xdspilot-config}
+subjects:
+  - {kind: ServiceAccount, name: xdspilot}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: xdspilot-replica
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: xdspilot-replica}
+subjects:
+  - {kind: ServiceAccount, name: xdspilot}

@@ -1,0 +1,57 @@
+// Package kube_test runs the pilot binary against real API servers, with no
+// rights but those of the shipped manifests.
+package kube_test
+
+import (
+	"flag"
+	"os"
+	"testing"
+
+	"github.com/xdspilot/xdspilot/tests/harness"
+	"github.com/xdspilot/xdspilot/tests/harness/controlplane"
+)
+
+// podNetwork is local in the tests' own network namespace, since Kubernetes
+// refuses loopback addresses in slices.
+const podNetwork = "10.244.0.0/16"
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // the tests mostly wait; the command line still wins
+	os.Exit(harness.MainInNamespace(m, podNetwork))
+}
+
+// TestKubernetes shares one cluster, in which each test has a namespace.
+func TestKubernetes(t *testing.T) {
+	c := &cluster{ControlPlane: controlplane.Start(t)}
+	c.StartEndpointSliceController(t)
+	c.Apply(t, node("node-a", "zone-a")+"\n---\n"+node("node-b", "zone-b"))
+	if !t.Run("the CRD is installed later", c.testLateCRD) {
+		return
+	}
+	c.install(t)
+
+	for _, test := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		// The slowest come first.
+		{"a second cluster", c.testSecondCluster},
+		{"replicas", c.testReplicas},
+		{"rolling replacement", c.testRollingReplacement},
+		{"manifests", c.testManifests},
+		{"proxy counts", c.testProxyCounts},
+		{"rollback", c.testRollback},
+		{"missing Services", c.testMissingServices},
+		{"subsets", c.testSubsets},
+		{"Service kinds", c.testServiceKinds},
+		{"TLS Secrets", c.testSecrets},
+		{"config namespaces", c.testConfigNamespaces},
+		{"slow first listing", c.testSlowListing},
+		{"validate", c.testValidate},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			t.Parallel()
+			test.run(t)
+		})
+	}
+}
