@@ -20,7 +20,7 @@ import (
 )
 
 // backendPort is where every Pod listens.
-const backendPort = 8080
+const backendPort = 9090
 
 type cluster struct {
 	*controlplane.ControlPlane

@@ -64,7 +64,11 @@ func (c *cluster) testReplicas(t *testing.T) {
 
 func servedRevision(t *testing.T, p *harness.Pilot) string {
 	t.Helper()
-	return getJSON[struct{ Revision string }](t, p, "/api/v1/resources").Revision
+	revision := getJSON[struct{ Revision string }](t, p, "/api/v1/resources").Revision
+	if revision == "" {
+		t.Fatal("the server names no revision")
+	}
+	return revision
 }
 
 func (c *cluster) testProxyCounts(t *testing.T) {
@@ -120,6 +124,19 @@ func (c *cluster) testRollback(t *testing.T) {
 
 	first.Run("rollback", "--clear").OK(t)
 	harness.AwaitBody(t, door.url, "two")
+
+	// A deploy script's way, here to end another rollback.
+	first.Run("rollback").OK(t)
+	harness.AwaitBody(t, door.url, "one")
+	file := filepath.Join(t.TempDir(), "edge.yaml")
+	harness.WriteFile(t, file, "{apiVersion: xdspilot.dev/v1, kind: EnvoyConfig, metadata: {namespace: rollback, name: edge}, spec: {resources: ["+
+		strings.Join(door.routed(conf.Reply("three")), ",")+"]}}")
+	expectContains(t, later.Run("diff", file).Stdout, "three")
+	c.Kubectl(t, "apply", "-f", file)
+	later.Run("wait", "--for", file).OK(t)
+	if got := harness.Get(t, door.url); got != "three" {
+		t.Errorf("after pilot wait, the proxy serves %q", got)
+	}
 }
 
 func (c *cluster) testConfigNamespaces(t *testing.T) {

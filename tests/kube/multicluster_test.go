@@ -175,8 +175,12 @@ func testOutage(t *testing.T, c *cluster, restart func()) {
 		})
 	}
 
+	servicesOnly := s.serve("--kube-sync-timeout", "1s", "--namespace", "xdspilot")
+	servicesOnly.Stop()
+
 	traffic := harness.StartTraffic(t, harness.HTTP1(door.url, nil))
 	c.Stop()
+	servicesOnly.Start()
 	awaitStale(true)
 	p.Stop()
 	p.Restart()
@@ -190,6 +194,9 @@ func testOutage(t *testing.T, c *cluster, restart func()) {
 	startEnvoy(t, p)
 	if got := harness.Get(t, door.url); got != "before" {
 		t.Errorf("during the outage, a new Envoy reaches %q", got)
+	}
+	if got := watchEndpoints(t, servicesOnly, s.portName("web")).next(); len(got) != 1 {
+		t.Errorf("a server that never had an EnvoyConfig serves the endpoints %q", got)
 	}
 	fresh := harness.NewPilot(t, s.flags("--kube-sync-timeout", "1ms")...)
 	fresh.Start()

@@ -95,7 +95,7 @@ func (c *cluster) testServiceKinds(t *testing.T) {
 	s.apply("v1", "Service", "six", "", "spec: {ipFamilies: [IPv6], "+selects+"}")
 	s.apply("v1", "Service", "headless", `annotations: {xdspilot.dev/aliases: "legacy=80"}`, "spec: {clusterIP: None, "+selects+"}")
 	watchEndpoints(t, p, s.portName("dual")).await(addr + " fd00:244::1 earth/zone-a")
-	watchEndpoints(t, p, s.portName("six")).await("[fd00:244::1]:8080 earth/zone-a")
+	watchEndpoints(t, p, s.portName("six")).await("[fd00:244::1]:9090 earth/zone-a")
 	watchEndpoints(t, p, s.portName("headless")).await(addr + " earth/zone-a")
 
 	xdsgrpc.StartBackendAt(t, "pod", addr)
@@ -190,8 +190,14 @@ func (c *cluster) testMissingServices(t *testing.T) {
 	create("second")
 	harness.AwaitBody(t, door.url, "second")
 
-	// Deleted while in use: an empty cluster, and a warning.
+	// Deleted while in use: an empty cluster and a warning, on a new replica too.
+	s.envoyConfig("user", conf.Route("user", conf.To(second)))
+	s.awaitConfig("user", "its spec kept", func(o configObject) bool { return o.Status.LastAccepted.Generation == 1 })
 	s.delete("services", "second")
+	s.awaitCondition("user", "Accepted", "Accepted", second)
+	if got, want := servedRevision(t, s.serve("--config", file)), servedRevision(t, p); got != want {
+		t.Errorf("a new replica serves revision %s, and the old one %s", got, want)
+	}
 	watchEndpoints(t, p, second).await()
 	awaitPage(t, p, statusPath, "warning", second)
 	expectContains(t, envoy.Admin("/clusters"), second)

@@ -48,6 +48,13 @@ type unsaved struct {
 	clusterSecrets map[string]*multicluster.Secret // all of them
 }
 
+func (u *unsaved) add(updates []registry.Update) {
+	// The first listings make it whole, so nothing piles up before saving begins.
+	if u.whole = u.whole || slices.ContainsFunc(updates, registry.Update.HasListing); !u.whole {
+		u.updates = append(u.updates, updates...)
+	}
+}
+
 func (s *Source) scope() string {
 	o := s.options
 	return fmt.Sprint(s.client.Server(), " ", o.ClusterID, " ", o.Namespace, o.ServiceNamespaces, o.ConfigNamespaces)
@@ -112,7 +119,7 @@ func (s *Source) takeRecord(whole bool) record {
 	u.Lock()
 	defer u.Unlock()
 	next := record{Clusters: u.updates}
-	if whole || u.whole || slices.ContainsFunc(u.updates, registry.Update.HasListing) {
+	if whole || u.whole {
 		next = record{s.scope(), s.registry.Contents(), u.clusterSecrets, s.certificates.contents()}
 	}
 	u.updates, u.whole = nil, false

@@ -156,7 +156,11 @@ func (s *subsets) publish(assignments map[string]bool) []registry.Output {
 	}
 	var subsets []registry.Subset
 	for assignment := range assignments {
-		subsets = append(subsets, registry.Subset{Assignment: assignment, Keys: slices.Sorted(maps.Keys(s.lastUsed[assignment]))})
+		subsets = append(subsets, registry.Subset{Assignment: assignment, Keys: s.keysOf(assignment)})
 	}
 	return s.registry.SetSubsets(subsets...)
+}
+
+func (s *subsets) keysOf(assignment string) []string {
+	return slices.Sorted(maps.Keys(s.lastUsed[assignment]))
 }

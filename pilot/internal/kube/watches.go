@@ -71,7 +71,8 @@ func (s *Source) read(w *watches, settingsSynced bool) (changed bool) {
 		}
 	}
 	if updates := w.clusters.Take(); len(updates) > 0 && s.registry.Apply(updates...) {
-		u.updates, changed = append(u.updates, updates...), true
+		u.add(updates)
+		changed = true
 	}
 	return changed
 }

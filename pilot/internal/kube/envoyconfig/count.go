@@ -16,34 +16,47 @@ type standing struct {
 	refusal string
 }
 
-// audience is the Envoys that the newest config gives one view.
+// audience is the Envoys that have one view in the newest config, and ask for
+// the same of it.
 type audience struct {
-	target discovery.Snapshot
-	envoys int
+	view compile.ViewKey
+	asks [maxTypes]discovery.Subscription // by type
+}
+
+// maxTypes is a bound, as the length of an array must be.
+const maxTypes = 16
+
+func (a *audience) isEnvoy() bool {
+	return a.asks[discovery.Cluster].Wildcard() || a.asks[discovery.Listener].Wildcard()
+}
+
+func (a *audience) wants(r *discovery.Resource) bool {
+	return r != nil && rollout.Covers(a.asks[r.Key().Type], r)
 }
 
 // count sorts the proxies for each document that has something for them in the
 // newest config, whether or not a wave or a rollback keeps it from them.
 //
-// All Envoys of a view start out as holding each of its documents, so only
+// All Envoys of an audience start out as holding each of its documents, so only
 // those that are behind cost more than a look at their status.
 func count(latest *compile.Config, documents map[string][]*discovery.Resource, proxies []rollout.Proxy) map[string]Report {
 	reports := map[string]Report{}
-	audiences := map[compile.ViewKey]*audience{}
+	targets := map[compile.ViewKey]discovery.Snapshot{}
+	audiences := map[audience]int{}
 	for _, proxy := range proxies {
-		key := latest.Key(compile.Client{Node: proxy.Node(), Identity: proxy.Identity()})
-		a := audiences[key]
-		if a == nil {
-			a = &audience{target: latest.View(key).Snapshot()}
-			audiences[key] = a
+		a := audience{view: latest.Key(compile.Client{Node: proxy.Node(), Identity: proxy.Identity()})}
+		if _, ok := targets[a.view]; !ok {
+			targets[a.view] = latest.View(a.view).Snapshot()
 		}
-		envoy := proxy.Subscription(discovery.Cluster).Wildcard() || proxy.Subscription(discovery.Listener).Wildcard()
-		if envoy {
-			a.envoys++
+		for _, t := range discovery.Types() {
+			a.asks[t] = proxy.Subscription(t)
 		}
-		for name, s := range standings(proxy, envoy, a.target, latest.Revision()) {
+		if a.isEnvoy() {
+			audiences[a]++
+		}
+		for name, s := range standings(proxy, &a, targets[a.view], latest.Revision()) {
 			report := reports[name]
-			if envoy {
+			if a.isEnvoy() {
 				report.Holding--
 			}
 			switch {
@@ -60,10 +73,10 @@ func count(latest *compile.Config, documents map[string][]*discovery.Resource, p
 	}
 	for name, resources := range documents {
 		report := reports[name]
-		for _, a := range audiences {
-			inView := func(r *discovery.Resource) bool { return !r.Proxyless() && documentOf(a.target.Get(r.Key())) == name }
-			if a.envoys > 0 && slices.ContainsFunc(resources, inView) {
-				report.Holding += a.envoys
+		for a, envoys := range audiences {
+			target := targets[a.view]
+			if slices.ContainsFunc(resources, func(r *discovery.Resource) bool { return a.wants(r) && documentOf(target.Get(r.Key())) == name }) {
+				report.Holding += envoys
 			}
 		}
 		reports[name] = report
@@ -73,10 +86,10 @@ func count(latest *compile.Config, documents map[string][]*discovery.Resource, p
 
 // standings returns the documents that an Envoy is behind with. For a client
 // that asks by name, it returns all those that it uses.
-func standings(proxy rollout.Proxy, envoy bool, target discovery.Snapshot, revision string) map[string]standing {
+func standings(proxy rollout.Proxy, a *audience, target discovery.Snapshot, revision string) map[string]standing {
 	status := proxy.Status()
 	upToDate := status.Synced() && proxy.Revision == revision
-	if envoy && upToDate {
+	if a.isEnvoy() && upToDate {
 		return nil
 	}
 	documents := map[string]standing{}
@@ -86,15 +99,15 @@ func standings(proxy rollout.Proxy, envoy bool, target discovery.Snapshot, revis
 			documents[name] = standing{pending: documents[name].pending || !upToDate && !r.Equal(held.Get(r.Key()))}
 		}
 	}
-	if envoy {
+	if a.isEnvoy() {
 		for _, r := range held.Changes(target) {
-			if r != nil && !r.Proxyless() && proxy.Subscription(r.Key().Type).Has(r.Key().Name) {
+			if a.wants(r) {
 				note(r)
 			}
 		}
 	} else {
 		for _, t := range status.Types {
-			for name := range proxy.Subscription(t.Type).Names() {
+			for name := range a.asks[t.Type].Names() {
 				note(target.Get(discovery.Key{Type: t.Type, Name: name}))
 			}
 		}

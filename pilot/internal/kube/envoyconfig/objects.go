@@ -93,15 +93,15 @@ func (o *Objects) Submit(changes client.Changes[Object]) {
 		// Another replica may have accepted a spec that was replaced before
 		// this one saw it.
 		last := object.Status.LastAccepted
-		behind := last.generation() > e.served.generation() && last.Spec != object.Spec
+		behind := last.generation() > e.served.generation()
 		if behind {
 			e.served = last
 			if old != nil {
-				missed.Changed = append(missed.Changed, document(name, last.Spec, nil))
+				missed.Changed = append(missed.Changed, document(name, last.Spec))
 			}
 		}
 		if behind || old == nil || old.Spec != object.Spec {
-			batch.Changed = append(batch.Changed, document(name, object.Spec, e.served))
+			batch.Changed = append(batch.Changed, e.document(name))
 		}
 		o.entries[name] = e
 	}
@@ -134,6 +134,25 @@ func (o *Objects) CatchUp(ctx context.Context, c *client.Client, namespaces []st
 	}
 }
 
+// judged is an object and the gate's verdict on its spec.
+type judged struct {
+	entry
+
+	verdict compile.DocumentStatus
+}
+
+func (o *Objects) judged() map[string]judged {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	all := map[string]judged{}
+	for name, e := range o.entries {
+		if verdict, ok := o.judge(name, e); ok {
+			all[name] = judged{*e, verdict}
+		}
+	}
+	return all
+}
+
 // judge asks the gate about an object's spec, which it may have accepted at any
 // time since it was submitted.
 func (o *Objects) judge(name string, e *entry) (compile.DocumentStatus, bool) {
@@ -146,15 +165,21 @@ func (o *Objects) judge(name string, e *entry) (compile.DocumentStatus, bool) {
 	return verdict, accepted || verdict.Held
 }
 
-// document returns an object as the gate reads it, with the spec to fall back
-// on if there is one.
-func document(name, spec string, lastGood *Accepted) compile.Document {
-	namespace, _, _ := strings.Cut(name, "/")
-	d := compile.Document{Name: name, Namespace: namespace, Data: render(name, spec), LastGood: []byte{}}
-	if lastGood != nil {
-		d.LastGood = render(name, lastGood.Spec)
+// document returns an object as the gate reads it, with what the replicas made
+// of it before.
+func (e *entry) document(name string) compile.Document {
+	d := document(name, e.Spec)
+	if e.served != nil {
+		d.LastGood = render(name, e.served.Spec)
+	} else if len(e.Status.Conditions) > 0 {
+		d.LastGood = []byte{} // they accepted nothing
 	}
 	return d
+}
+
+func document(name, spec string) compile.Document {
+	namespace, _, _ := strings.Cut(name, "/")
+	return compile.Document{Name: name, Namespace: namespace, Data: render(name, spec)}
 }
 
 func render(name, spec string) []byte {
@@ -176,9 +201,9 @@ func InService(listing client.Changes[Object]) []compile.Document {
 		switch object := listing.Items[name]; {
 		case object == nil:
 		case object.Status.LastAccepted != nil:
-			documents = append(documents, document(name, object.Status.LastAccepted.Spec, nil))
+			documents = append(documents, document(name, object.Status.LastAccepted.Spec))
 		case len(object.Status.Conditions) == 0:
-			documents = append(documents, document(name, object.Spec, nil))
+			documents = append(documents, document(name, object.Spec))
 		}
 	}
 	return documents

@@ -1,9 +1,10 @@
 package envoyconfig
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -36,6 +37,8 @@ type Reporter struct {
 	member  *lease.Member
 	fleet   Fleet
 	limiter *rate.Limiter
+	// strangers is when each replica was first seen to have a report and no Lease.
+	strangers map[string]time.Time
 
 	mu       sync.Mutex
 	failures map[write]error
@@ -101,46 +104,52 @@ func (r *Reporter) Run(ctx context.Context) {
 // plan compares each status with what it should be. It returns nil if there is
 // nothing to report on yet.
 func (r *Reporter) plan() map[write]versioned {
-	r.objects.mu.Lock()
-	defer r.objects.mu.Unlock()
-	if len(r.objects.entries) == 0 {
-		return nil
-	}
 	// Verdicts come first: counts must not be older than the generation that they are reported for.
-	verdicts, resources := map[string]compile.DocumentStatus{}, map[string][]*discovery.Resource{}
-	for name, e := range r.objects.entries {
-		if verdict, judged := r.objects.judge(name, e); judged {
-			verdicts[name], resources[name] = verdict, r.objects.gate.Resources(name)
-		}
-	}
+	objects := r.objects.judged()
 	latest, proxies := r.fleet()
-	if latest == nil {
+	if len(objects) == 0 || latest == nil {
 		return nil
+	}
+	resources := map[string][]*discovery.Resource{}
+	for name := range objects {
+		resources[name] = r.objects.gate.Resources(name)
 	}
 	reports := count(latest, resources, proxies)
-	replicas, leads := r.member.State()
+	group := r.member.Group()
+	dead := r.deadReplicas(objects, group)
+
 	writes := map[write]versioned{}
-	for name, verdict := range verdicts {
-		var own, summary, accepted patch
-		e := r.objects.entries[name]
-		// The leader would prune the report of a replica that has no Lease yet.
-		if replicas != nil {
-			report := reports[name]
-			report.Generation, report.Refusal = max(e.served.generation(), 0), truncate(report.Refusal)
-			own = reportPatch(e.Status, r.member.Name(), report)
+	add := func(name, part string, p patch) {
+		if len(p) > 0 {
+			writes[write{name, part}] = versioned{objects[name].UID, p}
 		}
-		if leads {
-			summary = summaryPatch(e.Object, verdict, replicas)
-			if e.served.generation() > e.Status.LastAccepted.generation() {
-				accepted = patch{"lastAccepted": e.served}
+	}
+	for name, o := range objects {
+		if group.Replicas != nil { // a report without a Lease would be pruned
+			add(name, "counts", o.reportPatch(r.member.Name(), reports[name]))
+		}
+		if group.Leads() {
+			add(name, "conditions", o.summaryPatch(group.Replicas, dead))
+			add(name, "last accepted spec", o.acceptedPatch())
+		}
+	}
+	return writes
+}
+
+// deadReplicas returns those that have a report, and had no Lease at some time
+// after it was seen. One that has only just joined is thus left alone.
+func (r *Reporter) deadReplicas(objects map[string]judged, group lease.Group) map[string]bool {
+	dead, strangers := map[string]bool{}, map[string]time.Time{}
+	for _, o := range objects {
+		for name := range o.Status.Replicas {
+			if !slices.Contains(group.Replicas, name) {
+				strangers[name] = cmp.Or(r.strangers[name], time.Now())
+				dead[name] = group.Listed.After(strangers[name])
 			}
 		}
-		writes[write{name, "counts"}] = versioned{e.UID, own}
-		writes[write{name, "conditions"}] = versioned{e.UID, summary}
-		writes[write{name, "last accepted spec"}] = versioned{e.UID, accepted}
 	}
-	maps.DeleteFunc(writes, func(_ write, p versioned) bool { return len(p.status) == 0 })
-	return writes
+	r.strangers = strangers
+	return dead
 }
 
 func (r *Reporter) send(ctx context.Context, w write, p versioned) error {

@@ -2,7 +2,6 @@ package envoyconfig
 
 import (
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -23,50 +22,61 @@ const (
 type patch map[string]any
 
 // reportPatch returns what brings a replica's own entry up to date.
-func reportPatch(status Status, replica string, report Report) patch {
-	if written, ok := status.Replicas[replica]; ok && written == report {
+func (o judged) reportPatch(replica string, report Report) patch {
+	report.Refusal = truncate(report.Refusal)
+	// This replica may hold a spec that the others have accepted.
+	if o.served != nil && (!o.verdict.Held || o.served.Generation != o.Generation) {
+		report.Generation = o.served.Generation
+	}
+	if written, ok := o.Status.Replicas[replica]; ok && written == report {
 		return nil
 	}
 	return patch{"replicas": patch{replica: report}}
 }
 
 // summaryPatch returns the leader's part: it sums up the reports of the live
-// replicas and removes the rest.
-func summaryPatch(object *Object, verdict compile.DocumentStatus, replicas []string) patch {
-	p, dead := patch{}, patch{}
-	for name := range object.Status.Replicas {
-		if !slices.Contains(replicas, name) {
-			dead[name] = nil
+// replicas and removes those of the dead.
+func (o judged) summaryPatch(replicas []string, dead map[string]bool) patch {
+	p, pruned := patch{}, patch{}
+	for name := range o.Status.Replicas {
+		if dead[name] {
+			pruned[name] = nil
+			p["replicas"] = pruned
 		}
-	}
-	if len(dead) > 0 {
-		p["replicas"] = dead
 	}
 
 	var total Report
 	lagging := 0
 	for _, name := range replicas {
-		report := object.Status.Replicas[name]
+		report := o.Status.Replicas[name]
 		total.Holding += report.Holding
 		total.Pending += report.Pending
 		total.Refusing += report.Refusing
 		total.Refusal = max(total.Refusal, report.Refusal)
-		if report.Generation != object.Generation {
+		if report.Generation != o.Generation {
 			lagging++
 		}
 	}
-	if !reflect.DeepEqual(object.Status.Proxies, &total.Counts) {
+	if o.Status.Proxies == nil || *o.Status.Proxies != total.Counts {
 		p["proxies"] = total.Counts
 	}
 
-	conditions := slices.Clone(object.Status.Conditions)
-	for _, c := range []metav1.Condition{acceptedCondition(verdict), syncedCondition(verdict, total, lagging)} {
-		c.ObservedGeneration, c.Message = object.Generation, truncate(c.Message)
+	conditions := slices.Clone(o.Status.Conditions)
+	for _, c := range []metav1.Condition{acceptedCondition(o.verdict), syncedCondition(o.verdict, total, lagging)} {
+		c.ObservedGeneration, c.Message = o.Generation, truncate(c.Message)
 		if meta.SetStatusCondition(&conditions, c) {
 			p["conditions"] = conditions
 		}
 	}
 	return p
+}
+
+// acceptedPatch returns what keeps the spec in service for replicas to come.
+func (o judged) acceptedPatch() patch {
+	if o.served.generation() <= o.Status.LastAccepted.generation() {
+		return nil
+	}
+	return patch{"lastAccepted": o.served}
 }
 
 func acceptedCondition(verdict compile.DocumentStatus) metav1.Condition {

@@ -41,11 +41,22 @@ type Member struct {
 	namespace, name string
 	sightings       map[string]sighting // by Lease; used by Run alone
 
-	mu         sync.Mutex
-	replicas   []string
-	leadsUntil time.Time
-	err        error
+	mu    sync.Mutex
+	group Group
+	err   error
 }
+
+// Group is what a member knows of the replicas.
+type Group struct {
+	// Replicas were alive at Listed, and are in order. It is nil until this one has joined.
+	Replicas []string
+	Listed   time.Time
+	leader   bool
+}
+
+// Leads reports whether the member leads. Without a renewal it stops doing so
+// before another can take over.
+func (g Group) Leads() bool { return g.leader && time.Since(g.Listed) < duration-renewPeriod }
 
 // sighting is when a version of a Lease was first seen.
 type sighting struct {
@@ -62,11 +73,11 @@ func NewMember(c *client.Client, namespace, name string) *Member {
 // Name returns the member's name.
 func (m *Member) Name() string { return m.name }
 
-// State returns the live replicas in order, and whether this one leads them.
-func (m *Member) State() (replicas []string, leads bool) {
+// Group returns the replicas as of the last renewal.
+func (m *Member) Group() Group {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.replicas, time.Now().Before(m.leadsUntil)
+	return m.group
 }
 
 // Err returns why the last renewal failed, or nil.
@@ -86,10 +97,7 @@ func (m *Member) Run(ctx context.Context) {
 		replicas, leads, err := m.renew(ctx)
 		m.mu.Lock()
 		if m.err = err; err == nil {
-			m.replicas, m.leadsUntil = replicas, time.Time{}
-			if leads {
-				m.leadsUntil = started.Add(duration - renewPeriod)
-			}
+			m.group = Group{Replicas: replicas, Listed: started, leader: leads}
 		}
 		m.mu.Unlock()
 
