@@ -135,6 +135,7 @@ func testRemoteCluster(t *testing.T, localCluster, remoteCluster *cluster, resta
 	// that never saw them starts without, and merges them when it answers.
 	remote.Stop()
 	awaitCluster(t, p, "east", "timeout", "refused")
+	awaitPage(t, p, "/metrics", `pilot_sources{state="stale"} 1`)
 	local.selectorless("api", nearEndpoint)
 	watch.expect(near, east, added)
 	p.Stop()

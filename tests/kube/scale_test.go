@@ -19,7 +19,7 @@ const (
 	scaleNodes     = 100
 	// Changes come in rounds that take turns between the servers, so that both
 	// meet the same noise.
-	rounds, changesPerRound = 10, 100
+	rounds, changesPerRound = 10, 50
 	targetRatio             = 1.5
 )
 

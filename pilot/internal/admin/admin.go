@@ -40,9 +40,8 @@ type Options struct {
 	Store *state.Dir
 	// Clusters gives /debug/clusterz, and may be nil.
 	Clusters func() any
-	// Kubernetes says why the cluster is not up to date, if it is not, and what of it is
-	// ignored. It may be nil.
-	Kubernetes func() (problem string, warnings []string)
+	// Kubernetes may be nil.
+	Kubernetes func() KubernetesStatus
 	// Graphs gives /debug/krtz.
 	Graphs   func() any
 	LogLevel zap.AtomicLevel

@@ -7,14 +7,22 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 )
 
-// gateStatus adds to the gate's status what only the watches of Kubernetes know.
+// KubernetesStatus is what the watches of Kubernetes know, and the gate does not.
+type KubernetesStatus struct {
+	// Error says why the local cluster is not up to date, if it is not.
+	Error    string
+	Remotes  []api.Source
+	Warnings []string
+}
+
+// gateStatus is the gate's status, with any error of the local cluster.
 func (s *Server) gateStatus() compile.Status {
 	status := s.opts.Gate.Status()
 	for i, source := range status.Sources {
 		if s.opts.Kubernetes == nil || kindOf(source.Name) != "kubernetes" {
 			continue
 		}
-		if problem, _ := s.opts.Kubernetes(); problem != "" {
+		if problem := s.opts.Kubernetes().Error; problem != "" {
 			status.Sources[i].Error = problem
 			if !source.Synced {
 				status.Reason = strings.Replace(status.Reason, source.Name+": "+source.Error, source.Name+": "+problem, 1)
@@ -24,13 +32,13 @@ func (s *Server) gateStatus() compile.Status {
 	return status
 }
 
-func (s *Server) kubernetesWarnings() (problems []api.Problem) {
+func (s *Server) addKubernetes(status *api.Status) {
 	if s.opts.Kubernetes == nil {
-		return nil
+		return
 	}
-	_, warnings := s.opts.Kubernetes()
-	for _, warning := range warnings[:min(len(warnings), maxProblems)] {
-		problems = append(problems, api.Problem{Severity: "warning", Message: warning})
+	kubernetes := s.opts.Kubernetes()
+	status.Sources = append(status.Sources, kubernetes.Remotes...)
+	for _, warning := range kubernetes.Warnings[:min(len(kubernetes.Warnings), maxProblems)] {
+		status.Problems = append(status.Problems, api.Problem{Severity: "warning", Message: warning})
 	}
-	return problems
 }

@@ -54,8 +54,9 @@ func (s *Server) Status() api.Status {
 		Version: s.opts.Version, Started: s.started, Ready: progress.Ready, NotReady: progress.NotReady,
 		Proxies: progress.Proxies, Views: len(s.opts.Rollout.Views()), Rollout: progress.Rollout,
 		Sources: progress.Sources, Documents: gate.Total, Held: progress.Held, Refusals: progress.Refusals,
-		Problems: slices.Concat(progress.Problems, s.stateWarnings(), s.kubernetesWarnings()),
+		Problems: slices.Concat(progress.Problems, s.stateWarnings()),
 	}
+	s.addKubernetes(&status)
 	for _, doc := range gate.Documents {
 		if !doc.Held && len(status.Problems) < maxProblems {
 			status.Problems = append(status.Problems, Problems(doc.Problems)...)

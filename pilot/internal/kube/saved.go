@@ -1,6 +1,9 @@
 package kube
 
 import (
+	"bytes"
+	"cmp"
+	"compress/gzip"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -20,7 +23,7 @@ const (
 	journalName = "kubernetes"
 	savePeriod  = time.Second
 	// leastCompaction is the size of changes that is never worth a new first record.
-	leastCompaction = 1 << 20
+	leastCompaction = 256 << 10
 )
 
 // record is an entry of the journal, which has what a restart during an outage
@@ -31,9 +34,37 @@ const (
 type record struct {
 	// Scope tells whether these are the objects that a server would watch.
 	Scope          string                          `json:"scope,omitempty"`
-	Clusters       []registry.Update               `json:"clusters"`
 	ClusterSecrets map[string]*multicluster.Secret `json:"clusterSecrets,omitempty"`
 	Certificates   map[string]*keyPair             `json:"certificates,omitempty"`
+
+	updates []registry.Update
+}
+
+// encode writes the record and then each update as JSON. Compressing them one
+// by one keeps the text of a large cluster out of memory.
+func (r *record) encode(compressor *gzip.Writer) ([]byte, error) {
+	var data bytes.Buffer
+	compressor.Reset(&data)
+	encoder := json.NewEncoder(compressor)
+	err := encoder.Encode(r)
+	for _, update := range r.updates {
+		err = cmp.Or(err, encoder.Encode(update))
+	}
+	err = cmp.Or(err, compressor.Close())
+	return data.Bytes(), err
+}
+
+func (r *record) decode(data []byte) error {
+	text, err := gzip.NewReader(bytes.NewReader(data))
+	if err != nil {
+		return err
+	}
+	decoder := json.NewDecoder(text)
+	for err = decoder.Decode(r); err == nil && decoder.More(); {
+		r.updates = append(r.updates, registry.Update{})
+		err = decoder.Decode(&r.updates[len(r.updates)-1])
+	}
+	return err
 }
 
 // unsaved is what has been read since the journal was last written.
@@ -66,18 +97,18 @@ func (s *Source) restore(journal *state.Journal, w *watches) (bool, error) {
 	encoded := journal.Records()
 	records := make([]record, len(encoded))
 	for i, data := range encoded {
-		if err := json.Unmarshal(data, &records[i]); err != nil {
+		if err := records[i].decode(data); err != nil {
 			return false, err
 		}
 	}
 	if len(records) == 0 || records[0].Scope != s.scope() {
 		return false, nil
 	}
+	var updates []registry.Update
 	for _, r := range records {
-		for _, update := range r.Clusters {
-			s.registry.Apply(update)
-		}
+		updates = append(updates, r.updates...)
 	}
+	s.registry.Apply(updates...)
 	s.certificates.apply(client.Everything(records[0].Certificates))
 	s.unsaved.clusterSecrets = records[0].ClusterSecrets
 	w.clusters.Reconcile(records[0].ClusterSecrets)
@@ -89,24 +120,26 @@ func (s *Source) restore(journal *state.Journal, w *watches) (bool, error) {
 func (s *Source) keepSaved(ctx context.Context, journal *state.Journal, log *zap.Logger) {
 	ticker := time.NewTicker(savePeriod)
 	defer ticker.Stop()
-	for room := 0; ; {
-		ending := ctx.Err() != nil
+	compressor, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // fails only for an unknown level
+	room := 0
+	save := func() {
 		next := s.takeRecord(room <= 0)
-		data, err := json.Marshal(next)
-		switch {
+		if next == nil {
+			return
+		}
+		switch data, err := next.encode(compressor); {
 		case err != nil:
 			log.Error("cannot save the state of Kubernetes", zap.Error(err))
 			room = 0
 		case next.Scope != "":
 			journal.Replace([][]byte{data})
 			room = max(len(data), leastCompaction)
-		case len(next.Clusters) > 0:
+		default:
 			journal.Append(data)
 			room -= len(data)
 		}
-		if ending {
-			return
-		}
+	}
+	for save(); ctx.Err() == nil; save() {
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
@@ -114,13 +147,15 @@ func (s *Source) keepSaved(ctx context.Context, journal *state.Journal, log *zap
 	}
 }
 
-func (s *Source) takeRecord(whole bool) record {
+// takeRecord returns nil if there is nothing to save.
+func (s *Source) takeRecord(whole bool) (next *record) {
 	u := &s.unsaved
 	u.Lock()
 	defer u.Unlock()
-	next := record{Clusters: u.updates}
 	if whole || u.whole {
-		next = record{s.scope(), s.registry.Contents(), u.clusterSecrets, s.certificates.contents()}
+		next = &record{s.scope(), u.clusterSecrets, s.certificates.contents(), s.registry.Contents()}
+	} else if len(u.updates) > 0 {
+		next = &record{updates: u.updates}
 	}
 	u.updates, u.whole = nil, false
 	return next

@@ -22,6 +22,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/kube/envoyconfig"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/multicluster"
 	"github.com/xdspilot/xdspilot/pilot/internal/kube/registry"
 )
 
@@ -58,7 +59,7 @@ func New(options Options) (*Source, error) {
 	}
 	s.registry = registry.New(registry.Options{Local: s.options.ClusterID, Domain: s.options.ClusterDomain, PreferLocal: s.options.PreferLocal})
 	s.subsets = newSubsets(s.registry)
-	s.status.Store(&Status{})
+	s.status.Store(&Status{Error: errNotListed.Error(), Clusters: []multicluster.Status{{ID: s.options.ClusterID, SyncStatus: multicluster.Syncing}}})
 	return s, nil
 }
 

@@ -22,6 +22,9 @@ type Status struct {
 	Warnings []string
 }
 
+// Remotes returns the clusters but for the local one.
+func (s Status) Remotes() []multicluster.Status { return s.Clusters[1:] }
+
 // Status returns the health as of a moment ago. The caller must not modify it.
 func (s *Source) Status() Status { return *s.status.Load() }
 
@@ -36,7 +39,7 @@ func (r *run) report() {
 	if err := w.err(); err != nil || !w.settings.Synced() || !w.clusters.LocalSynced() {
 		status.Error = cmp.Or(err, errNotListed).Error()
 	}
-	for _, c := range status.Clusters[1:] {
+	for _, c := range status.Remotes() {
 		if c.Error != "" {
 			status.Warnings = append(status.Warnings, fmt.Sprintf("cluster %s of Secret %s: %s", c.ID, c.SecretName, c.Error))
 		}
@@ -51,14 +54,14 @@ func (r *run) report() {
 func logChanges(log *zap.Logger, was, now Status) {
 	failing := func(s Status) bool { return s.Error != "" && (s.Serving || s.Error != errNotListed.Error()) }
 	switch {
-	case failing(now) && now.Serving && !(failing(was) && was.Serving):
+	case failing(now) && now.Serving && (!failing(was) || !was.Serving):
 		log.Warn("Kubernetes is out of reach; serving its last state", zap.String("error", now.Error))
 	case failing(now) && !failing(was):
 		log.Warn("cannot read Kubernetes; serving nothing until it answers", zap.String("error", now.Error))
 	case now.Error == "" && was.Error != "":
 		log.Info("Kubernetes is synced")
 	}
-	for _, c := range now.Clusters[1:] {
+	for _, c := range now.Remotes() {
 		if !slices.ContainsFunc(was.Clusters, func(old multicluster.Status) bool { return old.ID == c.ID && old.SyncStatus == c.SyncStatus }) {
 			log.Info("remote cluster", zap.String("id", c.ID), zap.String("status", string(c.SyncStatus)))
 		}

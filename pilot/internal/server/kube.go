@@ -4,8 +4,10 @@ import (
 	"context"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/kube"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/multicluster"
 )
 
 // kubeSource follows Kubernetes.
@@ -27,10 +29,24 @@ func (k kubeSource) describe(opts *admin.Options) {
 		}
 		return states
 	})
-	opts.Kubernetes = func() (problem string, warnings []string) {
-		status := k.Status()
-		return status.Error, status.Warnings
+	opts.Kubernetes = k.status
+}
+
+// status lists each remote cluster as a source, so that one out of reach raises the same alert.
+func (k kubeSource) status() admin.KubernetesStatus {
+	status := k.Status()
+	shown := admin.KubernetesStatus{Error: status.Error, Warnings: status.Warnings}
+	for _, c := range status.Remotes() {
+		if c.SyncStatus == multicluster.Closed && c.Error == "" {
+			continue // it has left
+		}
+		synced := c.SyncStatus != multicluster.Syncing
+		shown.Remotes = append(shown.Remotes, api.Source{
+			Name: kube.SourceName + "/" + c.ID, Kind: kube.SourceName,
+			Synced: synced, Stale: synced && c.SyncStatus != multicluster.Synced, Message: c.Error,
+		})
 	}
+	return shown
 }
 
 func (k kubeSource) run(ctx context.Context, s *server) error {

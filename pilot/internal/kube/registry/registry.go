@@ -14,6 +14,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/krt"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
 )
 
 // Options configures a Registry.
@@ -108,8 +109,8 @@ func New(options Options) *Registry {
 	return r
 }
 
-// Apply applies updates, at most one for each cluster, as one transaction, and
-// reports whether any field that is used has changed.
+// Apply applies updates as one transaction, and reports whether any field that
+// is used has changed. One with a listing must be its cluster's first.
 func (r *Registry) Apply(updates ...Update) bool {
 	return r.update(func(tx *krt.Tx) {
 		r.subsets.MarkSynced(tx)
@@ -177,20 +178,13 @@ func (r *Registry) Take() (set, removed []Output) {
 	return set, removed
 }
 
-// Contents returns updates that would fill an empty registry like this one.
+// Contents returns small updates that would fill an empty registry like this one.
 func (r *Registry) Contents() []Update {
-	clusters := map[string]Update{}
-	in := func(cluster string) Update {
-		if _, ok := clusters[cluster]; !ok {
-			clusters[cluster] = Removal(cluster)
-		}
-		return clusters[cluster]
-	}
-	r.services.export(func(cluster string) map[string]*Service { return in(cluster).Services.Items })
-	r.slices.export(func(cluster string) map[string]*Slice { return in(cluster).Slices.Items })
-	r.pods.export(func(cluster string) map[string]*Pod { return in(cluster).Pods.Items })
-	r.nodes.export(func(cluster string) map[string]*Node { return in(cluster).Nodes.Items })
-	return slices.Collect(maps.Values(clusters))
+	return slices.Concat(
+		r.services.export(func(u *Update) *client.Changes[Service] { return &u.Services }),
+		r.slices.export(func(u *Update) *client.Changes[Slice] { return &u.Slices }),
+		r.pods.export(func(u *Update) *client.Changes[Pod] { return &u.Pods }),
+		r.nodes.export(func(u *Update) *client.Changes[Node] { return &u.Nodes }))
 }
 
 // Warnings lists the aliases that are ignored, and why.

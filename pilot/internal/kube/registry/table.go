@@ -60,11 +60,21 @@ func (t table[T]) fetch(ctx *krt.Context, cluster, key string) *T {
 	return r.object
 }
 
-// export adds each object to the map that into returns for its cluster.
-func (t table[T]) export(into func(cluster string) map[string]*T) {
+// export puts the objects into the given field of as many updates as it takes.
+func (t table[T]) export(field func(*Update) *client.Changes[T]) []Update {
+	const perUpdate = 500
+	var updates []Update
+	var items map[string]*T
 	for _, r := range t.List() {
-		into(r.cluster())[r.keyInCluster()] = r.object
+		if items == nil || len(items) == perUpdate || updates[len(updates)-1].Cluster != r.cluster() {
+			update := Update{Cluster: r.cluster()}
+			items = map[string]*T{}
+			field(&update).Items = items
+			updates = append(updates, update)
+		}
+		items[r.keyInCluster()] = r.object
 	}
+	return updates
 }
 
 func deepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }
