@@ -127,6 +127,29 @@ func TestHolding(t *testing.T) {
 	}
 }
 
+func TestWhatWouldFailGRPCCallsWarnsWhileAListenerLeadsToIt(t *testing.T) {
+	r := started(t, docs{
+		"a": cluster("a"),
+		"e": strings.Replace(conf.File(conf.Assignment("a", "10.0.0.1:80")), "load_balancing_weight: 1, ", "", 1),
+		"r": strings.Replace(route("r", "a"), "*", "other.test", 1),
+	})
+	wantWarned := func(want string) {
+		t.Helper()
+		var names []string
+		for _, d := range r.Status().Documents {
+			names = append(names, d.Name)
+		}
+		if r.wantHeld(); strings.Join(names, " ") != want {
+			t.Fatalf("warnings on %q, want on %q", names, want)
+		}
+	}
+	wantWarned("")
+	r.apply(docs{"g": conf.File(conf.GRPCListener("g", conf.RDS("r")))})
+	wantWarned("e r")
+	r.apply(docs{"g": deleted})
+	wantWarned("")
+}
+
 func TestExternalClustersNeedNoDefinition(t *testing.T) {
 	r := started(t, docs{"r": route("r", "sidecar-1")}, func(o *Options) { o.ExternalClusters = []string{"sidecar-*"} })
 	r.wantServed(anyone, discovery.Cluster, "")

@@ -137,6 +137,7 @@ func (g *Gate) accept(p *pending) {
 			g.reviewReferrers(r.new.key)
 		}
 	}
+	g.reviewReached(p)
 	if doc.accepted == nil || doc.accepted.digest != p.content.digest {
 		g.store.mark(doc.name)
 	}

@@ -102,7 +102,7 @@ func (g *Gate) whyNotSynced() string {
 	var reasons []string
 	for _, s := range g.sources {
 		if why := g.whyNotSyncedIs(s); why != "" {
-			reasons = append(reasons, s.Name+": "+why)
+			reasons = append(reasons, s.Name+": "+strings.TrimPrefix(why, s.Name+": "))
 		}
 	}
 	return strings.Join(reasons, "; ")
@@ -180,7 +180,7 @@ func (g *Gate) statusOf(doc *document) DocumentStatus {
 		status.AcceptedDigest, status.Resources = c.digest, len(c.resources())
 	}
 	if p := doc.pending; p == nil {
-		status.Problems = append(status.Problems, g.missingWarnings(doc.accepted)...)
+		status.Problems = slices.Concat(status.Problems, g.missingWarnings(doc.accepted), g.grpcWarnings(doc.accepted))
 	} else if p.held() {
 		status.Held, status.Since, status.NeedsApproval = true, p.since, p.needsApproval
 		status.Problems = append(status.Problems, p.problems...)

@@ -87,6 +87,7 @@ func TestAssignmentsAreSavedOnATimer(t *testing.T) {
 		if journal.written != whole {
 			t.Fatal("an assignment was saved at once")
 		}
+		r.Status() // takes the lock, which orders the read above before the timer's write
 		time.Sleep(time.Second)
 		synctest.Wait()
 		if len(journal.records) != 2 || journal.written-whole > whole/10 {
