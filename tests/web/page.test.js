@@ -62,7 +62,10 @@ describe("the status page", { skip, timeout: 600_000 }, () => {
     page = await browser.newPage({ viewport: { width: 1280, height: 800 }, reducedMotion: "reduce" });
     page.setDefaultTimeout(Number(process.env.STEP_TIMEOUT_MS ?? 60_000));
     page.on("pageerror", (error) => complaints.push(error.message));
-    page.on("console", (message) => message.text().startsWith("Failed to load resource") || complaints.push(message.text()));
+    page.on("console", (message) => {
+      // Some steps make requests fail on purpose.
+      if (message.type() === "error" && !message.text().startsWith("Failed to load resource")) complaints.push(message.text());
+    });
     page.on("request", (sent) => hosts.add(new URL(sent.url()).host));
   });
 

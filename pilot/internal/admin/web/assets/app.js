@@ -129,10 +129,15 @@ function showConnection(tone, label, outage) {
   byID("sign-out").hidden = !token.get();
 }
 
-/** @param {string} hash */
-async function go(hash) {
-  history.pushState(null, "", hash);
+async function followAddress() {
   await refresh();
+  for (const form of main.querySelectorAll("form")) form.reset(); // to what the address says
+}
+
+/** @param {string} hash */
+function go(hash) {
+  history.pushState(null, "", hash);
+  return followAddress();
 }
 
 // A field that a page marks with data-param edits the address, so that every
@@ -158,10 +163,7 @@ byID("sign-out").addEventListener("click", () => {
   refresh();
 });
 
-addEventListener("hashchange", async () => {
-  await refresh();
-  for (const form of main.querySelectorAll("form")) form.reset(); // to what the address says
-});
+addEventListener("hashchange", followAddress);
 
 document.addEventListener("visibilitychange", () => {
   if (!document.hidden && !document.getElementById("token")) refresh();
