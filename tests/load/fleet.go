@@ -68,7 +68,7 @@ type Stats struct {
 	Refusals  int64  `json:"refusals"` // NACKs sent
 	Timeouts  int64  `json:"timeouts"` // waits that ended with FetchTimeout
 	Failures  int64  `json:"failures"` // streams that could not be opened, or that the server ended
-	LastError string `json:"last_error,omitempty"`
+	LastError string `json:"lastError,omitempty"`
 }
 
 // A Fleet is a set of running proxies. Its methods may be called concurrently.
@@ -198,6 +198,9 @@ func (f *Fleet) explain(err error) error {
 
 // sleep reports whether d passed before ctx ended.
 func sleep(ctx context.Context, d time.Duration) bool {
+	if d <= 0 {
+		return ctx.Err() == nil // parking would put a caller that is late behind every busy proxy
+	}
 	select {
 	case <-time.After(d):
 		return true

@@ -21,7 +21,7 @@ type report struct {
 	Framing string `json:"framing"`
 	Changes int64  `json:"changes"`
 
-	FullSyncMillis float64     `json:"full_sync_ms"` // zero if it was not reached
+	FullSyncMillis float64     `json:"fullSyncMs"` // zero if it was not reached
 	Sync           percentiles `json:"sync"`
 	Convergence    percentiles `json:"convergence"`
 	Spread         percentiles `json:"spread"`
@@ -38,10 +38,10 @@ type groupReport struct {
 
 type percentiles struct {
 	Count int64   `json:"count"`
-	P50   float64 `json:"p50_ms"`
-	P90   float64 `json:"p90_ms"`
-	P99   float64 `json:"p99_ms"`
-	Max   float64 `json:"max_ms"`
+	P50   float64 `json:"p50Ms"`
+	P90   float64 `json:"p90Ms"`
+	P99   float64 `json:"p99Ms"`
+	Max   float64 `json:"maxMs"`
 }
 
 func percentilesOf(h *load.Histogram) percentiles {
