@@ -34,7 +34,7 @@ ANSWER how long the proxy took to accept or refuse it.` + readExitCodes,
 }
 
 func (s screen) pushes(p api.ProxyDetail) {
-	s.line("%s, stream #%d %s", s.bold(p.ID), p.Stream, p.Replica)
+	s.line("%s", strings.TrimSpace(fmt.Sprintf("%s, stream #%d %s", s.bold(p.ID), p.Stream, p.Replica)))
 	if len(p.Pushes) == 0 {
 		s.line("Nothing has been sent to it: %s.", p.Detail)
 		return

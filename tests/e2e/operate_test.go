@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/tests/harness"
@@ -119,7 +121,8 @@ func TestStatusAndWhyShowProblemsFirst(t *testing.T) {
 	opsExpect(t, pilot.Run("status", "nobody"), 1, `no proxy "nobody" is connected`)
 	opsExpect(t, pilot.Run("status", "--state", "sad"), 2, "--state must be one of")
 	opsExpect(t, pilot.Run("why", "good"), 0, "config: "+file, "acked")
-	opsExpect(t, pilot.Run("wait"), 1, "refused cluster b ("+file+":3)")
+	harness.WriteFile(t, file, "# one line more\n"+harness.ReadFile(t, file))
+	opsExpect(t, pilot.Run("wait"), 1, "refused cluster b ("+file+":4)")
 	opsExpect(t, harness.RunPilot(t, "__complete", "why", "--server", pilot.HTTPAddr, "g"), 0, "good\n")
 	opsExpect(t, harness.RunPilot(t, "completion", "bash"), 0, "__start_pilot")
 	if syncz := pilot.Get("/debug/syncz?proxyID=good"); !strings.Contains(syncz, `"cluster_acked"`) || !strings.Contains(syncz, `"proxy": "good"`) {
@@ -262,6 +265,23 @@ func TestNoCommandOrRouteShowsASecret(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAWithheldClusterIsNeverSilent(t *testing.T) {
+	t.Parallel()
+	ca := harness.NewCA(t)
+	server, client := ca.Issue("127.0.0.1"), ca.Issue("spiffe://test/other")
+	withPassword := conf.Typed("config.cluster.v3.Cluster", "name: vault, transport_socket: {name: tls, typed_config: "+
+		conf.Typed("extensions.transport_sockets.tls.v3.UpstreamTlsContext",
+			"common_tls_context: {tls_certificates: [{pkcs12: {filename: /client.p12}, password: {inline_string: hush}}]}")+"}")
+	pilot, _ := opsServe(t, conf.File(opsCluster("a", "1s"), withPassword), "--secrets-to", "spiffe://test/edge",
+		"--tls-cert", server.CertFile, "--tls-key", server.KeyFile, "--tls-client-ca", ca.CertFile)
+	harness.ConnectXDS(t, pilot.XDSAddr, &corev3.Node{Id: "other"},
+		grpc.WithTransportCredentials(credentials.NewTLS(ca.ClientConfig(client)))).Fetch(discovery.Cluster.URL())
+
+	pilot.AwaitLog("go without cluster/vault", "spiffe://test/other")
+	opsExpect(t, pilot.Run("status"), 0, "go without cluster/vault", "--secrets-to")
+	opsExpect(t, pilot.Run("status", "other"), 0, "Withheld", "cluster vault")
 }
 
 func TestApproveLetsALargeRemovalThrough(t *testing.T) {

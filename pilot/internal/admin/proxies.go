@@ -176,7 +176,7 @@ func (s stream) detail() string {
 	case s.state == api.Synced:
 		return ""
 	case s.state == api.Refusing:
-		return strings.TrimSpace(s.refusals[0].Type + " " + s.refusals[0].Suspects.String())
+		return strings.TrimSpace(s.refusals[0].Type + " " + s.located(s.refusals[0]).Suspects.String())
 	case s.Content == nil:
 		return "the server has no config yet"
 	case s.Content.Problems().HasErrors():
@@ -210,7 +210,7 @@ func (s stream) inDetail() api.ProxyDetail {
 		detail.Types = append(detail.Types, s.typeStatus(t))
 	}
 	for _, refusal := range s.refusals {
-		detail.Refusals = append(detail.Refusals, refusalOf(refusal))
+		detail.Refusals = append(detail.Refusals, refusalOf(s.located(refusal)))
 	}
 	if s.Content != nil {
 		detail.Problems = Problems(s.Content.Problems())
@@ -251,6 +251,14 @@ func (s stream) refTo(key discovery.Key) api.Ref {
 		}
 	}
 	return api.Ref{Type: key.Type.String(), Name: rollout.Printable(key.Name)}
+}
+
+// located follows the suspects through edits that have moved them in their files.
+func (s stream) located(r *rollout.Refusal) *rollout.Refusal {
+	if s.Fallback { // its own view is not the one that it refused
+		return r
+	}
+	return r.In(s.Content)
 }
 
 func refusalOf(r *rollout.Refusal) api.Refusal {

@@ -49,14 +49,22 @@ func (s *Server) status(*http.Request) (api.Status, error) { return s.Status(), 
 // Status returns the server at a glance. It visits every proxy.
 func (s *Server) Status() api.Status {
 	gate := s.gateStatus()
-	progress := s.progressOf(gate, s.streams(endOfTime))
+	progress, views := s.progressOf(gate, s.streams(endOfTime)), s.opts.Rollout.Views()
 	status := api.Status{
 		Version: s.opts.Version, Started: s.started, Ready: progress.Ready, NotReady: progress.NotReady,
-		Proxies: progress.Proxies, Views: len(s.opts.Rollout.Views()), Rollout: progress.Rollout,
+		Proxies: progress.Proxies, Views: len(views), Rollout: progress.Rollout,
 		Sources: progress.Sources, Documents: gate.Total, Held: progress.Held, Refusals: progress.Refusals,
 		Problems: slices.Concat(progress.Problems, s.stateWarnings()),
 	}
 	s.addKubernetes(&status)
+	for _, view := range views {
+		if len(status.Problems) >= maxProblems {
+			break
+		}
+		if warning := rollout.Shortfall(view); warning != "" {
+			status.Problems = append(status.Problems, api.Problem{Severity: string(config.Warning), Message: warning})
+		}
+	}
 	for _, doc := range gate.Documents {
 		if !doc.Held && len(status.Problems) < maxProblems {
 			status.Problems = append(status.Problems, Problems(doc.Problems)...)
@@ -148,10 +156,11 @@ func groupRefusals(streams []stream) []api.RefusalGroup {
 		for _, r := range s.refusals {
 			i, ok := known[r]
 			if !ok {
-				key := sameness{r.Type, r.Message, r.Suspects.String()}
+				located := s.located(r)
+				key := sameness{r.Type, r.Message, located.Suspects.String()}
 				if i, ok = places[key]; !ok {
 					i = len(groups)
-					groups = append(groups, api.RefusalGroup{Refusal: refusalOf(r)})
+					groups = append(groups, api.RefusalGroup{Refusal: refusalOf(located)})
 				}
 				places[key], known[r] = i, i
 			}

@@ -122,7 +122,7 @@ func (s *canaries) collectAnswers(now time.Time) (*member, *Refusal) {
 // fillWave brings each view up to the size of the present wave, and returns
 // how many canaries that added.
 func (c *Controller) fillWave(r *rollout) (added int) {
-	reason := fmt.Sprintf("rollout: wave %d of %s", r.wave, r.target.cause)
+	reason := fmt.Sprintf("rollout: wave %d, for %s", r.wave, r.target.cause)
 	r.concerned, r.last = 0, true
 	for _, group := range c.candidates(r) {
 		size := c.opts.Waves[r.wave-1].of(len(group))

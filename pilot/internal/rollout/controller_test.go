@@ -123,9 +123,11 @@ func TestRollback(t *testing.T) {
 		if err := f.Rollback(f.Context(), "zz"); !errors.Is(err, ErrUnknownRevision) {
 			f.Errorf("rolling back to nothing known: %v", err)
 		}
-		f.must(f.Rollback(f.Context(), ""))
-		time.Sleep(moment)
-		f.expect(RolledBack, labels{"v1": 2})
+		for range 2 { // as after a command that missed a replica
+			f.must(f.Rollback(f.Context(), ""))
+			time.Sleep(moment)
+			f.expect(RolledBack, labels{"v1": 2})
+		}
 
 		f.edit(version("v2") + assignment(80))
 		f.restart(f.content)
@@ -259,6 +261,21 @@ func TestEndpointChurnLeavesEditsInThePushLog(t *testing.T) {
 			f.Errorf("pushes: %+v", pushes)
 		}
 	})
+}
+
+func TestEveryResponseToAChangeHasItsCause(t *testing.T) {
+	var log pushLog
+	for _, event := range []discovery.Event{
+		{Type: discovery.Cluster, Reasons: []string{"config: a.yaml"}},
+		{Type: discovery.Endpoint},
+		{Type: discovery.Endpoint, Reasons: []string{"endpoints: b.yaml"}},
+		{Type: discovery.Route},
+	} {
+		log.sent(event)
+	}
+	if route, endpoints := log.revision[1], log.live[0]; route.Reasons[0] != "config: a.yaml" || endpoints.Reasons[0] != "config: a.yaml" {
+		t.Errorf("the route went for %q, and the cluster's endpoints for %q", route.Reasons, endpoints.Reasons)
+	}
 }
 
 func TestAPushAndItsAnswerAllocateNothing(t *testing.T) {

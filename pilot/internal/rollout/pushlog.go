@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -45,7 +46,10 @@ type Push struct {
 type pushLog struct {
 	mu             sync.Mutex
 	revision, live []Push // oldest first
-	accepted       uint32 // a bit for each type that was ever acknowledged
+	// Only the first response to a change says why. These are the latest
+	// reasons, and the latest that were more than a change to the live layer.
+	reasons, revisionReasons []string
+	accepted                 uint32 // a bit for each type that was ever acknowledged
 }
 
 func (l *pushLog) share(t discovery.Type) (*[]Push, int) {
@@ -63,11 +67,26 @@ func (l *pushLog) sent(event discovery.Event) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	switch {
+	case len(push.Reasons) > 0:
+		l.reasons = push.Reasons
+		if !event.Type.Live() || slices.ContainsFunc(push.Reasons, revises) {
+			l.revisionReasons = push.Reasons
+		}
+	case event.Type.Live():
+		push.Reasons = l.reasons
+	default:
+		push.Reasons = l.revisionReasons
+	}
 	pushes, limit := l.share(event.Type)
 	if len(*pushes) == limit {
 		*pushes = slices.Delete(*pushes, 0, 1)
 	}
 	*pushes = append(*pushes, push)
+}
+
+func revises(reason string) bool {
+	return !strings.HasPrefix(reason, "endpoints:") && !strings.HasPrefix(reason, "secrets:")
 }
 
 func (l *pushLog) answered(event discovery.Event, outcome Outcome) {
@@ -84,7 +103,7 @@ func (l *pushLog) answered(event discovery.Event, outcome Outcome) {
 		case found:
 			push.Outcome = Superseded
 		case push.Version == event.Version:
-			push.Outcome, push.Answered, found = outcome, event.Elapsed, true
+			push.Outcome, push.Answered, found = outcome, time.Since(push.At), true
 		}
 	}
 }

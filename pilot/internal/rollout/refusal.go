@@ -57,12 +57,19 @@ func (r *Refusal) explains(event discovery.Event) bool {
 
 func explain(event discovery.Event, content *compile.View) *Refusal {
 	source := event.Refusal
-	message := printable(redactMessage(source.Message, source.Resources), maxMessage)
-	refusal := &Refusal{Type: event.Type.String(), Message: strings.TrimSpace(message), At: source.At, source: source}
-	for _, r := range source.Resources[:min(len(source.Resources), maxSuspects)] {
-		refusal.Suspects = append(refusal.Suspects, Suspect{Name: r.Key().Name, Origin: locate(r, content)})
+	message := strings.TrimSpace(printable(source.Message, maxMessage))
+	return (&Refusal{Type: event.Type.String(), Message: message, At: source.At, source: source}).In(content)
+}
+
+// In returns r with the places that its suspects have in content, where they
+// are still there as they were refused.
+func (r *Refusal) In(content *compile.View) *Refusal {
+	located := *r
+	located.Suspects = nil
+	for _, suspect := range r.source.Resources[:min(len(r.source.Resources), maxSuspects)] {
+		located.Suspects = append(located.Suspects, Suspect{Name: suspect.Key().Name, Origin: locate(suspect, content)})
 	}
-	return refusal
+	return &located
 }
 
 // locate returns where r is written now. An edit above it moves it without

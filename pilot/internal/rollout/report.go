@@ -163,6 +163,22 @@ func (c *Controller) Views() []*compile.View {
 	return views
 }
 
+// Shortfall warns of the listeners and clusters that are withheld from a view,
+// or returns "". Unlike with a secret, its proxies cannot tell that they lack them.
+func Shortfall(content *compile.View) string {
+	withheld := slices.DeleteFunc(content.Withheld(), func(w compile.Withheld) bool {
+		return w.Key.Type != discovery.Listener && w.Key.Type != discovery.Cluster
+	})
+	if len(withheld) == 0 {
+		return ""
+	}
+	what := withheld[0].Key.String()
+	if len(withheld) > 1 {
+		what += fmt.Sprintf(" and %d more", len(withheld)-1)
+	}
+	return fmt.Sprintf("proxies of the view %q go without %s: %s", content.Key(), what, withheld[0].Reason)
+}
+
 func (c *Controller) tracks() []*track {
 	if c.latest == nil {
 		return nil

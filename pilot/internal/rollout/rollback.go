@@ -63,8 +63,9 @@ func (c *Controller) rollbackTarget(prefix string) (*revision, error) {
 
 // previous returns where a rollback goes by default: to the last revision that
 // everyone was served, passing over any that proxies would only refuse.
+// During a rollback it stays put, so that the command can safely be repeated.
 func (c *Controller) previous() *revision {
-	if c.rollout != nil {
+	if c.rollout != nil || c.rolledBack() {
 		return c.stable.revision
 	}
 	var refused *revision

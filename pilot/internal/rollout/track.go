@@ -3,6 +3,8 @@ package rollout
 import (
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 )
@@ -119,7 +121,13 @@ func (c *Controller) place(m *member, reason string) {
 }
 
 func (c *Controller) assign(m *member, t *track, reason string) {
-	c.attach(m, t.viewOf(t.config.Key(m.client()), reason), reason)
+	v := t.viewOf(t.config.Key(m.client()), reason)
+	if len(v.members) == 0 {
+		if warning := Shortfall(v.content); warning != "" {
+			c.log.Warn(warning, zap.String("proxy", NodeID(m.proxy)), zap.String("identity", Printable(m.proxy.Identity())))
+		}
+	}
+	c.attach(m, v, reason)
 }
 
 func (c *Controller) attach(m *member, v *view, reason string) {

@@ -167,7 +167,7 @@ func (c *Controller) complete(r *rollout) {
 	for _, m := range c.members {
 		m.fallback = nil
 		if m.view.track != r.track {
-			c.place(m, "rollout: "+r.target.cause)
+			c.place(m, "rollout: complete, for "+r.target.cause)
 		}
 	}
 	c.log.Info("rollout complete", zap.String("revision", r.target.name))
