@@ -90,6 +90,15 @@ func (c *Controller) acked(m *member) {
 }
 
 func (c *Controller) refused(m *member, event discovery.Event) {
+	// Refusing what was sent to undo a refusal names no suspect. The first one
+	// then says more, and the stream has kept it.
+	if len(event.Refusal.Resources) == 0 {
+		for _, t := range m.proxy.Status().Types {
+			if t.Type == event.Type && t.Refusal != nil {
+				event.Refusal = t.Refusal
+			}
+		}
+	}
 	c.mu.Lock()
 	defer c.unlock()
 	v := m.view
