@@ -73,7 +73,7 @@ func newStore[T any](g *Graph, name string, equal func(a, b T) bool) *store[T] {
 	}
 }
 
-func (s *store[T]) base() *store[T] { return s }
+func (s *store[T]) base() *store[T] { return s } //nolint:unused // It implements Collection; the linter misses that for a generic type.
 
 // Get returns the value with the given key.
 func (s *store[T]) Get(key string) (T, bool) {
