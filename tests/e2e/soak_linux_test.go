@@ -91,7 +91,9 @@ func startSoak(t *testing.T, proxies int) *soak {
 		s.replicas[i] = harness.StartPilot(t, "--config", s.dir)
 		s.fleets = append(s.fleets, s.startFleet(load.Options{Server: s.replicas[i].XDSAddr, Proxies: proxies / 2, Delta: i == 1}))
 	}
-	endpoint := func(p *harness.Pilot) string { return "{endpoint: {address: " + harness.SocketAddress(p.XDSAddr) + "}}" }
+	endpoint := func(p *harness.Pilot) string {
+		return "{endpoint: {address: " + harness.SocketAddress(p.XDSAddr) + "}}"
+	}
 	for i := range s.sites {
 		bootstrap := harness.Bootstrap{Server: s.replicas[0].XDSAddr, ID: fmt.Sprint("envoy-", i), Delta: i == 1}.YAML()
 		withBoth := strings.Replace(bootstrap, endpoint(s.replicas[0]), endpoint(s.replicas[0])+", "+endpoint(s.replicas[1]), 1)
