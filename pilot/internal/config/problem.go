@@ -52,7 +52,7 @@ type Problem struct {
 
 // Error returns the problem on one line.
 func (p Problem) Error() string {
-	parts := []string{p.Position.String(), p.Path, p.Message}
+	parts := []string{p.String(), p.Path, p.Message}
 	text := strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), ": ")
 	if p.Suggestion != "" {
 		text += " (" + p.Suggestion + ")"
@@ -64,7 +64,7 @@ func (p Problem) Error() string {
 // with a caret under the source. It ends with a newline.
 func (p Problem) Detail() string {
 	var b strings.Builder
-	if place := p.Position.String(); place != "" {
+	if place := p.String(); place != "" {
 		b.WriteString(place + ": ")
 	}
 	fmt.Fprintf(&b, "%s: %s\n", p.Severity, p.Message)

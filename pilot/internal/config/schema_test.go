@@ -36,7 +36,7 @@ func TestSchema(t *testing.T) {
 		cors + "max_aeg: 5}}":                           false,
 		"{$Cluster, name: a, type: dns}":                false,
 		"resources: [{$Cluster, connectTimeout: soon}]": false,
-		"static_resources: {clusters: [{nmae: a}]}":     false,
+		"static_resources: {clusters: [{naem: a}]}":     false,
 	} {
 		if err := check(t, []byte(short.Replace(text))); (err == nil) != valid {
 			t.Errorf("%s: got %v", text, err)

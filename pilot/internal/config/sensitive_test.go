@@ -30,9 +30,9 @@ func TestProblemsShowNoSensitiveValue(t *testing.T) {
 		"fault beside a value": `{$Extension, name: a, typed_config: {` + injector + `, regoin: eu, service_name: s, credential_provider: {inline_credential: {access_key_id: a, secret_access_key: hunter2}}}}`,
 		"fault after a value": `{$Extension, name: a, typed_config: {` + injector + ", service_name: s,\n" +
 			"credential_provider: {inline_credential: {secret_access_key: \"a\n  hunter2\", access_key_id: \"\"}}}}",
-		"value under an anchor": "{!ignore k: &k hunter2, $Extension, nmae: a, typed_config: {" + injector + ", service_name: s,\n" +
+		"value under an anchor": "{!ignore k: &k hunter2, $Extension, naem: a, typed_config: {" + injector + ", service_name: s,\n" +
 			"credential_provider: {inline_credential: {access_key_id: a, secret_access_key: *k}}}}",
-		"JSON": `{$Secret, "name": "a", "nmae": "b", "generic_secret": {"secret": {"inline_string": "hunter2"}}}`,
+		"JSON": `{$Secret, "name": "a", "naem": "b", "generic_secret": {"secret": {"inline_string": "hunter2"}}}`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			file, problems := read(text)
