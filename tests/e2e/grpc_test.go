@@ -188,7 +188,8 @@ func TestGRPCInOtherLanguages(t *testing.T) {
 		t.Run(language, func(t *testing.T) {
 			t.Parallel()
 			cmd := exec.Command(tools.Find(t, command[0]), append(command[1:], "xds:///greeter", xdsgrpc.Method)...)
-			g, bootstrap := startGreeter(t, pilotOnFiles())
+			g, _ := startGreeter(t, pilotOnFiles())
+			bootstrap := harness.RunPilot(t, "bootstrap", "--grpc", "--xds-addr", g.tap.Addr).OK(t)
 			cmd.Env = append(os.Environ(), "GRPC_XDS_BOOTSTRAP_CONFIG="+bootstrap)
 			g.requireHitless(max(fullSeries(), len(greeterEdits)), harness.StartTraffic(t, lineCaller(t, cmd)))
 		})

@@ -3,14 +3,19 @@ package bootstrap
 import (
 	"encoding/json"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 )
 
 // GRPC returns the JSON that GRPC_XDS_BOOTSTRAP names, for clients and servers.
 func GRPC(c Client) ([]byte, error) {
 	type object = map[string]any
 
-	node, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(c.Node)
+	// grpc-js refuses a node without a locality, though it may be empty.
+	located := &corev3.Node{Locality: new(corev3.Locality)}
+	proto.Merge(located, c.Node)
+	node, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(located)
 	if err != nil {
 		return nil, err
 	}
