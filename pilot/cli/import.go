@@ -28,7 +28,7 @@ import (
 type importFlags struct {
 	reading   readerFlags
 	node      nodeFlags
-	from, out string
+	from, to  string
 	resources []string
 	timeout   time.Duration
 
@@ -38,7 +38,7 @@ type importFlags struct {
 func newImportCommand() *cobra.Command {
 	var f importFlags
 	cmd := &cobra.Command{
-		Use:   "import [BOOTSTRAP] --from ADDRESS --out DIR",
+		Use:   "import [BOOTSTRAP] --from ADDRESS --to DIR",
 		Short: "Write what another xDS server gives a node as config files",
 		Long: `Connect to a running xDS server by ADS as one node, fetch its clusters and listeners and all that
 they name, and write a file for each type. The files are then checked as by "pilot validate".
@@ -46,15 +46,15 @@ they name, and write a file for each type. The files are then checked as by "pil
 A proxy's BOOTSTRAP gives the node, its runtime layers, and the clusters that it has already.
 
 Exit codes: 0 all was written and is valid; 1 something is missing or invalid; 2 wrong usage.`,
-		Example: `  pilot import envoy.yaml --from 127.0.0.1:18000 --out config/
-  pilot import --from xds.internal:443 --tls-ca ca.pem --node-id edge-1 --out config/
-  pilot import --from 127.0.0.1:18000 --resource listener/greeter --out grpc/`,
+		Example: `  pilot import envoy.yaml --from 127.0.0.1:18000 --to config/
+  pilot import --from xds.internal:443 --tls-ca ca.pem --node-id edge-1 --to config/
+  pilot import --from 127.0.0.1:18000 --resource listener/greeter --to grpc/`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: f.run,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.from, "from", "", "`ADDRESS` of the server: host:port or unix:PATH")
-	flags.StringVar(&f.out, "out", "", "`DIR` to write to, which must be new or empty")
+	flags.StringVar(&f.to, "to", "", "`DIR` to write to, which must be new or empty")
 	flags.StringArrayVar(&f.resources, "resource", nil, "also fetch `TYPE/NAME`; naming a listener fetches only what is named, as gRPC does (repeatable)")
 	positiveVar(flags, &f.timeout, "timeout", 15*time.Second, "time that the server may be silent before what is missing is given up")
 	flags.StringVar(&f.caFile, "tls-ca", "", "connect by TLS, and trust the certificates in this `FILE`")
@@ -101,7 +101,7 @@ func (f *importFlags) run(cmd *cobra.Command, args []string) error {
 	for _, cluster := range base.GetStaticResources().GetClusters() {
 		opts.ExternalClusters = append(opts.ExternalClusters, cluster.GetName())
 	}
-	docs, unread := scanDocuments([]string{f.out}, reader)
+	docs, unread := scanDocuments([]string{f.to}, reader)
 	v := newValidation(len(docs), unread, compile.Check(opts, docs))
 	if err := errors.Join(v.print(cmd.OutOrStdout()), result.Err()); err != nil || v.Valid {
 		return err
@@ -112,8 +112,8 @@ func (f *importFlags) run(cmd *cobra.Command, args []string) error {
 // check refuses what can be refused before connecting, and parses --resource.
 func (f *importFlags) check() (names []discovery.Key, err error) {
 	switch {
-	case f.from == "" || f.out == "":
-		return nil, usageError("--from and --out are both needed")
+	case f.from == "" || f.to == "":
+		return nil, usageError("--from and --to are both needed")
 	case f.caFile == "" && cmp.Or(f.certFile, f.tokenFile, f.serverName) != "":
 		return nil, usageError("--tls-cert, --tls-server-name and --token-file need TLS: add --tls-ca")
 	}
@@ -124,12 +124,12 @@ func (f *importFlags) check() (names []discovery.Key, err error) {
 		}
 		names = append(names, key)
 	}
-	entries, err := os.ReadDir(f.out)
+	entries, err := os.ReadDir(f.to)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	if len(entries) > 0 {
-		return nil, fmt.Errorf("%s is not empty: name a new directory, so that nothing is overwritten or mixed in", f.out)
+		return nil, fmt.Errorf("%s is not empty: name a new directory, so that nothing is overwritten or mixed in", f.to)
 	}
 	return names, nil
 }
@@ -172,11 +172,11 @@ func (f *importFlags) write(snapshot discovery.Snapshot) error {
 	if len(files) == 0 {
 		return fmt.Errorf("%s has no resources for this node", f.from)
 	}
-	if err := os.MkdirAll(f.out, 0o755); err != nil {
+	if err := os.MkdirAll(f.to, 0o755); err != nil {
 		return err
 	}
 	for _, file := range files {
-		if err := os.WriteFile(filepath.Join(f.out, file.Name), file.Content, file.Mode); err != nil {
+		if err := os.WriteFile(filepath.Join(f.to, file.Name), file.Content, file.Mode); err != nil {
 			return err
 		}
 	}

@@ -23,7 +23,7 @@ func TestImportAndCutOverFromGoControlPlane(t *testing.T) {
 	onBothFramings(t, func(t *testing.T, delta bool) {
 		s := startSite(newSite(t), snapshotCache(true), delta)
 		dir := filepath.Join(t.TempDir(), "imported")
-		harness.RunPilot(t, "import", "--from", s.server.addr, "--node-id", "envoy", "--out", dir).OK(t)
+		harness.RunPilot(t, "import", "--from", s.server.addr, "--node-id", "envoy", "--to", dir).OK(t)
 		if info, err := os.Stat(filepath.Join(dir, "secrets.yaml")); err != nil || info.Mode().Perm() != 0o600 {
 			t.Errorf("the file with the private key: %v, %v", info, err)
 		}
@@ -83,7 +83,7 @@ func TestImport(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()
-			result := harness.RunPilot(t, append([]string{"import", "--from", snapshotCache(false)(t, test.resources...).addr, "--out", dir}, test.args...)...)
+			result := harness.RunPilot(t, append([]string{"import", "--from", snapshotCache(false)(t, test.resources...).addr, "--to", dir}, test.args...)...)
 			if result.Code != test.code || !strings.Contains(result.Stdout+result.Stderr, test.says) {
 				t.Errorf("got %+v, want exit code %d and %q", result, test.code, test.says)
 			}
@@ -103,7 +103,7 @@ func TestImportLeavesExistingFilesAlone(t *testing.T) {
 	t.Parallel()
 	file := filepath.Join(t.TempDir(), "clusters.yaml")
 	harness.WriteFile(t, file, "# mine\n")
-	result := harness.RunPilot(t, "import", "--from", snapshotCache(false)(t, conf.Cluster("a")).addr, "--out", filepath.Dir(file))
+	result := harness.RunPilot(t, "import", "--from", snapshotCache(false)(t, conf.Cluster("a")).addr, "--to", filepath.Dir(file))
 	if result.Code != 1 || !strings.Contains(result.Stderr, "not empty") || harness.ReadFile(t, file) != "# mine\n" {
 		t.Errorf("got %+v, and the file holds %q", result, harness.ReadFile(t, file))
 	}
@@ -122,7 +122,7 @@ func TestImportByMutualTLSKeepsTheRevision(t *testing.T) {
 	bootstrap := filepath.Join(t.TempDir(), "envoy.yaml")
 	harness.WriteFile(t, bootstrap, harness.Bootstrap{Server: pilot.XDSAddr, Extra: runtimeFrom(conf.ADS)}.YAML())
 
-	got := harness.RunPilot(t, "import", bootstrap, "--from", pilot.XDSAddr, "--out", copied,
+	got := harness.RunPilot(t, "import", bootstrap, "--from", pilot.XDSAddr, "--to", copied,
 		"--tls-ca", ca.CertFile, "--tls-cert", client.CertFile, "--tls-key", client.KeyFile).OK(t)
 	_, revision, _ := strings.Cut(harness.RunPilot(t, "validate", source).OK(t), "; revision ")
 	if revision == "" || !strings.HasSuffix(got, revision) {
@@ -139,7 +139,7 @@ func TestImportSendsItsTokenAndReportsARefusal(t *testing.T) {
 		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 			return status.Errorf(codes.Unauthenticated, "expired: %s", metadata.ValueFromIncomingContext(stream.Context(), "authorization"))
 		})))
-	result := harness.RunPilot(t, "import", "--from", addr, "--out", t.TempDir(),
+	result := harness.RunPilot(t, "import", "--from", addr, "--to", t.TempDir(),
 		"--tls-ca", ca.CertFile, "--tls-server-name", "xds.test", "--token-file", token)
 	if result.Code != 1 || !strings.Contains(result.Stderr, "expired: [Bearer letmein]") {
 		t.Errorf("got %+v", result)
