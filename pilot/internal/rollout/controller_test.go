@@ -35,7 +35,7 @@ func TestOneRefusalMovesNobodyElse(t *testing.T) {
 func TestASecondRefusalKeepsTheSuspectsOfTheFirst(t *testing.T) {
 	inBubble(t, "", func(f *fleet) {
 		f.connect("p")
-		f.each(func(_ string, p *proxy) { p.refuses = "v1" }) // and so the way back too
+		f.each(func(_ string, p *proxy) { p.refuses, p.says = "v1", "no" }) // and so the way back too
 		f.edit(version("bad") + "---\n" + cluster("extra", "x"))
 		p := f.Proxies()[0]
 		if refusals := p.Refusals(p.Status()); len(refusals) != 1 || len(refusals[0].Suspects) == 0 {

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -151,6 +152,7 @@ type proxy struct {
 	offered   []string // every label that it was sent
 	endpoints int      // assignments that it was sent
 	refuses   string   // a label that it alone refuses
+	says      string   // when it refuses
 	silent    bool
 }
 
@@ -206,7 +208,7 @@ func (p *proxy) answer(response *discoveryv3.DiscoveryResponse) *discoveryv3.Dis
 		}
 		p.offered = append(p.offered, c.AltStatName)
 		if strings.HasPrefix(c.AltStatName, "bad") || c.AltStatName == p.refuses {
-			reply.VersionInfo, reply.ErrorDetail = "", &status.Status{Message: "main: no good"}
+			reply.VersionInfo, reply.ErrorDetail = "", &status.Status{Message: cmp.Or(p.says, "main: no good")}
 		} else if !p.silent {
 			p.label = c.AltStatName
 		}
