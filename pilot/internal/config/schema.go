@@ -16,9 +16,11 @@ import (
 
 // Schema returns a JSON Schema (draft 7) of config documents, for editors. It
 // knows field names and types, and takes every spelling that a [Reader] does.
-func Schema() ([]byte, error) {
+func Schema() ([]byte, error) { return schemaWith(extensionTypes()) }
+
+func schemaWith(extensions []protoreflect.MessageDescriptor) ([]byte, error) {
 	s := schemaBuilder{}
-	s["extension"] = s.typed(extensionTypes())
+	s["extension"] = s.typed(extensions)
 	resourceTypes := []protoreflect.MessageDescriptor{wrapperType}
 	for _, t := range discovery.Types() {
 		mt, err := protoregistry.GlobalTypes.FindMessageByURL(t.URL())
