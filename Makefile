@@ -22,6 +22,9 @@ run: ## Serve examples/quickstart to a real Envoy
 	@$(TOOLS) envoy
 	@scripts/run-quickstart
 
+# A program built with -race would otherwise idle for a second as it exits.
+export GORACE ?= atexit_sleep_ms=0
+
 test: test-tools ## Run the tests with the race detector (PACKAGES, TEST_FLAGS)
 	go build -race -o bin/race/ ./cmd/pilot
 	go list -race -test -export -deps $(PACKAGES) >/dev/null

@@ -40,7 +40,7 @@ func cluster(name string, p port) *clusterv3.Cluster {
 	c := &clusterv3.Cluster{Name: name}
 	if host := p.service.ExternalName; host != "" {
 		c.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_LOGICAL_DNS}
-		c.DnsLookupFamily = clusterv3.Cluster_V4_PREFERRED //nolint:staticcheck // its successor is an extension that gRPC lacks
+		c.DnsLookupFamily = clusterv3.Cluster_V4_PREFERRED // deprecated, but its successor is an extension that gRPC lacks
 		c.LoadAssignment = &endpointv3.ClusterLoadAssignment{
 			ClusterName: name,
 			Endpoints: []*endpointv3.LocalityLbEndpoints{{LbEndpoints: []*endpointv3.LbEndpoint{{
