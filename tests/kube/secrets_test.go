@@ -44,7 +44,6 @@ func (c *cluster) testSecrets(t *testing.T) {
 	a, b, addrA, addrB := issue("a"), issue("b"), harness.Addr(t), harness.Addr(t)
 	s.secret("unlabelled", "other", "kubernetes.io/tls", map[string]string{"tls.crt": a.CertPEM, "tls.key": a.KeyPEM})
 	s.envoyConfig("edge", listener(addrA, "secrets/a"), listener(addrB, "secrets/b"))
-	s.envoyConfig("unlabelled", listener(harness.Addr(t), "secrets/unlabelled"))
 	other.envoyConfig("stranger", listener(harness.Addr(t), "secrets/a"))
 	p := s.serve("--config-namespace", other.name, "--log-level", "debug")
 	envoy := startEnvoy(t, p)
@@ -60,6 +59,7 @@ func (c *cluster) testSecrets(t *testing.T) {
 	if n := envoy.Rejections(); n > 0 {
 		t.Errorf("Envoy refused %d updates", n)
 	}
+	s.envoyConfig("unlabelled", listener(harness.Addr(t), "secrets/unlabelled"))
 	s.awaitCondition("unlabelled", "Accepted", "Invalid", "secrets/unlabelled")
 	other.awaitCondition("stranger", "Accepted", "Invalid", "namespace")
 
