@@ -35,7 +35,7 @@ func (b *bench) compare(ctx context.Context) error {
 				changes := b.changes
 				if server == string(baseline.SnapshotCache) {
 					// It takes far longer than the rest together, and no target depends on it.
-					if changes = min(changes, 2); round > 0 {
+					if changes = 1; round > 0 {
 						continue
 					}
 				}
