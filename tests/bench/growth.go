@@ -19,9 +19,9 @@ const (
 	noGrowth = 1.15
 	// dialled is how many services a gRPC-like client watches.
 	dialled = 10
-	// syncRate is how many services' worth of config the proxies fetch each second in the large cases.
-	// Fetching it all at once would hold gigabytes in their own receive buffers.
-	syncRate = 1e6
+	// maxSyncing is how many proxies fetch their first config at once in the large cases. All
+	// at once would leave gigabytes in this one machine's socket buffers, until it drops packets.
+	maxSyncing = 100
 )
 
 // moreServices shows that a change costs no more when there is more config beside it.
@@ -43,7 +43,7 @@ func (b *bench) moreServices(ctx context.Context) error {
 				return err
 			}
 			one.Close()
-			fleet, _, err := t.connect(load.Options{Proxies: b.proxies, ConnectRate: syncRate / float64(services)})
+			fleet, _, err := t.connect(load.Options{Proxies: b.proxies, MaxSyncing: maxSyncing})
 			if err != nil {
 				return err
 			}
@@ -106,7 +106,7 @@ func (b *bench) moreProxies(ctx context.Context, f framing) error {
 
 func (b *bench) fleetOf(ctx context.Context, f framing, proxies, changes int) (each perProxy, err error) {
 	err = b.try(ctx, xdspilot, f, load.MeshOptions{Services: b.services}, func(t *trial) error {
-		fleet, sync, err := t.connect(load.Options{Proxies: proxies, ConnectRate: syncRate / float64(b.services)})
+		fleet, sync, err := t.connect(load.Options{Proxies: proxies, MaxSyncing: maxSyncing})
 		if err != nil {
 			return err
 		}

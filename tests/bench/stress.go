@@ -104,7 +104,7 @@ func (b *bench) stalled(ctx context.Context, f framing) error {
 func (b *bench) reconnect(ctx context.Context, f framing) error {
 	return b.try(ctx, xdspilot, f, load.MeshOptions{Services: b.services}, func(t *trial) error {
 		proxies := b.growth * b.proxies / 2
-		fleet, _, err := t.connect(load.Options{Proxies: proxies, ConnectRate: syncRate / float64(b.services)})
+		fleet, _, err := t.connect(load.Options{Proxies: proxies, MaxSyncing: maxSyncing})
 		if err != nil {
 			return err
 		}

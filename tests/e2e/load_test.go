@@ -25,8 +25,8 @@ func TestEndpointChangeCostsEachOfAThousandProxiesUnderAKilobyte(t *testing.T) {
 	check(err)
 	pilot := harness.StartPilot(t, "--config", dir)
 
-	// The race detector multiplies the memory of all that is in flight, so the proxies come at a pace.
-	fleet, err := load.Start(load.Options{Server: pilot.XDSAddr, Proxies: 1000, ConnectRate: 200, FetchTimeout: patience})
+	// The race detector multiplies the memory of all that is in flight, so only some sync at a time.
+	fleet, err := load.Start(load.Options{Server: pilot.XDSAddr, Proxies: 1000, MaxSyncing: 100, FetchTimeout: patience})
 	check(err)
 	defer fleet.Close()
 	check(fleet.WaitSynced(ctx))

@@ -42,6 +42,9 @@ type Options struct {
 
 	// ConnectRate is how many proxies start each second. Zero starts all at once.
 	ConnectRate float64
+	// MaxSyncing, unless zero, is how many proxies may be fetching their first config at once.
+	// Unlike a rate, it keeps thousands from outrunning the one machine that reads for them all.
+	MaxSyncing int
 	// FetchTimeout is how long a proxy waits for a resource that it named before
 	// it goes on without. The default is Envoy's and gRPC's, 15 s.
 	FetchTimeout time.Duration
@@ -89,6 +92,7 @@ type Fleet struct {
 	stop      context.CancelFunc
 	running   sync.WaitGroup
 	allSynced chan struct{}
+	syncing   chan struct{} // has an element for each proxy that has started and is not yet synced
 
 	connected, synced, responses, refusals, timeouts, failures atomic.Int64
 	lastError                                                  atomic.Pointer[string]
@@ -101,8 +105,8 @@ func Start(opts Options) (*Fleet, error) {
 		return nil, errors.New("load: no server address")
 	case opts.Proxies < 1:
 		return nil, fmt.Errorf("load: a fleet needs at least one proxy, not %d", opts.Proxies)
-	case opts.ConnectRate < 0 || opts.FetchTimeout < 0 || opts.Delay < 0:
-		return nil, errors.New("load: rates and durations cannot be negative")
+	case opts.ConnectRate < 0 || opts.MaxSyncing < 0 || opts.FetchTimeout < 0 || opts.Delay < 0:
+		return nil, errors.New("load: rates, limits and durations cannot be negative")
 	}
 	if opts.Node == nil {
 		opts.Node = DefaultNode
@@ -115,13 +119,19 @@ func Start(opts Options) (*Fleet, error) {
 func start(opts Options, catalog *catalog, first int) *Fleet {
 	ctx, stop := context.WithCancel(context.Background())
 	f := &Fleet{opts: opts, catalog: catalog, stop: stop, allSynced: make(chan struct{})}
+	f.syncing = make(chan struct{}, cmp.Or(opts.MaxSyncing, opts.Proxies))
 	for i := range opts.Proxies {
 		f.proxies = append(f.proxies, newProxy(f, first+i))
 	}
 	for i, p := range f.proxies {
 		f.running.Go(func() {
-			if opts.ConnectRate == 0 || sleep(ctx, time.Duration(float64(i)/opts.ConnectRate*float64(time.Second))) {
+			if opts.ConnectRate > 0 && !sleep(ctx, time.Duration(float64(i)/opts.ConnectRate*float64(time.Second))) {
+				return
+			}
+			select {
+			case f.syncing <- struct{}{}:
 				p.run(ctx)
+			case <-ctx.Done():
 			}
 		})
 	}
@@ -181,6 +191,7 @@ func (f *Fleet) Received() []int64 {
 
 func (f *Fleet) noteSynced(took time.Duration) {
 	f.Sync.Record(took)
+	<-f.syncing
 	if f.synced.Add(1) == int64(len(f.proxies)) {
 		close(f.allSynced)
 	}

@@ -108,7 +108,7 @@ func TestFleetFollowsEveryBaseline(t *testing.T) {
 		t.Run(string(kind), func(t *testing.T) {
 			inBothFramings(t, func(t *testing.T, delta bool) {
 				mesh, dir := newMesh(t, load.MeshOptions{Services: 5})
-				fleet := syncFleet(t, load.Options{Server: serve(t, kind, dir), Proxies: 8, Delta: delta, NoRewarming: kind != baseline.Floor})
+				fleet := syncFleet(t, load.Options{Server: serve(t, kind, dir), Proxies: 8, MaxSyncing: 3, Delta: delta, NoRewarming: kind != baseline.Floor})
 				check(t, fleet.Verify(ended(), mesh.Resources))
 
 				var latency load.Histogram
