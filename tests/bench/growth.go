@@ -20,7 +20,7 @@ const (
 	// dialled is how many services a gRPC-like client watches.
 	dialled = 10
 	// maxSyncing is how many proxies fetch their first config at once in the large cases. All
-	// at once would leave gigabytes in this one machine's socket buffers, until it drops packets.
+	// at once, this one process can fall so far behind in reading that connections time out.
 	maxSyncing = 100
 )
 
