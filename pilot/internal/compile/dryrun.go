@@ -13,15 +13,13 @@ type Result struct {
 }
 
 // Check runs the gate's checks on documents as a first start would, and reports every problem. Of
-// the options, it ignores the sources and the callbacks. A Service that is not among the generated
-// resources is an error.
-func Check(opts Options, docs []Document, generated ...Generated) Result {
+// the options, it ignores the sources and the callbacks.
+func Check(opts Options, docs []Document) Result {
 	const source = "documents"
 	opts.Sources = []Source{{Name: source, AllowEmpty: true}}
 	opts.Proxies, opts.Amend, opts.Publish, opts.Report = nil, nil, nil, nil
 	g := NewGate(opts)
 	g.offline = true
-	g.pipeline.commit(g.pipeline.generated, nil, placeGenerated(generated))
 	g.Apply(Batch{Source: source, Changed: docs})
 	return g.result(func(string) bool { return true })
 }

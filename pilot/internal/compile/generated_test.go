@@ -76,8 +76,14 @@ func TestCheckExcusesNoMissingService(t *testing.T) {
 	var opts Options
 	withServices(&opts)
 	files := docs{"r": route("r", "web.ns:80")}.batch().Changed
-	if Check(opts, files).Config != nil || Check(opts, files, service(t, "web.ns:80")...).Config == nil {
-		t.Error("the verdict does not depend on the Service")
+	if Check(opts, files).Config != nil {
+		t.Error("a route to a missing Service passed")
+	}
+	r := newRig(t, withServices)
+	r.generate(service(t, "web.ns:80"), nil)
+	r.apply(docs{"l": route("l", "web.ns:80")})
+	if result := r.Try(Batch{Source: "more", Changed: files}); result.Config == nil {
+		t.Errorf("a route to a Service that exists failed: %v", result.Problems)
 	}
 }
 
