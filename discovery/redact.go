@@ -3,6 +3,7 @@ package discovery
 import (
 	"encoding/base64"
 	"regexp"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -58,19 +59,51 @@ const minSecretText = 4
 // which may quote any part of what it refuses.
 func (c *cache) scrub(message string, sent ...*set) string {
 	message = pemKey.ReplaceAllLiteralString(message, redacted)
+	if !slices.ContainsFunc(sent, func(s *set) bool { return s != nil && s.sensitive > 0 }) {
+		return message
+	}
+	message = quotedBytes.ReplaceAllString(message, `$1"`+redacted+`"`) // escaped past recognition
+
+	// All are found before any is replaced, since one value may hold another.
+	hidden := make([]bool, len(message))
 	for _, resources := range sent {
 		for r := range resources.sensitiveMembers() {
-			message = quotedBytes.ReplaceAllString(message, `$1"`+redacted+`"`) // escaped past recognition
 			for _, text := range cached(c, opSensitiveText.on(r.digest), r.sensitiveText) {
-				message = strings.ReplaceAll(message, text, redacted)
-				// The message may have been cut in the middle of the value.
-				if i := strings.LastIndex(message, text[:minSecretText]); i >= 0 && strings.HasPrefix(text, strings.TrimRight(message[i:], ".")) {
-					message = message[:i] + redacted
-				}
+				markQuotes(hidden, message, text)
 			}
 		}
 	}
-	return message
+	var shown strings.Builder
+	for i, hide := range hidden {
+		if !hide {
+			shown.WriteByte(message[i])
+		} else if i == 0 || !hidden[i-1] {
+			shown.WriteString(redacted)
+		}
+	}
+	return shown.String()
+}
+
+// markQuotes marks the bytes of message that quote text, whole or up to where
+// the message was cut.
+func markQuotes(marks []bool, message, text string) {
+	uncut := strings.TrimRight(message, ".")
+	for at := 0; ; at++ {
+		skip := strings.Index(message[at:], text[:minSecretText])
+		if skip < 0 {
+			return
+		}
+		at += skip
+		end := at
+		if strings.HasPrefix(message[at:], text) {
+			end += len(text)
+		} else if at < len(uncut) && strings.HasPrefix(text, uncut[at:]) {
+			end = len(message)
+		}
+		for i := at; i < end; i++ {
+			marks[i] = true
+		}
+	}
 }
 
 // sensitiveText returns how r's sensitive values could appear in a message: in

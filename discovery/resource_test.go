@@ -117,12 +117,14 @@ func TestSensitiveValuesAreFoundAndRedacted(t *testing.T) {
 }
 
 func TestARefusalDoesNotQuoteSensitiveValues(t *testing.T) {
-	sent := snapshotOf("secret/s@hunter2").sets[Secret]
+	sent := snapshotOf("secret/s@hunter2", "secret/t@hunter2b", "secret/u@hunter", "secret/v@1-KEY1-2").sets[Secret]
 	for message, want := range map[string]string{
 		`inline_string: "KEYhunter2" is bad`:    `inline_string: "[redacted]" is bad`,
 		`as base64, S0VZaHVudGVyMg==`:           `as base64, [redacted]`,
 		`inline_bytes: "K\105Y" is bad`:         `inline_bytes: "[redacted]" is bad`,
 		`cut off at KEYhun...`:                  `cut off at [redacted]`,
+		`cut off at KEY1-KEY1-`:                 `cut off at [redacted]`,
+		`KEYhunter2b, KEYhunter2 or KEYhunter`:  `[redacted], [redacted] or [redacted]`,
 		`a -----BEGIN EC PRIVATE KEY-----\nabc`: `a [redacted]`,
 	} {
 		if got := (&cache{}).scrub(message, sent); got != want {
