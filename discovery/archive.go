@@ -218,7 +218,7 @@ func (a *archive) set(t Type, version uint64, identity string) (*set, bool) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if s := cmp.Or(a.sets[setID{t, version, ""}], a.sets[setID{t, version, identity}]); s != nil {
+	if s := cmp.Or(a.sets[setID{t, version, identity}], a.sets[setID{t, version, ""}]); s != nil {
 		// An entry without an identity is sensitive if it was sent to an anonymous proxy.
 		return s.set, s.sensitive == 0 || s.id.identity == identity
 	}
