@@ -23,7 +23,7 @@ const (
 	Converged
 	// Stuck: Type, and the Elapsed time of a wait that has passed AckTimeout.
 	Stuck
-	// Limited: Limit, Err. Proxy is nil if no request had been read.
+	// Limited: Limit, Err. Proxy is nil if none is connected on the stream.
 	Limited
 )
 

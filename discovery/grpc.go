@@ -145,8 +145,7 @@ func (s *stream) read(transport grpc.ServerStream) error {
 		err := transport.RecvMsg(in)
 		switch {
 		case status.Code(err) == codes.ResourceExhausted:
-			// gRPC has told the client, and has ended the stream's context with it.
-			s.server.observeLimit(s.proxy.Load(), tooManyBytes(limits.RequestBytes))
+			s.observeTooManyBytes()
 			return err
 		case err != nil:
 			return err
@@ -163,6 +162,18 @@ func (s *stream) read(transport grpc.ServerStream) error {
 		admitted()
 	}
 	return nil
+}
+
+// observeTooManyBytes reports the one limit that gRPC enforces. It has told the
+// client and ended the stream's context, so the last turn may be over already.
+func (s *stream) observeTooManyBytes() {
+	s.turnMu.Lock()
+	defer s.turnMu.Unlock()
+	p := s.proxy.Load()
+	if s.closed {
+		p = nil // no event of a proxy follows its Disconnected
+	}
+	s.server.observeLimit(p, tooManyBytes(s.server.config.Limits.RequestBytes))
 }
 
 func peerAddress(ctx context.Context) string {

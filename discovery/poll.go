@@ -119,11 +119,7 @@ func (s *Server) fetchHandler(info *grpc.UnaryServerInfo, typeURL string) grpc.M
 
 // poll returns all that the caller's view has for req.
 func (s *Server) poll(ctx context.Context, t Type, req *discoveryv3.DiscoveryRequest, address string) (_ *body, err error) {
-	defer func() {
-		if v := recover(); v != nil {
-			err = status.Error(codes.Internal, "internal error")
-		}
-	}()
+	defer containPoll(&err)
 	if url := req.GetTypeUrl(); url != "" && url != t.URL() {
 		return nil, wrongType(t.URL())
 	}
@@ -142,6 +138,7 @@ func (s *Server) poll(ctx context.Context, t Type, req *discoveryv3.DiscoveryReq
 	}
 	s.observe(Event{Kind: Connected, Proxy: p})
 	defer func() { s.observe(Event{Kind: Disconnected, Proxy: p, Err: err}) }()
+	defer containPoll(&err) // again, so that the event tells of a panic
 
 	view, err := s.selectView(p)
 	if err != nil {
@@ -158,6 +155,13 @@ func (s *Server) poll(ctx context.Context, t Type, req *discoveryv3.DiscoveryReq
 	}
 	picked := listed(t, newNames(list...), false).pick(s.shared.cache, snapshot.sets[t])
 	return s.shared.body(contents{typ: t, version: picked.digest(), resources: picked}), nil
+}
+
+// containPoll, when deferred, turns a panic into the poll's error.
+func containPoll(err *error) {
+	if v := recover(); v != nil {
+		*err = panicked(v)
+	}
 }
 
 func (b *body) decode() (*discoveryv3.DiscoveryResponse, error) {

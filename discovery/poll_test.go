@@ -46,6 +46,18 @@ func TestPolls(t *testing.T) {
 	}
 }
 
+func TestAPanicInAPollIsToldToTheObserverOnly(t *testing.T) {
+	s := startServer(t, Config{Select: func(*Proxy) (*View, error) { panic("a bug") }})
+	w := httptest.NewRecorder()
+	s.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/v3/discovery:clusters", strings.NewReader(`{}`)))
+	if w.Code != http.StatusInternalServerError || strings.Contains(w.Body.String(), "a bug") {
+		t.Errorf("got %d %s", w.Code, w.Body)
+	}
+	if ended := s.seen(Disconnected); len(ended) != 1 || ended[0].Err == nil || !strings.Contains(ended[0].Err.Error(), "a bug") {
+		t.Errorf("ended: %+v", ended)
+	}
+}
+
 func TestClientStatus(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startServer(t, Config{})

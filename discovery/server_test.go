@@ -194,6 +194,52 @@ func TestLimits(t *testing.T) {
 	}
 }
 
+// slowToFail returns the error of a read well after gRPC has ended the stream for it.
+type slowToFail struct{ grpc.ServerStream }
+
+func (s slowToFail) RecvMsg(m any) error {
+	err := s.ServerStream.RecvMsg(m)
+	if status.Code(err) == codes.ResourceExhausted {
+		time.Sleep(time.Second)
+	}
+	return err
+}
+
+func TestDisconnectedIsLastAfterARequestThatIsTooLarge(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startServer(t, Config{Limits: Limits{RequestBytes: 1000}}, grpc.StreamInterceptor(func(srv any, ss grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+			return next(srv, slowToFail{ss})
+		}))
+		s.view.Set(Snapshot{}, "start")
+		c := s.open(delta, "a")
+		c.sync(Cluster)
+		c.watch(Route, strings.Repeat("x", 1000))
+		c.endsWith(codes.ResourceExhausted)
+		elapse(time.Minute)
+		if limited := s.seen(Limited); len(limited) != 1 || limited[0].Proxy != nil || len(s.seen(Disconnected)) != 1 {
+			t.Errorf("after the proxy had gone: %+v", limited)
+		}
+	})
+}
+
+func TestVirtualHostsThatAreOnlyHeldAreKeptUpToDate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startServer(t, Config{})
+		s.view.Set(snapshotOf("virtual-host/r/shop;domain=old.test"), "start")
+		c := s.open(delta, "a")
+		c.types[VirtualHost] = &peerType{versions: map[string]string{"r/shop": "from another server"}}
+		c.open(VirtualHost)
+		c.ack(c.next())
+		synctest.Wait()
+
+		s.view.Set(snapshotOf("virtual-host/r/shop;domain=new.test"), "edit")
+		elapse(time.Second)
+		if sent := s.seen(Sent); len(sent) != 2 || sent[1].Resources != 1 {
+			t.Errorf("sent %+v", sent)
+		}
+	})
+}
+
 func TestRequestsPastFourMiBAndUnknownTypesLeaveTheStreamUp(t *testing.T) {
 	onTheWire(t, func(t *testing.T, f framing) {
 		s := startServer(t, Config{})

@@ -188,7 +188,13 @@ func (s *stream) advance(req *request) ([]response, error) {
 		s.machine.wakeAt = time.Time{}
 		return nil, nil
 	}
+	before := s.machine.subscription(VirtualHost)
 	s.machine.plan(now, view, why)
+	// Resuming subscribes a proxy to the virtual hosts that it holds.
+	if after := s.machine.subscription(VirtualHost); after != before {
+		s.audience.resubscribe(s, before, after)
+		s.wake(nil, pushqueue.Normal) // for a change that was published meanwhile
+	}
 	responses := s.machine.responses
 	s.machine.responses, s.sending = nil, responses != nil
 	return responses, nil
@@ -295,12 +301,14 @@ func (s *stream) close(err error) {
 // contain, when deferred, lets a panic end only this stream.
 func (s *stream) contain() {
 	if v := recover(); v != nil {
-		s.end(&panicError{fmt.Sprintf("panic: %v\n%s", v, debug.Stack())})
+		s.end(panicked(v))
 	}
 }
 
 // A panicError tells the observer what happened, and the client only that something did.
 type panicError struct{ detail string }
+
+func panicked(v any) error { return &panicError{fmt.Sprintf("panic: %v\n%s", v, debug.Stack())} }
 
 func (e *panicError) Error() string { return e.detail }
 
