@@ -86,7 +86,7 @@ func (c *changes) take(sources []*source) (batch Batch, news bool) {
 	for _, s := range sources {
 		err := s.fault()
 		if err == nil && s.files == len(removed[s]) && !c.allowEmpty {
-			err = fmt.Errorf("%s: %w; add one, or pass --allow-empty", s.path, ErrNoFiles)
+			err = fmt.Errorf("%s: %w; add one, or serve with --allow-empty", s.path, ErrNoFiles)
 		}
 		if err == nil {
 			for _, doc := range removed[s] {

@@ -109,5 +109,5 @@ func readAll(file *os.File, expected, limit int64) ([]byte, error) {
 }
 
 func tooLarge(limit int64) error {
-	return fmt.Errorf("%w: the limit is %d bytes; split it, or raise --max-file-bytes", ErrTooLarge, limit)
+	return fmt.Errorf("%w: the limit is %d bytes; split it, or raise --max-file-size", ErrTooLarge, limit)
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -92,8 +93,21 @@ func (w *Watcher) Run(ctx context.Context, handle func(Batch)) {
 		w.run(ctx, nil, nil, nil, handle)
 		return
 	}
+	// fsnotify sends some errors with the lock held that Add, Remove and Close
+	// need, so the goroutine that calls those cannot be the one to receive them.
+	faults := make(chan error, 1)
+	var relay sync.WaitGroup
+	relay.Go(func() {
+		for err := range notify.Errors {
+			select {
+			case faults <- err:
+			default: // the one that waits leads to the same rescan
+			}
+		}
+	})
+	defer relay.Wait()
 	defer notify.Close()
-	w.run(ctx, notify, notify.Events, notify.Errors, handle)
+	w.run(ctx, notify, notify.Events, faults, handle)
 }
 
 func (w *Watcher) run(ctx context.Context, notify *fsnotify.Watcher, events <-chan fsnotify.Event, faults <-chan error, handle func(Batch)) {
@@ -155,6 +169,13 @@ func (w *Watcher) note(event fsnotify.Event) bool {
 	}
 	for e := range entries[path] {
 		mark(e)
+	}
+	// A directory that is watched only for some names in it takes them along
+	// when it goes, and its watch too.
+	if !concerned && event.Has(fsnotify.Rename|fsnotify.Remove) {
+		for e := range w.tree.watches.within(path) {
+			mark(e)
+		}
 	}
 	if isConfigName(path) || event.Has(fsnotify.Create) && mayHoldFiles(path) {
 		for dir := range entries[filepath.Dir(path)] {

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -225,6 +226,54 @@ func TestGitSyncSwapsALinkAboveThePath(t *testing.T) {
 	s.expect("repo/current/envoy/a.yaml=3")
 }
 
+func TestTheDirectoryAroundAFileIsSwapped(t *testing.T) {
+	s := newScene(t, "c/a.yaml=1", "next/a.yaml=2")
+	s.watch(Options{}, "c/a.yaml")
+	s.expect("c/a.yaml=1")
+	s.rename("c", "old")
+	s.rename("next", "c")
+	s.reach("c/a.yaml=2")
+	s.save("c/a.yaml=3")
+	s.reach("c/a.yaml=3")
+}
+
+// fsnotify reports an error for a directory that is gone by the time it hears of
+// its move. Each round has it do so just as the watcher renews its watches.
+func TestDirectoriesThatAreMovedAndDeletedDoNotStopTheWatcher(t *testing.T) {
+	s := newScene(t, "c/a.yaml=0")
+	makeDirs := func() {
+		for i := range 10 {
+			s.must(os.Mkdir(s.path(fmt.Sprint("c/", i)), 0o700))
+		}
+	}
+	makeDirs()
+	resume := make(chan struct{})
+	s.watchWith(Options{}, []string{"c"}, func(ctx context.Context, handle func(Batch)) {
+		s.watcher.Run(ctx, func(b Batch) {
+			handle(b)
+			select {
+			case <-resume:
+			case <-ctx.Done():
+			}
+		})
+	})
+	var readers sync.WaitGroup
+	s.Cleanup(readers.Wait)
+	s.expect("c/a.yaml=0")
+	for round := 1; round <= 30; round++ {
+		for i := range 10 {
+			s.rename(fmt.Sprint("c/", i), "old")
+			s.remove("old")
+		}
+		makeDirs()
+		file := fmt.Sprint("c/a.yaml=", round)
+		s.save(file)
+		readers.Go(func() { _ = s.watcher.ReadNow(t.Context()) })
+		resume <- struct{}{}
+		s.expect(file)
+	}
+}
+
 func TestLinksAreFollowed(t *testing.T) {
 	s := newScene(t, "c/a.yaml=1", "elsewhere/file.txt=2", "elsewhere/dir/b.yaml=3")
 	s.link("c/file.yaml", "../elsewhere/file.txt")
@@ -336,6 +385,9 @@ func TestEmptyAndOversizedFilesAreErrors(t *testing.T) {
 	}
 	s.save("c/a.yaml=1234")
 	s.expect("c/a.yaml=1234")
+	if err := tooLarge(4); !strings.HasSuffix(err.Error(), "--max-file-size") {
+		t.Errorf("%q does not name the flag that sets the limit", err)
+	}
 }
 
 func TestAGitCheckoutIsOneChange(t *testing.T) {

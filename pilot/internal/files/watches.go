@@ -3,6 +3,7 @@ package files
 import (
 	"errors"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
@@ -71,6 +72,25 @@ func (w *watches) remove(dir string) {
 		_ = w.notify.Remove(dir) // it fails if the watch ended with its directory
 		delete(w.ids, dir)
 		delete(w.dirs, id)
+	}
+}
+
+// within yields the entries that depend on a name in dir, if that is watched.
+func (w *watches) within(dir string) iter.Seq[*entry] {
+	return func(yield func(*entry) bool) {
+		if _, watched := w.ids[dir]; !watched {
+			return
+		}
+		for path, entries := range w.entries {
+			if filepath.Dir(path) != dir {
+				continue
+			}
+			for e := range entries {
+				if !yield(e) {
+					return
+				}
+			}
+		}
 	}
 }
 
