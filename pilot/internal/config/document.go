@@ -139,7 +139,6 @@ func (b *fileBuilder) usePlainGroup() {
 func (b *fileBuilder) addGroup(g Group) {
 	b.group = len(b.file.Groups)
 	b.file.Groups = append(b.file.Groups, g)
-	b.file.Groups[b.group].Origin = b.origin()
 }
 
 func (b *fileBuilder) origin() *Origin {

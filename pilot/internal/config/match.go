@@ -30,12 +30,6 @@ type Locality struct {
 	SubZone []string `json:"sub_zone,omitempty"`
 }
 
-// IsZero reports whether m selects every proxy.
-func (m Match) IsZero() bool {
-	l := m.Locality
-	return len(m.ID)+len(m.Cluster)+len(m.Identity)+len(l.Region)+len(l.Zone)+len(l.SubZone)+len(m.Metadata) == 0
-}
-
 // Matches reports whether m selects a proxy. The identity is empty if none
 // was verified.
 func (m Match) Matches(node *corev3.Node, identity string) bool {

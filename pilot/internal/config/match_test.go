@@ -36,8 +36,8 @@ func TestMatches(t *testing.T) {
 		if got := m.Matches(node, "spiffe://example.com/ns/edge"); got != want {
 			t.Errorf("%s: got %t", match, got)
 		}
-		if m.IsZero() != (match == "{}") || m.IsZero() != (m.String() == "") {
-			t.Errorf("%s: IsZero() = %t, String() = %q", match, m.IsZero(), m)
+		if (m.String() == "") != (match == "{}") {
+			t.Errorf("%s: String() = %q", match, m)
 		}
 	}
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/xdspilot/xdspilot/discovery"
 )
 
-// Origin is where a resource or a group was written. One made from a Position
-// alone places every problem there. Its methods accept a nil Origin.
+// Origin is where a resource was written. One made from a Position alone places
+// every problem there. Its methods accept a nil Origin.
 type Origin struct {
 	Position
 	// Group is the name of the enclosing EnvoyConfig, if there is one.

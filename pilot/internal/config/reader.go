@@ -49,7 +49,6 @@ type Group struct {
 	Namespace string
 	Match     Match
 	Priority  int
-	Origin    *Origin
 	Resources []*discovery.Resource
 }
 
