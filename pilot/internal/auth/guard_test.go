@@ -163,6 +163,7 @@ func TestAWebPageCannotDriveALocalServer(t *testing.T) {
 		{[]string{"Host: rebound.example:15014", "Origin: http://rebound.example:15014", "Sec-Fetch-Site: same-origin"}, "403 403 403 403"},
 		{[]string{"Host: localhost.rebound.example"}, "403 403 403 200"},
 		{[]string{"Host: xds_cluster", "X-Forwarded-For: 192.0.2.1"}, "200 401 401 200"},
+		{[]string{"x-forwarded-port: 443"}, "200 401 401 200"},
 	} {
 		var got []string
 		for _, path := range []string{"/page", "/read", "/change", "/discovery"} {
@@ -253,6 +254,23 @@ func TestFilesAreReloaded(t *testing.T) {
 	check("a token", caller{newCA.ClientConfig(), readToken}, "/read", 200)
 	harness.WriteFile(t, opts.ReadTokenFile, "")
 	check("a revoked token", caller{newCA.ClientConfig(), readToken}, "/read", 401)
+}
+
+func TestEachLossOfAFileIsLoggedOnce(t *testing.T) {
+	core, logs := observer.New(zap.WarnLevel)
+	path := tempFile(t, readToken)
+	tokens, err := loadTokenSet(path, zap.New(core))
+	must(t, err)
+	for losses := 1; losses <= 2; losses++ {
+		must(t, os.Rename(path, path+".away"))
+		tokens.get()
+		tokens.get()
+		must(t, os.Rename(path+".away", path))
+		tokens.get()
+		if logs.Len() != losses {
+			t.Errorf("%d warnings after %d losses", logs.Len(), losses)
+		}
+	}
 }
 
 func TestAStreamEndsWithItsCertificate(t *testing.T) {

@@ -37,12 +37,14 @@ func load[T any](paths []string, log *zap.Logger, parse func([][]byte) (T, error
 func (r *reloaded[T]) get() T {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch changed, err := r.refresh(); {
-	case err != nil && err.Error() != r.fault:
+	changed, err := r.refresh()
+	if err == nil {
+		r.fault = ""
+	} else if err.Error() != r.fault {
 		r.fault = err.Error()
 		r.log.Warn("cannot load changed credentials; the last good ones stay in use", zap.Error(err))
-	case changed:
-		r.fault = ""
+	}
+	if changed {
 		r.log.Info("loaded changed credentials", zap.Strings("files", r.paths))
 	}
 	return r.value
