@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -41,6 +42,10 @@ func (p *keyPair) check() error {
 	pair, err := tls.X509KeyPair([]byte(p.Certificate), []byte(p.Key))
 	if err != nil {
 		return err
+	}
+	// Go passes over a block that it cannot decode.
+	if strings.Count(p.Certificate, "-----BEGIN CERTIFICATE-----") != len(pair.Certificate) {
+		return errors.New("a certificate in tls.crt is cut short or damaged")
 	}
 	switch key := pair.PrivateKey.(type) {
 	case *rsa.PrivateKey:

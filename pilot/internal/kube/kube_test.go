@@ -46,6 +46,7 @@ func TestKeyPairsThatEnvoyRefuses(t *testing.T) {
 		"needs both":  {Certificate: encode("CERTIFICATE", certificate)},
 		"PEM data":    {Certificate: "text", Key: "text"},
 		"must be RSA": {Certificate: encode("CERTIFICATE", certificate), Key: encode("PRIVATE KEY", key)},
+		"cut short":   {Certificate: encode("CERTIFICATE", certificate) + encode("CERTIFICATE", certificate)[:100], Key: encode("PRIVATE KEY", key)},
 	} {
 		if err := pair.check(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
