@@ -3,6 +3,7 @@ package multicluster
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -28,13 +29,15 @@ func connect(kubeconfig []byte) (*client.Client, error) {
 		}
 	}
 	config, err := clientcmd.NewNonInteractiveClientConfig(*parsed, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
+	switch {
+	case err == nil:
+		return client.New(config)
+	case clientcmd.IsEmptyConfig(err):
 		return nil, errors.New("the kubeconfig has no current context that names a cluster")
+	case strings.Contains(err.Error(), "proxy-url"): // client-go quotes it, password included
+		return nil, errors.New("the kubeconfig's proxy-url is not an http, https or socks5 URL")
 	}
-	if err != nil {
-		return nil, err
-	}
-	return client.New(config)
+	return nil, err
 }
 
 func checkSelfContained(config *clientcmdapi.Config) error {

@@ -24,6 +24,7 @@ func TestKubeconfigsMustBeSelfContained(t *testing.T) {
 		"(client-certificate)":    kubeconfig("", "client-certificate: tls.crt"),
 		"(client-key)":            kubeconfig("", "client-key: tls.key"),
 		"(certificate-authority)": kubeconfig("certificate-authority: ca.crt", ""),
+		"proxy-url":               kubeconfig(`proxy-url: "socks://me:hunter2@127.0.0.1:1"`, ""),
 		"not a kubeconfig":        []byte("users: hunter2"),
 		"no current context":      nil,
 	} {
