@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -94,10 +95,13 @@ func (r *Reporter) Run(ctx context.Context) {
 		for w := range planned {
 			if _, still := writes[w]; !still {
 				queue.Forget(w)
-				r.record(w, nil)
 			}
 		}
 		planned = writes
+		// Not only those just forgotten: a write that was under way may fail later.
+		r.mu.Lock()
+		maps.DeleteFunc(r.failures, func(w write, _ error) bool { _, still := writes[w]; return !still })
+		r.mu.Unlock()
 	}
 }
 

@@ -1,0 +1,67 @@
+package kube
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/envoyconfig"
+	"github.com/xdspilot/xdspilot/pilot/internal/kube/lease"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+)
+
+// silentOnStatus is an API server that grants Leases, and never answers a write of a status.
+type silentOnStatus struct{ waiting atomic.Int32 }
+
+func (s *silentOnStatus) RoundTrip(request *http.Request) (*http.Response, error) {
+	if strings.HasSuffix(request.URL.Path, "/status") {
+		s.waiting.Add(1)
+		defer s.waiting.Add(-1)
+		<-request.Context().Done()
+		return nil, request.Context().Err()
+	}
+	response := httptest.NewRecorder()
+	response.Header().Set("Content-Type", "application/json")
+	_, err := io.WriteString(response, `{"apiVersion": "coordination.k8s.io/v1", "kind": "LeaseList"}`)
+	return response.Result(), err
+}
+
+func TestAWriteThatIsNoLongerNeededLeavesNoWarning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := &silentOnStatus{}
+		c, err := client.New(&rest.Config{Host: "https://cluster.invalid", Transport: api})
+		if err != nil {
+			t.Fatal(err)
+		}
+		var latest atomic.Pointer[compile.Config]
+		gate := compile.NewGate(compile.Options{
+			Sources: []compile.Source{{Name: SourceName, Independent: true}},
+			Publish: func(update compile.Update) { latest.Store(update.Config) },
+		})
+		defer gate.Close()
+		objects := envoyconfig.NewObjects(SourceName, gate)
+		objects.Submit(client.Everything(map[string]*envoyconfig.Object{"ns/edge": {Generation: 1, Spec: `{"resources": []}`}}))
+		reporter := envoyconfig.NewReporter(c, objects, lease.NewMember(c, "ns", "replica"),
+			func() (*compile.Config, []rollout.Proxy) { return latest.Load(), nil })
+		go reporter.Run(t.Context())
+
+		time.Sleep(client.RequestTimeout / 2)
+		if api.waiting.Load() == 0 {
+			t.Fatalf("no status is being written; the warning is %q", reporter.Warning())
+		}
+		objects.Submit(client.Everything(map[string]*envoyconfig.Object{}))
+		time.Sleep(client.RequestTimeout)
+		if warning := reporter.Warning(); warning != "" {
+			t.Errorf("the object is gone, and the warning is %q", warning)
+		}
+	})
+}
