@@ -19,7 +19,7 @@ rules:
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
-  - nonResourceURLs: [/.well-known/openid-configuration, /openid/v1/jwks]
+  - nonResourceURLs: [/openid/v1/jwks]
     verbs: [get]
 ---
 # Granted in the server's namespace. Bind it in each --config-namespace too.
