@@ -69,7 +69,7 @@ type perProxy struct{ sync, change, memory float64 }
 // moreProxies shows that a proxy costs no more in a large fleet.
 func (b *bench) moreProxies(ctx context.Context, f framing) error {
 	few, many := b.proxies, b.growth*b.proxies
-	small, err := b.fleetOf(ctx, f, few, 4*b.changes)
+	small, err := b.medianFleetOf(ctx, f, few, 4*b.changes)
 	if err != nil {
 		return err
 	}
@@ -102,6 +102,19 @@ func (b *bench) moreProxies(ctx context.Context, f framing) error {
 	}
 	b.report.check(f, count(b.mostProxies)+" connections", measured, "all served", err == nil)
 	return err
+}
+
+// medianFleetOf is for a fleet that syncs in a second or two, where rounds differ by a third.
+func (b *bench) medianFleetOf(ctx context.Context, f framing, proxies, changes int) (perProxy, error) {
+	var sync, change, memory []float64
+	for range b.rounds {
+		each, err := b.fleetOf(ctx, f, proxies, changes)
+		if err != nil {
+			return perProxy{}, err
+		}
+		sync, change, memory = append(sync, each.sync), append(change, each.change), append(memory, each.memory)
+	}
+	return perProxy{median(sync), median(change), median(memory)}, nil
 }
 
 func (b *bench) fleetOf(ctx context.Context, f framing, proxies, changes int) (each perProxy, err error) {
