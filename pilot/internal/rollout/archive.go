@@ -20,6 +20,8 @@ const (
 	// Config files are numbered and never rewritten, and the index is written
 	// last, so that a crash at any moment leaves a consistent set.
 	configPrefix = "revision-"
+
+	saveRetry = 10 * time.Second
 )
 
 // An archive keeps a Controller's record in the state directory. A revision is
@@ -34,7 +36,8 @@ type archive struct {
 	base     *compile.Config
 	baseFile string
 	baseSize int
-	serial   int
+	serial   int         // of the last config file written
+	retry    *time.Timer // of a save that failed before it reached the index
 }
 
 // A storedConfig is in File, as a difference from Base unless that is empty.
@@ -58,6 +61,15 @@ func (a *archive) saveSoon() { a.debouncer.Add(struct{}{}) }
 func (a *archive) close() {
 	a.saveSoon()
 	a.debouncer.Close()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.stopRetry()
+}
+
+func (a *archive) stopRetry() {
+	if a.retry != nil {
+		a.retry.Stop()
+	}
 }
 
 func (a *archive) save() error {
@@ -70,15 +82,24 @@ func (a *archive) save() error {
 	if rec == nil {
 		return nil
 	}
+	a.stopRetry()
+	for _, rev := range rec.History {
+		if rev.unsaved { // the record says so only once, and this save may fail
+			delete(a.stored, rev.Name)
+		}
+	}
 	stored := map[string]storedConfig{}
 	for i := range rec.History {
 		rev := &rec.History[i]
-		if _, ok := a.stored[rev.Name]; !ok || rev.unsaved {
+		if _, ok := a.stored[rev.Name]; !ok {
 			place, err := a.store(rev.config)
 			if err != nil {
+				// The directory retries that file, but has not been given the index.
+				a.retry = time.AfterFunc(saveRetry, a.saveSoon)
 				return err
 			}
 			a.stored[rev.Name] = place
+			a.serial++
 		}
 		rev.storedConfig = a.stored[rev.Name]
 		stored[rev.Name] = rev.storedConfig
@@ -96,10 +117,10 @@ func (a *archive) save() error {
 }
 
 // store writes config as a difference from the base, or as the new base once
-// the two have drifted far apart.
+// the two have drifted far apart. After a failure it uses the same file again,
+// since the directory keeps in memory each one that it has yet to write.
 func (a *archive) store(config *compile.Config) (storedConfig, error) {
-	a.serial++
-	file := configPrefix + strconv.Itoa(a.serial)
+	file := configPrefix + strconv.Itoa(a.serial+1)
 	if a.base != nil {
 		if difference := config.Encode(a.base); len(difference) <= a.baseSize/2 {
 			return storedConfig{File: file, Base: a.baseFile}, a.dir.Write(file, difference)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -150,6 +152,45 @@ func TestRollback(t *testing.T) {
 		f.expect(Progressing, labels{"v1": 1, "v3": 1})
 		f.edit(version("v2")) // what was rolled back from, asked for anew
 		f.expect(Progressing, labels{"v1": 1, "v2": 1})
+	})
+}
+
+func TestARollbackReachesACanaryThatHadFallenBack(t *testing.T) {
+	inBubble(t, "1", func(f *fleet) {
+		first := f.State().Latest
+		f.connect("p")
+		f.edit(version("v2"))
+		f.disconnect("p")
+		f.edit(version("bad")) // concerns nobody, so it completes
+		f.connect("x", "y")
+		f.expect(Complete, labels{"v2": 2})
+		f.edit(version("v3"))
+		f.expect(Progressing, labels{"v2": 1, "v3": 1})
+
+		f.must(f.Rollback(f.Context(), first))
+		time.Sleep(moment)
+		f.expect(RolledBack, labels{"v1": 2})
+	})
+}
+
+func TestARollbackIsSavedOnceTheDiskTakesIt(t *testing.T) {
+	inBubble(t, "", func(f *fleet) {
+		f.edit(version("v2"))
+		index, err := filepath.Glob(filepath.Join(f.dir, indexFile+".*"))
+		f.must(err)
+		f.archive.mu.Lock()
+		nextFile := filepath.Join(f.dir, fmt.Sprint(configPrefix, f.archive.serial+1, filepath.Ext(index[0])))
+		f.archive.mu.Unlock()
+		f.must(os.MkdirAll(filepath.Join(nextFile, "in the way"), 0o700))
+		if err := f.Rollback(f.Context(), ""); err == nil {
+			f.Fatal("the rollback claims to be saved")
+		}
+		f.must(os.RemoveAll(nextFile))
+		time.Sleep(saveRetry + moment)
+
+		if rec := (&archive{dir: f.opts.Store, stored: map[string]storedConfig{}}).load(); rec.Pin == nil || len(rec.History) != 2 {
+			f.Errorf("a crash would leave %+v", rec)
+		}
 	})
 }
 

@@ -69,6 +69,13 @@ func (c *Controller) fallbackTrack(rev *revision) *track {
 
 // endFallbacks gives every member that fell back the stable revision to try.
 func (c *Controller) endFallbacks(reason string) {
+	if c.rollout.running() { // a canary is on no fallback track, but would return to one
+		for _, v := range c.rollout.track.views {
+			for m := range v.members {
+				m.fallback = nil
+			}
+		}
+	}
 	for _, t := range c.fallbacks {
 		for _, v := range t.views {
 			for m := range v.members {
