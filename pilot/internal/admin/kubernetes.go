@@ -19,7 +19,7 @@ type KubernetesStatus struct {
 func (s *Server) gateStatus() compile.Status {
 	status := s.opts.Gate.Status()
 	for i, source := range status.Sources {
-		if s.opts.Kubernetes == nil || kindOf(source.Name) != "kubernetes" {
+		if s.opts.Kubernetes == nil || kindOf(source.Name) != kubernetes {
 			continue
 		}
 		if problem := s.opts.Kubernetes().Error; problem != "" {
@@ -36,9 +36,9 @@ func (s *Server) addKubernetes(status *api.Status) {
 	if s.opts.Kubernetes == nil {
 		return
 	}
-	kubernetes := s.opts.Kubernetes()
-	status.Sources = append(status.Sources, kubernetes.Remotes...)
-	for _, warning := range kubernetes.Warnings[:min(len(kubernetes.Warnings), maxProblems)] {
+	watches := s.opts.Kubernetes()
+	status.Sources = append(status.Sources, watches.Remotes...)
+	for _, warning := range watches.Warnings[:min(len(watches.Warnings), maxProblems)] {
 		status.Problems = append(status.Problems, api.Problem{Severity: "warning", Message: warning})
 	}
 }

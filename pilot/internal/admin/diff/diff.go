@@ -70,7 +70,8 @@ func Scope(selector string, priority int) string {
 }
 
 // drains says which connections Envoy drains when a listener is replaced. If
-// only filter chains differ, it keeps those of the chains that stay the same.
+// only filter chains or their matcher differ, it keeps those of the chains that
+// stay the same.
 func drains(before, after *discovery.Resource) string {
 	old := listenerOf(before)
 	if old == nil || before.Proxyless() || before.Equal(after) {
@@ -80,13 +81,12 @@ func drains(before, after *discovery.Resource) string {
 	if now == nil {
 		return "listener"
 	}
-	sameMatcher := proto.Equal(old.GetFilterChainMatcher(), now.GetFilterChainMatcher())
 	oldChains, newChains := takeChains(old), takeChains(now)
 	if !proto.Equal(old, now) {
 		return "listener"
 	}
 	for _, chain := range oldChains {
-		if !sameMatcher || !slices.ContainsFunc(newChains, func(c *listenerv3.FilterChain) bool { return proto.Equal(c, chain) }) {
+		if !slices.ContainsFunc(newChains, func(c *listenerv3.FilterChain) bool { return proto.Equal(c, chain) }) {
 			return "filter chains"
 		}
 	}

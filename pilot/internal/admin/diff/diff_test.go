@@ -36,6 +36,14 @@ func listener(fields string, ports ...int) string {
 		` address: {socket_address: {address: 127.0.0.1, port_value: 1}}, filter_chains: [` + strings.Join(chains, ", ") + `]}`
 }
 
+func matched(chain string) string {
+	const echo = `filters: [{name: echo, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.network.echo.v3.Echo}}]`
+	return `{"@type": type.googleapis.com/envoy.config.listener.v3.Listener, name: l,
+ address: {socket_address: {address: 127.0.0.1, port_value: 1}}, filter_chains: [{name: a, ` + echo + `}, {name: b, ` + echo + `}],
+ filter_chain_matcher: {on_no_match: {action: {name: chain, typed_config: {
+  "@type": type.googleapis.com/google.protobuf.StringValue, value: ` + chain + `}}}}}`
+}
+
 func secret(value string) string {
 	return `{"@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret, name: s, generic_secret: {secret: {inline_string: ` + value + `}}}`
 }
@@ -71,6 +79,7 @@ func TestDrains(t *testing.T) {
 	for name, test := range map[string]struct{ from, to, want string }{
 		"an added chain":    {listener("", 1), listener("", 1, 2), ""},
 		"a changed chain":   {listener("", 1, 2), listener("", 1, 3), "filter chains"},
+		"a changed matcher": {matched("a"), matched("b"), ""},
 		"any other field":   {listener("", 1), listener("stat_prefix: x,", 1), "listener"},
 		"a removal":         {listener("", 1), "resources: []", "listener"},
 		"an added listener": {"resources: []", listener("", 1), ""},
