@@ -161,6 +161,9 @@ func readPreview(path string) (request api.PreviewRequest, err error) {
 		return request, err
 	}
 	for _, doc := range batch.Changed {
+		if errors.Is(doc.Err, files.ErrEmpty) {
+			doc.Err = nil // the server knows whether the file has anything to lose
+		}
 		name, err := filepath.Rel(path, doc.Name)
 		if err = cmp.Or(doc.Err, err); err != nil {
 			return request, fmt.Errorf("%s: %w", doc.Name, err)

@@ -158,7 +158,12 @@ func (f *serverFlags) token() (string, error) {
 	if f.tokenFile == "" {
 		return strings.TrimSpace(os.Getenv("PILOT_TOKEN")), nil
 	}
-	data, err := os.ReadFile(f.tokenFile)
+	return readToken(f.tokenFile)
+}
+
+// readToken returns the first token in a file.
+func readToken(path string) (string, error) {
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return "", usageError("--token-file: %w", err)
 	}

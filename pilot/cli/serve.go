@@ -94,8 +94,8 @@ func (f *serveFlags) options(cmd *cobra.Command) (server.Options, error) {
 		return o, usageError("there is nothing to serve: give --config PATH, --kube or both")
 	case percent < 0 || percent > 100:
 		return o, usageError("--approve-percent is %d; it must be from 0 to 100", percent)
-	case o.DrainTime < 0 || o.Discovery.MaxConnectionAge < 0:
-		return o, usageError("--drain-time and --max-connection-age must not be negative")
+	case min(o.DrainTime, o.Discovery.MaxConnectionAge, o.Rollout.Pause) < 0:
+		return o, usageError("--drain-time, --max-connection-age and --rollout-pause must not be negative")
 	}
 	if err := checkKubeFlags(cmd.Flags(), o.UseKube, o.Kube); err != nil {
 		return o, err

@@ -23,6 +23,9 @@ func TestWrongUsageExitsWith2(t *testing.T) {
 		"serve -c x --ack-timeout -1s":        "above zero",
 		"serve -c x --approve-percent 101":    "from 0 to 100",
 		"serve -c x --drain-time -1s":         "negative",
+		"serve -c x --rollout-pause -1s":      "negative",
+		"serve -c x --rollout-grace 0":        "above zero",
+		"serve -c x --history -1":             "above zero",
 		"serve -c x --log-level loud":         "debug, info, warn or error",
 		"serve -c x --log-format handwritten": "console, json or auto",
 	} {

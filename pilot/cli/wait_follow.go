@@ -37,6 +37,9 @@ type follower struct {
 	// since is the replica's time by which the change was in service. Later
 	// changes are not waited for. It is zero while that is yet to come.
 	since time.Time
+	// late says that the change may have reached proxies only after since: it
+	// had to arrive first, or went in waves.
+	late bool
 
 	preview   *api.Diff
 	previewed string // the replica's latest revision at the time
@@ -73,7 +76,7 @@ func (f *follower) poll(ctx context.Context) (s standing, err error) {
 		if err := f.checkArrival(ctx, &s); err != nil || s.failure != nil || s.waitingFor != "" {
 			return s, err
 		}
-		f.arrived = true
+		f.arrived, f.late = true, f.want.name != ""
 	}
 
 	switch s.failure = failureIn(s.progress); {
@@ -81,6 +84,10 @@ func (f *follower) poll(ctx context.Context) (s standing, err error) {
 	case rollout.Phase != api.Complete:
 		s.waitingFor = fmt.Sprintf("rollout %s: wave %d of %d, %d of %d proxies have it, %s",
 			rollout.Phase, rollout.Wave, len(rollout.Waves), rollout.Acknowledged, rollout.Concerned, rollout.Message)
+		f.late = true
+	case f.late:
+		f.late, f.since = false, time.Time{}
+		return f.poll(ctx)
 	}
 	f.since = since
 	return s, nil
