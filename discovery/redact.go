@@ -49,7 +49,7 @@ func eachSensitive(m proto.Message, replace func(protoreflect.Value) protoreflec
 
 var (
 	pemKey      = regexp.MustCompile(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*PRIVATE KEY-----|$)`)
-	quotedBytes = regexp.MustCompile(`(inline_bytes: *)"(\\.|[^"\\])*("|\\?$)`)
+	quotedValue = regexp.MustCompile(`(inline_(?:bytes|string): *)"(\\.|[^"\\])*("|\\?$)`)
 )
 
 // minSecretText is the length below which a value would match ordinary words.
@@ -62,7 +62,7 @@ func (c *cache) scrub(message string, sent ...*set) string {
 	if !slices.ContainsFunc(sent, func(s *set) bool { return s != nil && s.sensitive > 0 }) {
 		return message
 	}
-	message = quotedBytes.ReplaceAllString(message, `$1"`+redacted+`"`) // escaped past recognition
+	message = quotedValue.ReplaceAllString(message, `$1"`+redacted+`"`) // escaped past recognition
 
 	// All are found before any is replaced, since one value may hold another.
 	hidden := make([]bool, len(message))

@@ -122,6 +122,7 @@ func TestARefusalDoesNotQuoteSensitiveValues(t *testing.T) {
 		`inline_string: "KEYhunter2" is bad`:    `inline_string: "[redacted]" is bad`,
 		`as base64, S0VZaHVudGVyMg==`:           `as base64, [redacted]`,
 		`inline_bytes: "K\105Y" is bad`:         `inline_bytes: "[redacted]" is bad`,
+		`inline_string: "K\105Y" is bad`:        `inline_string: "[redacted]" is bad`,
 		`cut off at KEYhun...`:                  `cut off at [redacted]`,
 		`cut off at KEY1-KEY1-`:                 `cut off at [redacted]`,
 		`KEYhunter2b, KEYhunter2 or KEYhunter`:  `[redacted], [redacted] or [redacted]`,

@@ -34,5 +34,6 @@
 // registration. A handler that wants to write wakes a goroutine of its own.
 //
 // Mistakes that types cannot rule out, such as fetching from another graph,
-// have no effect and are returned by Update as [ErrMisuse].
+// have no effect and are returned by Update as [ErrMisuse]. A transform that
+// panics leaves its transaction half done, and the graph unfit for further use.
 package krt
