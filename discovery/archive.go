@@ -25,7 +25,7 @@ type Journal interface {
 }
 
 // archiveBudget is how many bytes may be added before old sets are dropped.
-const archiveBudget = 8 << 20
+const archiveBudget = 4 << 20
 
 // A record describes one set by how it differs from one in an earlier record.
 // It is a protobuf message with these fields.
@@ -39,7 +39,8 @@ const (
 )
 
 // An archive remembers by version the sets that were sent lately, the
-// transitional ones too.
+// transitional ones too. It keeps copies, which share only the resources' bytes:
+// the originals would keep alive their origins and the responses made of them.
 type archive struct {
 	journal Journal // may be nil
 
@@ -103,12 +104,7 @@ func (a *archive) remember(t Type, s, base *set, identity string) {
 		known.used = a.clock
 		return
 	}
-	if base == nil || a.sets[idOf(t, base, identity)] == nil {
-		if base = a.latest[t]; base.len() > 2*s.count {
-			base = nil
-		}
-	}
-	record := a.add(id, s, base)
+	record := a.add(id, s, a.nearest(id, s, base))
 	switch {
 	case a.size > a.limit:
 		a.compact()
@@ -117,30 +113,48 @@ func (a *archive) remember(t Type, s, base *set, identity string) {
 	}
 }
 
-// add stores s and returns its record.
+// nearest returns the stored set from which s is likely to differ least.
+func (a *archive) nearest(id setID, s, base *set) *set {
+	if base != nil {
+		if stored := a.sets[idOf(id.typ, base, id.identity)]; stored != nil {
+			return stored.set
+		}
+	}
+	if latest := a.latest[id.typ]; latest.len() <= 2*s.count {
+		return latest
+	}
+	return nil
+}
+
+// add stores s by editing base, which is a stored set or nil, and returns its record.
 func (a *archive) add(id setID, s, base *set) []byte {
 	record := appendString(appendString(nil, recordType, id.typ.URL()), recordIdentity, id.identity)
 	if base != nil {
 		record = appendString(record, recordBase, base.sum.String())
 	}
-	changes := 0
+	var edits []edit
 	for before, after := range base.changes(s) {
-		changes++
-		switch {
-		case after == nil:
-			record = appendString(record, recordRemoved, before.key.Name)
-		case a.resources[after.digest.hi] != nil:
-			record = appendString(record, recordKnown, after.Version())
-		default:
-			record = appendBytes(record, recordNew, after.wire.wrapper())
-			a.resources[after.digest.hi] = after
-			a.noteListener(after)
+		if after == nil {
+			record, edits = appendString(record, recordRemoved, before.key.Name), append(edits, edit{before, true})
+			continue
 		}
+		stored := a.resources[after.digest.hi]
+		if stored != nil {
+			record = appendString(record, recordKnown, after.Version())
+		} else {
+			stored = new(*after)
+			stored.origin = nil
+			record = appendBytes(record, recordNew, after.wire.wrapper())
+			a.resources[after.digest.hi] = stored
+			a.noteListener(stored)
+			a.size += entryCost
+		}
+		edits = append(edits, edit{Resource: stored})
 	}
+	s = base.edited(edits)
 	a.clock++
 	a.sets[id], a.latest[id.typ] = &archivedSet{s, id, a.clock}, s
-	// A set keeps its own leaves alive, and their chunks.
-	a.size += len(record) + entryCost + min(changes*leafSize, s.count)*128
+	a.size += len(record) + entryCost + min(editCost(len(edits)), entryCost+16*s.count)
 	return record
 }
 
@@ -164,7 +178,7 @@ func (a *archive) compact() {
 	for _, s := range recent {
 		if t := s.id.typ; a.size < archiveBudget/2 || kept[t] < minPerType {
 			records = append(records, a.add(s.id, s.set, a.latest[t]))
-			a.sets[s.id] = s
+			a.sets[s.id].used = s.used
 			kept[t]++
 		}
 	}

@@ -162,8 +162,11 @@ func TestArchiveKeepsRecentSetsWithinItsBudget(t *testing.T) {
 	if size := len(slices.Concat(journal.records...)); size > archiveBudget {
 		t.Errorf("the journal holds %d bytes", size)
 	}
+	if kept, _ := a.set(Route, sets[299].sum.hi, ""); kept.get("r").origin != nil {
+		t.Error("the archive keeps an origin alive")
+	}
 	reopened := openArchive(journal)
-	for i, want := range map[int]bool{0: false, 280: true, 299: true} {
+	for i, want := range map[int]bool{0: false, 290: true, 299: true} {
 		if got, _ := reopened.set(Route, sets[i].sum.hi, ""); got.equal(sets[i]) != want {
 			t.Errorf("set %d restored: %t, want %t", i, !want, want)
 		}

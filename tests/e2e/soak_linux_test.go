@@ -95,12 +95,18 @@ func startSoak(t *testing.T, proxies int) *soak {
 		return "{endpoint: {address: " + harness.SocketAddress(p.XDSAddr) + "}}"
 	}
 	for i := range s.sites {
-		bootstrap := harness.Bootstrap{Server: s.replicas[0].XDSAddr, ID: fmt.Sprint("envoy-", i), Delta: i == 1}.YAML()
-		withBoth := strings.Replace(bootstrap, endpoint(s.replicas[0]), endpoint(s.replicas[0])+", "+endpoint(s.replicas[1]), 1)
-		if withBoth == bootstrap {
-			t.Fatalf("cannot add a replica to %s", bootstrap)
+		delta := i == 1
+		bootstrap := harness.Bootstrap{Server: s.replicas[0].XDSAddr, ID: fmt.Sprint("envoy-", i), Delta: delta}.YAML()
+		// Only Delta can fail over in the middle of a change. On state of the world, a replica that
+		// never saw the proxy's clusters cannot repeat them, so that Envoy waits for its own.
+		if delta {
+			withBoth := strings.Replace(bootstrap, endpoint(s.replicas[0]), endpoint(s.replicas[0])+", "+endpoint(s.replicas[1]), 1)
+			if withBoth == bootstrap {
+				t.Fatalf("cannot add a replica to %s", bootstrap)
+			}
+			bootstrap = withBoth
 		}
-		s.envoys = append(s.envoys, harness.StartEnvoy(t, withBoth))
+		s.envoys = append(s.envoys, harness.StartEnvoy(t, bootstrap))
 	}
 	return s
 }
@@ -204,7 +210,7 @@ func (f footprint) String() string {
 	return fmt.Sprintf("%d goroutines and %.1f MiB of heap", f.goroutines, float64(f.heapBytes)/(1<<20))
 }
 
-// exceeds allows for the two Envoys, which may have moved between replicas, and
+// exceeds allows for an Envoy that has moved between replicas, and
 // for caches and a history that are bounded but still filling.
 func (f footprint) exceeds(level footprint) bool {
 	return f.goroutines > level.goroutines+20 || f.heapBytes > level.heapBytes+level.heapBytes/4+4<<20
