@@ -34,6 +34,10 @@ test: test-tools ## Run the tests with the race detector (PACKAGES, TEST_FLAGS)
 test-tools:
 	@$(TOOLS) $(if $(filter true,$(CI)),,--optional) envoy kubernetes chromium promtool iproute2 grpcio node
 
+# The linter caches findings by content but stores them with absolute paths, so a
+# cache shared with another checkout replays them against files that may be gone.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
+
 # With -race, the linter shares the tests' compiled dependencies.
 lint: ## Run the linters
 	@$(TOOLS) golangci-lint
