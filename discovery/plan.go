@@ -1,11 +1,6 @@
 package discovery
 
-import (
-	"time"
-)
-
-// maxGRPCResponse stays clear of the 4 MiB at which a gRPC client ends the stream.
-const maxGRPCResponse = 3 << 20
+import "time"
 
 // plan moves the proxy as far toward view as it can safely go now. It adds to
 // m.responses and m.events, and sets m.wakeAt to when it should run again if
@@ -20,6 +15,7 @@ func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 	var wanted [numTypes]*set
 	for t, w := range m.watches {
 		if w != nil {
+			w.dropDoubts()
 			m.follow(w, view, why)
 			wanted[t] = m.withoutRefused(w)
 		}
@@ -78,48 +74,26 @@ func (m *machine) offer(w *watch, view Snapshot, want *set) bool {
 		w.urgent = false
 		return true
 	}
-	whole := m.sendsWhole(w)
-	if m.paced(w) || m.incomplete(w, want, whole) {
+	if m.paced(w) || m.incomplete(w, want) {
 		return false
 	}
 
 	change := m.diff(w.sent, want)
-	d := difference{m.overlay(change.put, m.matching(want, w.owed)), change.gone}
-	if d.put != nil && d.put.unknown > 0 {
-		d.put = d.put.filter((*Resource).known)
-	}
-	of := contents{typ: w.typ, framing: m.framing, ttls: m.expires(w.typ), resources: d.put}
-	var rest *set
-	switch {
-	case whole:
-		of.resources = want
-		// It repeats, and its answer is about, all that is not acknowledged yet.
-		unconfirmed := m.diff(w.acked, want)
-		if !w.sent.equal(want) || d.put != nil || w.mustReply {
-			d = difference{m.overlay(d.put, unconfirmed.put), m.overlay(d.gone, unconfirmed.gone)}
+	d := m.draft(w, want, change)
+	if d.len() > 0 || d.removed != nil || w.mustReply {
+		if w.partlyApplied = w.partlyApplied && !w.sent.equal(w.acked); w.partlyApplied {
+			m.linger(w.typ, w.sent, d.result)
 		}
-	case m.framing == delta:
-		of.removed = m.overlay(d.gone, m.missing(w, want))
-	default:
-		// Here omission deletes nothing: a resource goes when no parent names it.
-		m.forget(w, func(s *set) *set { return m.without(s, change.gone) })
-		rest = m.overflow(d.put)
-		want, d = m.replace(want, rest, w.sent), difference{put: m.without(d.put, rest)}
-		of.resources = d.put
-	}
-
-	if d.len() > 0 || of.removed != nil || w.mustReply {
-		if w.unsure = w.unsure && !w.sent.equal(w.acked); w.unsure {
-			m.linger(w.typ, w.sent, want)
-		}
-		m.archive.remember(w.typ, want, w.sent, m.identity)
-		of.version = want.digest()
-		m.send(w, of, d)
+		m.archive.remember(w.typ, d.result, w.sent, m.identity)
+		m.send(w, contents{
+			typ: w.typ, framing: m.framing, ttls: m.expires(w.typ),
+			version: d.result.digest(), resources: d.resources, removed: d.removed,
+		}, d.difference)
 		m.promiseChildren(w.typ, view, change.put)
 		m.rewarm(w.typ, d.put)
 	}
-	w.sent, w.owed, w.asked, w.mustReply, w.urgent = want, rest, nil, false, false
-	return rest == nil
+	w.sent, w.owed, w.asked, w.mustReply, w.urgent = d.result, d.postponed, nil, false, false
+	return d.postponed == nil
 }
 
 // paced reports whether w must wait for an answer before it sends again. Send
@@ -130,48 +104,13 @@ func (m *machine) paced(w *watch) bool {
 }
 
 // incomplete reports whether a response would mislead by what it leaves out.
-func (m *machine) incomplete(w *watch, want *set, whole bool) bool {
-	if whole && want != nil && want.unknown > 0 {
+func (m *machine) incomplete(w *watch, want *set) bool {
+	if m.sendsWhole(w) && want != nil && want.unknown > 0 {
 		return true // it would delete something that the proxy holds and we cannot repeat
 	}
 	// A starting Envoy takes traffic as soon as it has its first listeners.
 	starting := w.typ.fullState() && w.sentNonce == 0 && w.acked == nil
 	return starting && w.waitingOn != nil && m.before(w.heldSince.Add(warmingLimit))
-}
-
-// missing returns what a Delta proxy asked for and does not exist. What a
-// parent names is only late: told that it is gone, Envoy would go on without it.
-func (m *machine) missing(w *watch, want *set) *set {
-	if w.asked == nil || w.typ == VirtualHost || w.literal() && w.asked == w.names && w.selected.len() == w.names.len() {
-		return nil
-	}
-	collections := map[string]bool{}
-	if w.typ == LocalityEndpoint {
-		for r := range want.all() {
-			collections[collectionOf(r.key.Name)] = true
-		}
-	}
-	var absent []*Resource
-	for _, name := range w.asked.list() {
-		if want.get(name) == nil && w.selected.get(name) == nil && !collections[name] {
-			absent = append(absent, unknownResource(Key{w.typ, name}, ""))
-		}
-	}
-	all := newSet(absent...)
-	return m.without(all, m.named(all))
-}
-
-// overflow returns the part of put that has to wait for the next response.
-func (m *machine) overflow(put *set) *set {
-	if !m.grpc {
-		return nil
-	}
-	size := 0
-	return put.filter(func(r *Resource) bool {
-		first := size == 0
-		size += len(r.wire.sotw())
-		return !first && size > maxGRPCResponse
-	})
 }
 
 func (m *machine) send(w *watch, of contents, d difference) {

@@ -64,7 +64,7 @@ func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
 		return
 	}
 	w.doubted = m.overlay(w.doubted, m.without(suspects, m.common(suspects, r.instead)))
-	w.unsure = true
+	w.partlyApplied = true
 	m.linger(w.typ, fresh, m.matching(w.sent, fresh)) // what later flights have replaced already
 	w.sent = m.overlay(w.sent, m.without(f.gone, w.sent))
 	w.owed = m.overlay(w.owed, m.overlay(m.without(fresh, suspects), f.gone))
@@ -130,11 +130,11 @@ func (m *machine) withoutRefused(w *watch) *set {
 		cleared, r.retry = r.suspects, false
 	}
 	if cleared != nil {
-		unsure := m.diff(m.matching(w.acked, cleared), m.matching(want, cleared)).put
+		again := m.diff(m.matching(w.acked, cleared), m.matching(want, cleared)).put
 		for _, f := range w.flights {
-			unsure = m.without(unsure, f.put)
+			again = m.without(again, f.put)
 		}
-		w.owed = m.overlay(w.owed, unsure)
+		w.owed = m.overlay(w.owed, again)
 		r.suspects, r.instead = m.without(r.suspects, cleared), m.without(r.instead, cleared)
 		r.report = r.report.about(r.suspects)
 	}
@@ -151,10 +151,14 @@ func (m *machine) withoutRefused(w *watch) *set {
 // standing returns what to repeat of a resource that cannot change yet: the
 // version that was sent, unless that one was refused.
 func (m *machine) standing(w *watch) *set {
-	if w.sent.equal(w.acked) && len(w.flights) == 0 {
+	return m.replace(w.sent, m.common(w.doubted, w.sent), w.acked)
+}
+
+// dropDoubts forgets what was refused, once it is known what the proxy holds.
+func (w *watch) dropDoubts() {
+	if len(w.flights) == 0 && w.sent.equal(w.acked) {
 		w.doubted = nil
 	}
-	return m.replace(w.sent, m.common(w.doubted, w.sent), w.acked)
 }
 
 // about returns the report without the resources that are no longer suspects.

@@ -18,9 +18,12 @@ type watch struct {
 	sent     *set      // what the proxy holds once it accepts every flight
 	acked    *set      // what it is known to hold
 	flights  []flight  // unanswered responses, oldest first
-	doubted  *set      // sent, and then refused
-	unsure   bool      // some of sent may have been applied without being acknowledged
-	refusal  *refusal  // nil unless something is being kept from it for a refusal
+
+	// A refusal is about the view, and ends when that changes. The other two are
+	// about the proxy, and last until it has accepted all that it was sent.
+	refusal       *refusal // nil unless something is being kept from the proxy
+	doubted       *set     // sent, and then refused
+	partlyApplied bool     // some of sent may be in use without being acknowledged
 
 	owed      *set   // to send again, changed or not
 	asked     *names // Delta: to list as removed if they do not exist
