@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"errors"
+	"io"
 	"io/fs"
 	"net/url"
 	"os"
@@ -18,6 +19,9 @@ const blobSuffix = ".blob"
 type blobs struct {
 	mu      sync.Mutex
 	unsaved map[string][]byte // by name; nil stands for a removal
+	// open has each blob that was read or written, by name. An open file
+	// outlives its deletion, so the blob can be put back from it.
+	open map[string]*os.File
 }
 
 func blobFile(name string) string { return url.PathEscape(name) + blobSuffix }
@@ -26,9 +30,11 @@ func blobFile(name string) string { return url.PathEscape(name) + blobSuffix }
 func (d *Dir) Read(name string) ([]byte, bool) {
 	d.blobs.mu.Lock()
 	defer d.blobs.mu.Unlock()
+	d.blobs.rescue(name)
 	if data, ok := d.blobs.unsaved[name]; ok {
 		return slices.Clone(data), data != nil
 	}
+	d.blobs.close(name)
 	data := d.read(blobFile(name))
 	if data == nil {
 		return nil, false
@@ -38,6 +44,7 @@ func (d *Dir) Read(name string) ([]byte, bool) {
 		d.moveAside(blobFile(name), cmp.Or(err, errTorn))
 		return nil, false
 	}
+	d.keepOpen(name)
 	return records[0], true
 }
 
@@ -64,6 +71,7 @@ func (d *Dir) Remove(name string) error {
 func (d *Dir) Discard(name string, why error) {
 	d.blobs.mu.Lock()
 	defer d.blobs.mu.Unlock()
+	d.blobs.close(name)
 	d.moveAside(blobFile(name), why)
 }
 
@@ -78,6 +86,9 @@ func (d *Dir) List(prefix string) []string {
 		if name, err := url.PathUnescape(escaped); isBlob && err == nil {
 			exists[name] = true
 		}
+	}
+	for name := range d.blobs.open {
+		exists[name] = true
 	}
 	for name, data := range d.blobs.unsaved {
 		exists[name] = data != nil
@@ -102,18 +113,51 @@ func (d *Dir) save(name string, data []byte) error {
 			err = nil
 		}
 	}
+	d.blobs.close(name)
 	if err != nil {
 		d.blobs.unsaved[name] = slices.Clone(data)
 	} else {
 		delete(d.blobs.unsaved, name)
+		d.keepOpen(name)
 	}
 	d.wrote(file, err)
 	return err
 }
 
-func (d *Dir) retryBlobs() {
+// keepOpen does nothing for a blob that has no file.
+func (d *Dir) keepOpen(name string) {
+	if file, err := os.Open(filepath.Join(d.path, blobFile(name))); err == nil {
+		d.blobs.open[name] = file
+	}
+}
+
+func (b *blobs) close(name string) {
+	if file := b.open[name]; file != nil {
+		_ = file.Close()
+		delete(b.open, name)
+	}
+}
+
+// rescue makes a blob unsaved again if its file was deleted under us.
+func (b *blobs) rescue(name string) {
+	file := b.open[name]
+	if file == nil || stillLinked(file) {
+		return
+	}
+	data, _ := io.ReadAll(file) // a part fails the checksum
+	if records, _, err := parseRecords(data); err == nil && len(records) == 1 {
+		b.unsaved[name] = records[0]
+	}
+	b.close(name)
+}
+
+// catchUpBlobs retries failed writes, and restores files that were deleted.
+func (d *Dir) catchUpBlobs() {
 	d.blobs.mu.Lock()
 	defer d.blobs.mu.Unlock()
+	for name := range d.blobs.open {
+		d.blobs.rescue(name)
+	}
 	for name, data := range d.blobs.unsaved {
 		_ = d.save(name, data) // it has been counted, and stays unsaved
 	}

@@ -10,7 +10,7 @@
 //     as NAME.corrupt, reported, and treated as absent from there on.
 //   - A directory that is full or unwritable never stops the server. Failures
 //     are logged and counted, and what could not be saved is kept in memory and
-//     saved once the directory works again.
+//     saved once the directory works again. One that is deleted is filled again.
 package state
 
 import (
@@ -77,7 +77,7 @@ func Open(path string, opts Options) (*Dir, error) {
 		log:      cmp.Or(opts.Log, zap.NewNop()),
 		onWrite:  opts.OnWrite,
 		lock:     dirLock{dir: path},
-		blobs:    blobs{unsaved: map[string][]byte{}},
+		blobs:    blobs{unsaved: map[string][]byte{}, open: map[string]*os.File{}},
 		stop:     make(chan struct{}),
 		journals: map[string]*Journal{},
 		failing:  map[string]error{},
@@ -104,6 +104,9 @@ func (d *Dir) Close() {
 		}
 		d.blobs.mu.Lock() // wait for a write under way
 		defer d.blobs.mu.Unlock()
+		for name := range d.blobs.open {
+			d.blobs.close(name)
+		}
 		d.lock.release()
 	})
 }
@@ -134,7 +137,7 @@ func (d *Dir) keepUp() {
 
 func (d *Dir) catchUp() {
 	d.track(lockFile, d.lock.hold())
-	d.retryBlobs()
+	d.catchUpBlobs()
 	for _, j := range d.openJournals() {
 		j.catchUp()
 	}
@@ -177,12 +180,13 @@ func (d *Dir) track(file string, err error) {
 	}
 }
 
-// read returns a file's content, or nil if there is none to be had.
+// read returns a file's content, or nil if there is none to be had. A file that
+// cannot be read is set aside, since the next write would destroy it.
 func (d *Dir) read(file string) []byte {
 	data, err := os.ReadFile(filepath.Join(d.path, file))
 	if err != nil {
 		if _, statErr := os.Lstat(filepath.Join(d.path, file)); statErr == nil {
-			d.log.Warn("cannot read a state file", zap.Error(err))
+			d.moveAside(file, err)
 		}
 		return nil
 	}

@@ -222,14 +222,47 @@ func TestAnUnusableDirectoryIsTakenOnceItWorks(t *testing.T) {
 
 func TestADeletedDirectoryIsLockedAndFilledAgain(t *testing.T) {
 	d := open(t, filepath.Join(t.TempDir(), "state"))
+	must(t, d.Write("read", []byte("old")))
+	d = reopen(t, d)
+	expectBlob(t, d, "read", "old")
+	for _, name := range []string{"written", "read again", "replaced", "removed"} {
+		must(t, d.Write(name, []byte("old")))
+	}
 	d.Journal("j").Append([]byte("before"))
+
 	must(t, os.RemoveAll(d.path))
 	d.Journal("j").Append([]byte("after"))
-	must(t, d.Write("b", []byte("blob")))
+	expectBlob(t, d, "read again", "old")
+	must(t, d.Write("replaced", []byte("new")))
+	must(t, d.Remove("removed"))
 	if _, err := Open(d.path, Options{}); !errors.Is(err, ErrInUse) {
 		t.Errorf("a second Open returned %v", err)
 	}
-	expectRecords(t, reopen(t, d), "before", "after")
+
+	d = reopen(t, d)
+	expectRecords(t, d, "before", "after")
+	for name, want := range map[string]string{"read": "old", "written": "old", "read again": "old", "replaced": "new"} {
+		expectBlob(t, d, name, want)
+	}
+	if _, found := d.Read("removed"); found {
+		t.Error("a removed blob is back")
+	}
+}
+
+func TestAnUnreadableFileIsSetAsideAndNotOverwritten(t *testing.T) {
+	path := t.TempDir()
+	files := []string{"b.blob", "j.journal"}
+	for _, file := range files {
+		must(t, os.Mkdir(filepath.Join(path, file), 0o700)) // not even root can read this as a file
+	}
+	d := open(t, path)
+	d.Read("b")
+	must(t, d.Write("b", []byte("new")))
+	d.Journal("j").Append([]byte("new"))
+	if status := d.Status(); status.Error != "" || !slices.Equal(status.SetAside, files) {
+		t.Errorf("got the status %+v", status)
+	}
+	expectRecords(t, reopen(t, d), "new")
 }
 
 func TestKillLosesNothingThatWasConfirmed(t *testing.T) {
