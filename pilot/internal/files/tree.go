@@ -59,7 +59,7 @@ func newTree(paths []string, opts Options, w *watches) *tree {
 		if err != nil {
 			abs = path // with no working directory, it will be reported as missing
 		}
-		if slices.ContainsFunc(t.sources, func(s *source) bool { return s.path == path }) {
+		if slices.ContainsFunc(t.sources, func(s *source) bool { return s.abs == abs }) {
 			continue
 		}
 		s := &source{path: path, abs: abs, faults: map[*entry]error{}}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 	"go.uber.org/goleak"
+	"go.uber.org/zap"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -274,6 +275,26 @@ func TestDirectoriesThatAreMovedAndDeletedDoNotStopTheWatcher(t *testing.T) {
 	}
 }
 
+func TestARenameBetweenLookingAndWatchingDoesNoHarm(t *testing.T) {
+	s := newScene(t, "a/1.yaml=1", "b/2.yaml=2")
+	notify, err := fsnotify.NewWatcher()
+	s.must(err)
+	defer notify.Close()
+	w := newWatches(notify, zap.NewNop())
+	s.link("current", "a")
+	w.add(s.path("current"))
+	w.add(s.path("b"))
+	s.link("current", "b")
+	s.must(notify.Add(s.path("current"))) // as add does, having just seen the old directory
+	w.endRound()
+
+	w.add(s.path("current"))
+	s.write("b/3.yaml=3")
+	if event := <-notify.Events; filepath.Dir(event.Name) != s.path("current") {
+		t.Errorf("got the event %v", event)
+	}
+}
+
 func TestLinksAreFollowed(t *testing.T) {
 	s := newScene(t, "c/a.yaml=1", "elsewhere/file.txt=2", "elsewhere/dir/b.yaml=3")
 	s.link("c/file.yaml", "../elsewhere/file.txt")
@@ -499,6 +520,14 @@ func TestScan(t *testing.T) {
 }
 
 // BenchmarkSave reports the time from a save to its batch, among few and many files.
+func TestAPathSpelledTwiceIsReadOnce(t *testing.T) {
+	s := newScene(t, "c/a.yaml=1")
+	batch := Scan([]string{s.path("c"), s.path("c") + "/", s.dir + "/./c"}, Options{})
+	if len(batch.Changed) != 1 || len(batch.Sources) != 1 || batch.Sources[0].Err != nil {
+		t.Errorf("got %+v", batch)
+	}
+}
+
 func BenchmarkSave(b *testing.B) {
 	for _, count := range []int{100, 10_000} {
 		b.Run(fmt.Sprint("files=", count), func(b *testing.B) {

@@ -69,10 +69,17 @@ func (w *watches) add(dir string) bool {
 
 func (w *watches) remove(dir string) {
 	if id, watched := w.ids[dir]; watched {
-		_ = w.notify.Remove(dir) // it fails if the watch ended with its directory
+		w.unwatch(dir)
 		delete(w.ids, dir)
 		delete(w.dirs, id)
 	}
+}
+
+func (w *watches) unwatch(dir string) {
+	// If a watched directory was renamed to dir just before dir was added again,
+	// fsnotify 1.10 keeps the name without a watch, and panics on removing it.
+	defer func() { _ = recover() }()
+	_ = w.notify.Remove(dir) // it fails if the watch ended with its directory
 }
 
 // within yields the entries that depend on a name in dir, if that is watched.
