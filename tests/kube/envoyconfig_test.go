@@ -62,6 +62,14 @@ func (c *cluster) testReplicas(t *testing.T) {
 	expectContains(t, c.Kubectl(t, "-n", s.name, "get", "leases"), "No resources found")
 }
 
+func (c *cluster) testStrayLease(t *testing.T) {
+	s := c.newSpace(t, "stray-lease")
+	s.apply("coordination.k8s.io/v1", "Lease", "xdspilot", "", "spec: {holderIdentity: long-gone}")
+	s.envoyConfig("edge", conf.Cluster("a"))
+	s.serve()
+	s.awaitCondition("edge", "Accepted", "Accepted", "") // only a leader writes this
+}
+
 func servedRevision(t *testing.T, p *harness.Pilot) string {
 	t.Helper()
 	revision := getJSON[struct{ Revision string }](t, p, "/api/v1/resources").Revision

@@ -37,6 +37,7 @@ func TestKubernetes(t *testing.T) {
 		// The slowest come first.
 		{"a second cluster", c.testSecondCluster},
 		{"replicas", c.testReplicas},
+		{"a stray Lease", c.testStrayLease},
 		{"rolling replacement", c.testRollingReplacement},
 		{"manifests", c.testManifests},
 		{"proxy counts", c.testProxyCounts},
@@ -45,6 +46,7 @@ func TestKubernetes(t *testing.T) {
 		{"subsets", c.testSubsets},
 		{"Service kinds", c.testServiceKinds},
 		{"TLS Secrets", c.testSecrets},
+		{"Secrets by identity", c.testSecretsByIdentity},
 		{"config namespaces", c.testConfigNamespaces},
 		{"slow first listing", c.testSlowListing},
 		{"validate", c.testValidate},

@@ -183,6 +183,9 @@ func testOutage(t *testing.T, c *cluster, restart func()) {
 	c.Stop()
 	servicesOnly.Start()
 	awaitStale(true)
+	if result := p.Run("wait"); result.Code != 1 {
+		t.Errorf("pilot wait passes while the API server is down: %+v", result)
+	}
 	p.Stop()
 	p.Restart()
 	awaitStale(true)

@@ -4,9 +4,15 @@ import (
 	"bytes"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
+	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/tests/harness"
 	"github.com/xdspilot/xdspilot/tests/harness/conf"
 )
@@ -77,4 +83,32 @@ func (c *cluster) testSecrets(t *testing.T) {
 	startEnvoy(t, p)
 	awaitCertificate(addrA, a)
 	awaitCertificate(addrA, issue("a"))
+}
+
+func (c *cluster) testSecretsByIdentity(t *testing.T) {
+	const owner, stranger = "spiffe://example.test/edge", "spiffe://example.test/other"
+	s, ca := c.newSpace(t, "identities"), harness.NewCA(t)
+	cert, serving := ca.Issue("edge.example.test"), ca.Issue("127.0.0.1")
+	s.tlsSecret("edge", cert.CertPEM, cert.KeyPEM)
+	s.apply("xdspilot.dev/v1", "EnvoyConfig", "edge", "", fmt.Sprintf("spec: {match: {identity: [%q]}, resources: [%s]}", owner,
+		conf.Listener("edge", harness.Addr(t), conf.HTTP(conf.Inline(conf.Reply("ok"))), conf.TLS(conf.ADS, "identities/edge"))))
+	p := s.serve("--tls-cert", serving.CertFile, "--tls-key", serving.KeyFile, "--tls-client-ca", ca.CertFile)
+
+	// Both claim the same node, and the stranger comes second, when anything shared is cached.
+	for _, identity := range []string{owner, stranger} {
+		as := grpc.WithTransportCredentials(credentials.NewTLS(ca.ClientConfig(ca.Issue(identity))))
+		client := harness.ConnectXDS(t, p.XDSAddr, &corev3.Node{Id: owner}, as)
+		// A withheld secret gets no answer, but any answer comes before that to a later request.
+		client.Subscribe(discovery.Secret.URL(), "identities/edge")
+		client.Subscribe(discovery.Listener.URL())
+		var sent []byte
+		for response := client.Recv(); response.GetTypeUrl() == discovery.Secret.URL(); response = client.Recv() {
+			for _, secret := range response.GetResources() {
+				sent = append(sent, secret.GetValue()...)
+			}
+		}
+		if got := bytes.Contains(sent, []byte(cert.KeyPEM)); got != (identity == owner) {
+			t.Errorf("%s got the key: %t", identity, got)
+		}
+	}
 }

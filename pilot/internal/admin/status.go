@@ -110,7 +110,7 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 	// looked at, those that it then moves would pass for synced.
 	state := s.rolloutState()
 	streams := s.streams(since)
-	progress := s.progressOf(s.opts.Gate.Status(), streams)
+	progress := s.progressOf(s.gateStatus(), streams)
 	progress.Rollout = state
 
 	behind := slices.DeleteFunc(streams, func(s stream) bool { return s.state == api.Synced || s.state == api.Refusing })

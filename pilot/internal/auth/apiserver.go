@@ -74,6 +74,10 @@ func (a apiServer) call(ctx context.Context, method, path string, body []byte, r
 	switch code := response.StatusCode; {
 	case code >= http.StatusInternalServerError || code == http.StatusTooManyRequests:
 		return fmt.Errorf("%w: %s", errOutage, response.Status)
+	case code == http.StatusUnauthorized:
+		return fmt.Errorf("%s: the API server does not accept this server's own credentials", response.Status)
+	case code == http.StatusForbidden:
+		return fmt.Errorf("%s: this server lacks the right to %s %s", response.Status, method, path)
 	case code >= http.StatusMultipleChoices:
 		return fmt.Errorf("%s %s: %s", method, path, response.Status)
 	}

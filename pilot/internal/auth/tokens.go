@@ -144,7 +144,7 @@ func (t *Tokens) judge(digest, token string, parsed *jwt.JSONWebToken, claims jw
 		return t.remember(digest, verdict{refusal: refuse(reasonInvalid, "the API server refused the token: %s", why)}, refusedFor)
 	case !errors.Is(err, errOutage):
 		// Going by signatures here would hide, for good, that no token is reviewed.
-		return verdict{refusal: refuse(reasonUnavailable, "the server cannot review tokens; it needs the right to create tokenreviews: %v", err)}
+		return verdict{refusal: refuse(reasonUnavailable, "the server cannot review tokens: %v", err)}
 	case last.refusal != nil:
 		return last // an outage does not bring a revoked token back
 	case signed != nil:

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -203,11 +204,16 @@ func TestAnOutageLocksNobodyOutAndLetsNobodyIn(t *testing.T) {
 	}
 }
 
-func TestAMissingPermissionIsNoOutage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		cluster := newFakeCluster(t)
-		tokens := cluster.running(memoryStore{})
-		cluster.set(func() { cluster.status = http.StatusForbidden })
-		expect(t, "forbidden to review", tokens, cluster.token(account, audience, time.Hour), reasonUnavailable)
-	})
+func TestARefusedReviewIsNoOutageAndNamesItsCause(t *testing.T) {
+	for status, want := range map[int]string{http.StatusForbidden: "lacks the right", http.StatusUnauthorized: "own credentials"} {
+		synctest.Test(t, func(t *testing.T) {
+			cluster := newFakeCluster(t)
+			tokens := cluster.running(memoryStore{})
+			cluster.set(func() { cluster.status = status })
+			_, r := tokens.check(t.Context(), cluster.token(account, audience, time.Hour))
+			if r == nil || r.reason != reasonUnavailable || !strings.Contains(r.message, want) {
+				t.Errorf("after a %d: got %v, want it to say %q", status, r, want)
+			}
+		})
+	}
 }

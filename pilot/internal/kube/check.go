@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/kube/envoyconfig"
 )
 
@@ -26,6 +27,7 @@ func Check(ctx context.Context, cluster Options, options compile.Options, docume
 		return compile.Result{}, fmt.Errorf("reading Kubernetes at %s: %w", s.client.Server(), err)
 	}
 	s.Configure(&options)
+	options.Reader = cmp.Or(options.Reader, &config.Reader{})
 	gate := compile.NewGate(options)
 	gate.Generate(s.takeGenerated)
 	gate.Apply(compile.Batch{Source: SourceName, Changed: envoyconfig.InService(w.configs.Take())})

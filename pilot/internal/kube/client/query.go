@@ -14,6 +14,9 @@ import (
 const (
 	pageSize    = 500
 	pageTimeout = time.Minute
+	// pageRetries lets a listing wait as long as a busy API server asks it to.
+	// Starting over would only add to that server's load.
+	pageRetries = 5
 )
 
 // Query says what to read.
@@ -54,7 +57,11 @@ func List[O any](ctx context.Context, c *Client, query Query, each func(O)) erro
 func readPages[O any](ctx context.Context, c *Client, query Query, namespace string, each func(O)) (string, error) {
 	options := metav1.ListOptions{Limit: pageSize}
 	for {
-		page, err := query.request(c, namespace, options).Timeout(pageTimeout).Do(ctx).Get()
+		request := query.request(c, namespace, options).Timeout(pageTimeout)
+		if options.Continue != "" {
+			request.MaxRetries(pageRetries)
+		}
+		page, err := request.Do(ctx).Get()
 		if err != nil {
 			return "", err
 		}

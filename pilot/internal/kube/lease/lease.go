@@ -145,8 +145,15 @@ func (m *Member) compete(ctx context.Context, current *coordinationv1.Lease) (bo
 		request.Verb(http.MethodPut).Name(leaderLease)
 	}
 	err := request.Timeout(client.RequestTimeout).Body(ours).Do(ctx).Error()
-	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+	switch {
+	case apierrors.IsConflict(err):
 		return false, nil
+	case apierrors.IsAlreadyExists(err):
+		// Most likely another replica was first. But a Lease without our label
+		// would never be listed, so never be seen to expire, and nobody would lead.
+		name := types.NamespacedName{Namespace: m.namespace, Name: leaderLease}
+		labelled := map[string]any{"metadata": map[string]any{"labels": ours.Labels}}
+		return false, m.client.Patch(ctx, m.kind, types.MergePatchType, name, labelled)
 	}
 	return err == nil, err
 }
