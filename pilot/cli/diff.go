@@ -60,7 +60,7 @@ and with --exit-code, 3 if there are differences.`,
 		if paths && len(args) == 2 {
 			result, err = diffOffline(reading, *external, args[0], args[1])
 		} else {
-			result, err = diffOnServers(cmd, servers, args, paths)
+			result, err = diffOnServers(cmd, servers, reading.limits.FileBytes, args, paths)
 		}
 		if result == nil {
 			return err
@@ -120,10 +120,10 @@ func diffOffline(reading readerFlags, externalClusters []string, fromPath, toPat
 	return &result, nil
 }
 
-func diffOnServers(cmd *cobra.Command, servers *serverFlags, args []string, isPath bool) (*api.Diff, error) {
+func diffOnServers(cmd *cobra.Command, servers *serverFlags, maxFileSize int, args []string, isPath bool) (*api.Diff, error) {
 	c := get("/diff", "from", args[0], "to", strings.Join(args[1:], ""))
 	if isPath {
-		request, err := readPreview(args[0])
+		request, err := readPreview(args[0], maxFileSize)
 		if err != nil {
 			return nil, err
 		}
@@ -152,11 +152,11 @@ func diffOnServers(cmd *cobra.Command, servers *serverFlags, args []string, isPa
 }
 
 // readPreview reads a file or a directory for a server to try.
-func readPreview(path string) (request api.PreviewRequest, err error) {
+func readPreview(path string, maxFileSize int) (request api.PreviewRequest, err error) {
 	if request.Path, err = filepath.Abs(path); err != nil {
 		return request, err
 	}
-	batch := files.Scan([]string{path}, files.Options{})
+	batch := files.Scan([]string{path}, files.Options{MaxFileSize: int64(maxFileSize)})
 	if err := batch.Sources[0].Err; err != nil {
 		return request, err
 	}

@@ -28,10 +28,12 @@ const (
 type serverFlags struct {
 	servers                                          []string
 	caFile, certFile, keyFile, serverName, tokenFile string
+
+	lookUp func(ctx context.Context, network, host string) ([]netip.Addr, error)
 }
 
 func addServerFlags(cmd *cobra.Command) *serverFlags {
-	var f serverFlags
+	f := serverFlags{lookUp: net.DefaultResolver.LookupNetIP}
 	flags := cmd.Flags()
 	flags.StringSliceVarP(&f.servers, "server", "s", nil,
 		"HTTP `ADDRESS` of a server: host[:port], a URL or unix:PATH; repeat it, or give a DNS name, for replicas (default $PILOT_SERVER, or 127.0.0.1:"+defaultHTTPPort+")")
@@ -81,7 +83,7 @@ func (f *serverFlags) replicas(ctx context.Context) ([]*replica, error) {
 		if err != nil {
 			return nil, err
 		}
-		addresses, local, err := resolve(ctx, target.Hostname(), cmp.Or(target.Port(), defaultHTTPPort))
+		addresses, local, err := f.resolve(ctx, target.Hostname(), cmp.Or(target.Port(), defaultHTTPPort))
 		if err != nil {
 			return nil, err
 		}
@@ -120,11 +122,11 @@ func parseServer(server string) (*url.URL, error) {
 
 // resolve returns a host's addresses in one family, since a dual-stack replica
 // has one in each, and whether they are all on this machine.
-func resolve(ctx context.Context, host, port string) (addresses []string, local bool, err error) {
+func (f *serverFlags) resolve(ctx context.Context, host, port string) (addresses []string, local bool, err error) {
 	if host == "localhost" {
 		return []string{net.JoinHostPort(host, port)}, true, nil
 	}
-	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	ips, err := f.lookUp(ctx, "ip", host)
 	if err != nil {
 		return nil, false, fmt.Errorf("--server: %w", err)
 	}

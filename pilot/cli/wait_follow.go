@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -23,7 +24,7 @@ func expect(name string) (expectation, error) {
 	if err != nil || !isPath {
 		return expectation{name: name}, err
 	}
-	request, err := readPreview(name)
+	request, err := readPreview(name, math.MaxInt32) // the server has the limit
 	return expectation{name, &request}, err
 }
 

@@ -65,7 +65,7 @@ func TestAPreviewLeavesAnEmptyFileToTheServer(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if request, err := readPreview(dir); err != nil || len(request.Files) != 2 {
+	if request, err := readPreview(dir, 0); err != nil || len(request.Files) != 2 {
 		t.Errorf("%+v, %v", request, err)
 	}
 }

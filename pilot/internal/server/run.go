@@ -62,6 +62,7 @@ func (s *server) newHTTPServer() *http.Server {
 			}
 		}),
 		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       time.Minute, // or an upload that stalls would keep other previews waiting
 		IdleTimeout:       2 * time.Minute,
 		ErrorLog:          errorLog,
 	}
