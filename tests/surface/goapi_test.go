@@ -17,18 +17,31 @@ import (
 )
 
 func TestSurfaceOfGoPackages(t *testing.T) {
-	var lines []string
-	for _, file := range sources(t, "discovery", "krt", "pilot", "pushqueue") {
-		if slices.Contains(strings.Split(file.dir, "/"), "internal") {
-			continue
+	files := slices.DeleteFunc(sources(t, "discovery", "krt", "pilot", "pushqueue"), func(file source) bool {
+		return slices.Contains(strings.Split(file.dir, "/"), "internal")
+	})
+	// An exported type also offers the methods of the hidden types that it embeds.
+	direct := surfaceOf(files, nil)
+	surface.Record(t, "go", surfaceOf(files, func(dir, receiver string) bool {
+		return slices.ContainsFunc(direct, func(line string) bool {
+			return strings.HasPrefix(line, dir+": ") && strings.HasSuffix(strings.ReplaceAll(line, "*", ""), " embeds "+receiver)
+		})
+	}))
+}
+
+func surfaceOf(files []source, embedded func(dir, receiver string) bool) (lines []string) {
+	for _, file := range files {
+		visible := func(receiver string) bool {
+			receiver = strings.TrimPrefix(receiver, "*")
+			return token.IsExported(receiver) || embedded != nil && embedded(file.dir, receiver)
 		}
 		for _, decl := range file.Decls {
-			for _, line := range exported(decl) {
+			for _, line := range exported(decl, visible) {
 				lines = append(lines, file.dir+": "+line)
 			}
 		}
 	}
-	surface.Record(t, "go", lines)
+	return lines
 }
 
 type source struct {
@@ -62,7 +75,7 @@ func sources(t *testing.T, folders ...string) []source {
 }
 
 // exported gives a line for each name of a declaration that another package can use.
-func exported(decl ast.Decl) []string {
+func exported(decl ast.Decl, visible func(receiver string) bool) []string {
 	var lines []string
 	switch decl := decl.(type) {
 	case *ast.FuncDecl:
@@ -70,7 +83,7 @@ func exported(decl ast.Decl) []string {
 		if decl.Recv != nil {
 			receiver = "(" + types.ExprString(decl.Recv.List[0].Type) + ") "
 		}
-		if decl.Name.IsExported() && (receiver == "" || token.IsExported(strings.TrimLeft(receiver, "(*"))) {
+		if decl.Name.IsExported() && (receiver == "" || visible(types.ExprString(decl.Recv.List[0].Type))) {
 			lines = append(lines, "func "+receiver+decl.Name.Name+signature(decl.Type))
 		}
 	case *ast.GenDecl:
