@@ -53,6 +53,9 @@ const (
 	opStage
 	opOpeners
 	opSensitiveText
+	opExpiring
+	opNewFetches
+	opHalves
 	opBody
 )
 

@@ -75,7 +75,7 @@ type Limits struct {
 	RequestRate int
 	// FirstRequest bounds the time from opening a stream to its first request.
 	FirstRequest time.Duration
-	// BlockedSend bounds how long a proxy may leave a response unread.
+	// BlockedSend bounds how long a response may wait behind ones that a proxy has not read.
 	BlockedSend time.Duration
 }
 

@@ -2,22 +2,28 @@ package discovery
 
 import "time"
 
-// beatsPerTTL lets a resource survive a lost or late heartbeat.
-const beatsPerTTL = 3
+const (
+	// beatsPerLifetime lets a resource survive a lost or late heartbeat.
+	beatsPerLifetime = 3
+	// fastestBeat keeps a mistyped lifetime from flooding the fleet.
+	fastestBeat = 100 * time.Millisecond
+)
 
 // expires reports whether to tell the client of TTLs. In state of the world,
-// Envoy 1.40 crashes when a resource of any other type than these runs out.
-func (c client) expires(t Type) bool {
-	return c.ttls && (c.framing == delta || t == Cluster || t == Listener || t == Runtime)
+// Envoy 1.40 crashes when anything runs out but a cluster, a listener or its
+// only runtime layer.
+func (c client) expires(w *watch) bool {
+	return c.ttls && (c.framing == delta || w.typ == Cluster || w.typ == Listener || w.typ == Runtime && w.names.len() < 2)
 }
 
-// keepAlive renews the resources that would expire in the proxy.
+// keepAlive renews the resources that would expire, or go stale, in the proxy.
 func (m *machine) keepAlive(w *watch) {
-	if !m.expires(w.typ) || w.sent == nil || w.sent.minTTL == 0 {
+	mortal := m.expires(w) || w.typ == Endpoint && !m.grpc
+	if !mortal || w.sent == nil || w.sent.lifetime == 0 {
 		w.nextBeat = time.Time{}
 		return
 	}
-	next := m.now.Add(w.sent.minTTL / beatsPerTTL)
+	next := m.now.Add(max(w.sent.lifetime/beatsPerLifetime, fastestBeat))
 	if w.nextBeat.IsZero() && w.sentNonce == 0 {
 		return // the first response is still held
 	}
@@ -26,9 +32,10 @@ func (m *machine) keepAlive(w *watch) {
 	}
 
 	// Only Delta takes a heartbeat without a body. In state of the world, Envoy
-	// acknowledges one and then lets the resource expire.
-	of := contents{typ: w.typ, framing: m.framing, ttls: true, version: w.sentVersion, resources: m.expiring(w)}
-	of.heartbeat = m.framing == delta && w.typ != VirtualHost // where no body means no such host
+	// acknowledges one and then lets the resource expire. Nor does one keep an
+	// assignment fresh, and for a virtual host it means that there is none.
+	of := contents{typ: w.typ, framing: m.framing, ttls: m.expires(w), version: w.sentVersion, resources: m.expiring(w)}
+	of.heartbeat = m.framing == delta && w.typ != Endpoint && w.typ != VirtualHost
 	if m.sendsWhole(w) {
 		if of.resources = m.standing(w); of.resources == nil || of.resources.unknown > 0 {
 			return
@@ -42,13 +49,15 @@ func (m *machine) keepAlive(w *watch) {
 	m.before(next)
 }
 
-// expiring returns what the proxy is known to hold with a TTL.
+// expiring returns what the proxy is known to hold that needs renewing.
 func (m *machine) expiring(w *watch) *set {
-	var found []*Resource
-	for r := range w.sent.within(func(branch *set) bool { return branch.minTTL > 0 }) {
-		if r.ttl > 0 && r.Equal(w.acked.get(r.key.Name)) {
-			found = append(found, r)
+	return cached(m.cache, opExpiring.on(w.sent.digest(), w.acked.digest()), func() (*set, int) {
+		var found []*Resource
+		for r := range w.sent.within(func(branch *set) bool { return branch.lifetime > 0 }) {
+			if r.lifetime() > 0 && r.Equal(w.acked.get(r.key.Name)) {
+				found = append(found, r)
+			}
 		}
-	}
-	return newSet(found...)
+		return w.sent.subset(found), editCost(len(found))
+	})
 }

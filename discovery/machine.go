@@ -20,6 +20,7 @@ type machine struct {
 	resumedAt time.Time      // set if the proxy came with config from an earlier stream
 	promised  [numTypes]*set // named by something sent, and not yet sent itself
 	lingering []lingering
+	late      *lateFetches
 	cause     *cause    // of changes that have not led to a response yet
 	changedAt time.Time // of the oldest change of view not yet acknowledged
 	stuck     bool
@@ -110,6 +111,7 @@ func (m *machine) answer(w *watch, req *request) bool {
 }
 
 func (m *machine) accept(w *watch, answered []flight) {
+	m.prolongLingering()
 	for _, f := range answered {
 		m.setAcked(w, m.overlay(m.without(w.acked, f.gone), f.put))
 		w.ackedVersion, w.ackedNonce = f.version, f.nonce
@@ -183,9 +185,13 @@ func (m *machine) amendSubscription(w *watch, req *request, first bool) {
 // subscribe forgets what the proxy drops with the names that it lets go of.
 func (m *machine) subscribe(w *watch, next Subscription) {
 	shrinks := w.wildcard && !next.wildcard || !next.names.includes(w.names)
+	expired := m.expires(w)
 	w.Subscription = next
 	if shrinks {
 		m.forget(w, func(s *set) *set { return next.pick(m.cache, s) })
+	}
+	if m.expires(w) != expired && w.sent != nil && w.sent.lifetime > 0 {
+		m.owe(w, w.sent) // to start or stop the proxy's timers
 	}
 }
 

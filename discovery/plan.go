@@ -20,6 +20,9 @@ func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 			wanted[t] = m.withoutRefused(w)
 		}
 	}
+	m.prolongLingering()
+	m.dropUnclaimedPromises()
+	m.repeatFetches()
 	staged := m.stage(view, wanted)
 	for t, w := range m.watches {
 		if w == nil {
@@ -86,11 +89,12 @@ func (m *machine) offer(w *watch, view Snapshot, want *set) bool {
 		}
 		m.archive.remember(w.typ, d.result, w.sent, m.identity)
 		m.send(w, contents{
-			typ: w.typ, framing: m.framing, ttls: m.expires(w.typ),
+			typ: w.typ, framing: m.framing, ttls: m.expires(w),
 			version: d.result.digest(), resources: d.resources, removed: d.removed,
 		}, d.difference)
 		m.promiseChildren(w.typ, view, change.put)
 		m.rewarm(w.typ, d.put)
+		m.answerFetches(w, d.put)
 	}
 	w.sent, w.owed, w.asked, w.mustReply, w.urgent = d.result, d.postponed, nil, false, false
 	return d.postponed == nil
@@ -117,7 +121,7 @@ func (m *machine) send(w *watch, of contents, d difference) {
 	m.lastNonce++
 	r := response{m.body(of), m.lastNonce}
 	m.responses = append(m.responses, r)
-	w.launch(m.cache, flight{difference: d, nonce: r.nonce, version: of.version, at: m.now})
+	w.launch(m.cache, flight{difference: d, nonce: r.nonce, version: of.version, at: m.now, heartbeat: of.heartbeat})
 
 	e := Event{Kind: Sent, Type: w.typ, Version: r.versionText, Resources: of.resources.len(), Bytes: r.size}
 	if why := m.cause; why != nil {

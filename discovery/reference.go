@@ -7,6 +7,7 @@ import (
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
@@ -47,6 +48,7 @@ const (
 	networkFilters = "envoy.extensions.filters.network."
 	hcmPackage     = networkFilters + "http_connection_manager.v3."
 	redisRoute     = networkFilters + "redis_proxy.v3.RedisProxy.PrefixRoutes.Route."
+	routerPlugins  = "envoy.extensions.router."
 	udpProxy       = "envoy.extensions.filters.udp.udp_proxy.v3."
 )
 
@@ -66,13 +68,19 @@ var namings = map[protoreflect.FullName]naming{
 	"envoy.config.trace.v3.DatadogConfig.collector_cluster":         aCluster,
 	"envoy.config.trace.v3.ZipkinConfig.collector_cluster":          aCluster,
 
-	"envoy.extensions.access_loggers.fluentd.v3.FluentdAccessLogConfig.cluster":   aCluster,
-	"envoy.extensions.clusters.aggregate.v3.ClusterConfig.clusters":               aCluster,
-	"envoy.extensions.clusters.composite.v3.ClusterConfig.ClusterEntry.name":      aCluster,
-	"envoy.extensions.filters.http.gcp_authn.v3.GcpAuthnFilterConfig.cluster":     aCluster,
-	"envoy.extensions.router.cluster_specifiers.lua.v3.LuaConfig.default_cluster": anOptionalCluster,
-	"envoy.extensions.router.cluster_specifiers.matcher.v3.ClusterAction.cluster": aCluster,
-	"envoy.extensions.tracers.fluentd.v3.FluentdConfig.cluster":                   aCluster,
+	"envoy.extensions.access_loggers.fluentd.v3.FluentdAccessLogConfig.cluster":         aCluster,
+	"envoy.extensions.clusters.aggregate.v3.ClusterConfig.clusters":                     aCluster,
+	"envoy.extensions.clusters.composite.v3.ClusterConfig.ClusterEntry.name":            aCluster,
+	"envoy.extensions.clusters.mcp_multicluster.v3.ClusterConfig.McpCluster.cluster":    aCluster,
+	"envoy.extensions.filters.http.cache_v2.v3.CacheV2Config.override_upstream_cluster": aCluster,
+	"envoy.extensions.filters.http.mcp_router.v3.McpRouter.McpCluster.cluster":          aCluster,
+	"envoy.extensions.filters.http.gcp_authn.v3.GcpAuthnFilterConfig.cluster":           aCluster,
+	"envoy.extensions.tracers.fluentd.v3.FluentdConfig.cluster":                         aCluster,
+
+	routerPlugins + "cluster_specifier.golang.v3alpha.Config.default_cluster":         anOptionalCluster,
+	routerPlugins + "cluster_specifiers.lua.v3.LuaConfig.default_cluster":             anOptionalCluster,
+	routerPlugins + "cluster_specifiers.matcher.v3.ClusterAction.cluster":             aCluster,
+	routerPlugins + "cluster_specifiers.priority_group.v3.ClusterWeight.cluster_name": aCluster,
 
 	networkFilters + "client_ssl_auth.v3.ClientSSLAuth.auth_api_cluster":        aCluster,
 	networkFilters + "dubbo_proxy.v3.RouteAction.cluster":                       aCluster,
@@ -126,11 +134,8 @@ func (f field) references(yield func(Reference, step) bool) {
 		return
 	}
 	if n.source != "" {
-		source := f.owner.Get(f.owner.Descriptor().Fields().ByName(n.source)).Message().Interface()
-		if extension, ok := source.(*corev3.ExtensionConfigSource); ok {
-			source, n.optional = extension.GetConfigSource(), extension.GetDefaultConfig() != nil
-		}
-		if source, _ := source.(*corev3.ConfigSource); !servedHere(source) {
+		var source *corev3.ConfigSource
+		if source, n.optional = f.source(n); !servedHere(source) {
 			return
 		}
 	}
@@ -147,6 +152,37 @@ func (f field) references(yield func(Reference, step) bool) {
 			return
 		}
 	}
+}
+
+// source returns who serves what f names, and whether there is a default for it.
+func (f field) source(n naming) (source *corev3.ConfigSource, hasDefault bool) {
+	sibling := f.owner.Get(f.owner.Descriptor().Fields().ByName(n.source)).Message().Interface()
+	if extension, ok := sibling.(*corev3.ExtensionConfigSource); ok {
+		return extension.GetConfigSource(), extension.GetDefaultConfig() != nil
+	}
+	source, _ = sibling.(*corev3.ConfigSource)
+	return source, false
+}
+
+// fetch returns the subscription that f makes Envoy share, if any.
+func (f field) fetch() (_ fetch, ok bool) {
+	spell := func(m proto.Message) []byte {
+		spelling, _ := deterministic.Marshal(m) // a failure shows when the resource is encoded
+		return spelling
+	}
+	if f.desc.FullName() == hcmPackage+"ScopedRoutes.scoped_rds" {
+		scopes, _ := f.owner.Interface().(*hcmv3.ScopedRoutes)
+		return fetch{allScopes, digestOf(spell(scopes.GetScopedRds()), spell(scopes.GetRdsConfigSource()))}, true
+	}
+	n := namings[f.desc.FullName()]
+	if n.source == "" || f.inSource {
+		return fetch{}, false
+	}
+	source, _ := f.source(n)
+	if !servedHere(source) {
+		return fetch{}, false
+	}
+	return fetch{Key{n.target, canonicalName(f.owner.Get(f.desc).String())}, digestOf(spell(source))}, true
 }
 
 // awaited returns the collection that f makes Envoy wait for, if any.

@@ -10,10 +10,15 @@ import (
 type refusal struct {
 	report *Refusal
 
-	suspects   *set   // not sent again until one of them changes
+	suspects   *set   // not sent again until they change, or earn a retry or a trial
 	instead    *set   // what the proxy gets under their names, if anything
-	retry      bool   // a suspect has changed, so the others deserve another try
 	retriedFor digest // the view that earned the last retry: each earns only one
+
+	// trials are groups of suspects to send on their own, the last first.
+	trials []*set
+	// unexplained are secrets of which one is bad, though all may pass their
+	// trials: Envoy stores a secret before it refuses it, and accepts a repeat.
+	unexplained *set
 
 	// last is the set that was refused last, until another is wanted. Never
 	// sending it twice in a row is what rules out a loop.
@@ -35,6 +40,10 @@ func (r *refusal) repeats(want *set) bool {
 // so all of it is sent again, with the suspects as they were last accepted.
 // merged is whether f stands for several responses.
 func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
+	if f.heartbeat { // it came too late, and the proxy has nothing to renew
+		m.owe(w, m.expiring(w))
+		return
+	}
 	fresh := m.diff(w.acked, m.overlay(w.acked, f.put)).put
 	suspects, named := blame(fresh, message)
 	report := &Refusal{Message: m.scrub(message, f.put, w.sent), Resources: byName(suspects), At: m.now}
@@ -58,8 +67,14 @@ func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
 	r.instead = m.overlay(m.without(r.instead, suspects), m.fallback(w, suspects, named))
 	w.behindSince = earliest(w.behindSince, f.since)
 
-	if len(w.flights) == 1 && f.gone == nil && fresh.len() == 1 && suspects != nil {
-		// Of one change, no part can have taken effect.
+	if !w.typ.fullState() && suspects != nil {
+		m.planTrials(w, suspects, named)
+	}
+
+	stored := w.typ == Secret && m.matching(w.acked, fresh) != nil
+	if len(w.flights) == 1 && f.gone == nil && fresh.len() == 1 && suspects != nil && !stored {
+		// Of one change, no part can have taken effect. Only a secret is kept
+		// even so, and would be given to the next listener that names it.
 		w.sent = m.replace(w.sent, fresh, w.acked)
 		return
 	}
@@ -70,6 +85,25 @@ func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
 	w.owed = m.overlay(w.owed, m.overlay(m.without(fresh, suspects), f.gone))
 	if w.typ == Cluster {
 		m.setAcked(w, m.without(w.acked, f.gone))
+	}
+}
+
+// planTrials arranges to find the bad ones among suspects by halves. Envoy
+// stops at the first bad assignment, secret or route, and does not name it.
+func (m *machine) planTrials(w *watch, suspects *set, named bool) {
+	r := w.refusal
+	r.unexplained = nil
+	if named || suspects.len() == 1 {
+		return
+	}
+	first := cached(m.cache, opHalves.on(suspects.sum), func() (*set, int) {
+		return newSet(suspects.list()[:suspects.count/2]...), editCost(suspects.count)
+	})
+	// The empty trial lets what was accepted go back alone, so that a
+	// refusal of that convicts nobody.
+	r.trials = append(r.trials, m.without(suspects, first), first, nil)
+	if w.typ == Secret {
+		r.unexplained = suspects
 	}
 }
 
@@ -116,18 +150,20 @@ func (m *machine) withoutRefused(w *watch) *set {
 		return want
 	}
 	// A suspect is cleared when the view changes it, or the proxy accepts it after all.
-	cleared := m.without(r.suspects, m.common(r.suspects, want))
-	if cleared != nil && r.retriedFor != want.digest() {
-		r.retry, r.retriedFor = true, want.digest()
+	changed := m.without(r.suspects, m.common(r.suspects, want))
+	cleared := m.overlay(changed, m.common(r.suspects, w.acked))
+	switch {
+	case w.typ.fullState() && changed != nil && r.retriedFor != want.digest():
+		// Clusters and listeners can be at odds with each other, so all get another try.
+		cleared, r.retriedFor = r.suspects, want.digest()
+	case len(r.trials) > 0 && len(w.flights) == 0:
+		m.before(m.now.Add(time.Millisecond)) // no answer may be coming to prompt the next
+		if last := len(r.trials) - 1; cleared == nil {
+			cleared, r.trials = m.common(r.suspects, r.trials[last]), r.trials[:last]
+		}
 	}
-	cleared = m.overlay(cleared, m.common(r.suspects, w.acked))
-
-	// Clusters and listeners are tried again together. Of other types, the
-	// changed one goes first and alone, so that a bad assignment or secret
-	// does not keep the rest from flowing.
-	idle := cleared == nil && len(w.flights) == 0 && w.owed == nil
-	if r.retry && (w.typ.fullState() || idle) {
-		cleared, r.retry = r.suspects, false
+	if !m.common(r.unexplained, want).equal(r.unexplained) {
+		r.unexplained = nil
 	}
 	if cleared != nil {
 		again := m.diff(m.matching(w.acked, cleared), m.matching(want, cleared)).put
@@ -136,12 +172,9 @@ func (m *machine) withoutRefused(w *watch) *set {
 		}
 		w.owed = m.overlay(w.owed, again)
 		r.suspects, r.instead = m.without(r.suspects, cleared), m.without(r.instead, cleared)
-		r.report = r.report.about(r.suspects)
+		r.report = r.report.about(m.overlay(r.suspects, r.unexplained))
 	}
-	if r.retry && len(w.flights) == 0 {
-		m.before(m.now.Add(time.Millisecond)) // no answer is coming to prompt the retry
-	}
-	if r.suspects == nil && !r.hasLast {
+	if r.suspects == nil && r.unexplained == nil && !r.hasLast {
 		w.refusal = nil
 		return want
 	}

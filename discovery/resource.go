@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
@@ -21,8 +22,10 @@ type Resource struct {
 	digest digest
 	wire   entry
 	refs   []Key // sorted
-	ttl    time.Duration
 	origin any
+
+	ttl        time.Duration
+	staleAfter time.Duration // when Envoy empties an assignment that has not been sent again
 
 	// claim is what only one resource of this type may have at a time: a
 	// listener's port, or a scope's key.
@@ -30,6 +33,8 @@ type Resource struct {
 	// awaits lists the collections that Envoy waits for on receiving this
 	// resource, without always asking: of virtual hosts, or of endpoints.
 	awaits []string
+	// fetches lists what it makes Envoy subscribe to, and share, by config source.
+	fetches []fetch
 
 	sensitive bool
 	proxyless bool
@@ -122,10 +127,15 @@ func inspect(m proto.Message, wrapper *discoveryv3.Resource, origin any) (*Resou
 		if collection := f.awaited(); collection != "" {
 			r.awaits = append(r.awaits, collection)
 		}
+		if fetch, ok := f.fetch(); ok {
+			r.fetches = append(r.fetches, fetch)
+		}
 	})
 	r.refs = slices.Clip(sortedKeys(r.refs))
 
 	switch m := m.(type) {
+	case *endpointv3.ClusterLoadAssignment:
+		r.staleAfter = max(m.GetPolicy().GetEndpointStaleAfter().AsDuration(), 0)
 	case *listenerv3.Listener:
 		r.claim = listenerClaim(m)
 		r.proxyless = m.GetApiListener() != nil || isGRPCServerListener(name)
@@ -147,6 +157,9 @@ func unknownResource(k Key, version string) *Resource {
 
 // known reports whether r exists and can be sent.
 func (r *Resource) known() bool { return r != nil && r.wire.delta != nil }
+
+// lifetime returns how long a proxy uses r without word from a server, or zero for no limit.
+func (r *Resource) lifetime() time.Duration { return shorter(r.ttl, r.staleAfter) }
 
 func (r *Resource) seal(value []byte, aliases []string) {
 	var extras []byte

@@ -97,7 +97,7 @@ func (of contents) encode() *body {
 // chunk returns a leaf's entries end to end. It is kept on the leaf, so two
 // responses that differ in one resource share all their other chunks.
 func (of contents) chunk(leaf *set) []byte {
-	if leaf.minTTL > 0 {
+	if leaf.lifetime > 0 {
 		var chunk []byte
 		for _, r := range leaf.leaf {
 			chunk = of.appendExpiring(chunk, r)

@@ -18,6 +18,7 @@ func (m *machine) resume(w *watch, view Snapshot) {
 			m.watchHeldHosts(w, view, c.held.list)
 		}
 		w.acked = m.restoreResources(w, c.held)
+		w.nextBeat = m.now // what it holds may be about to expire
 	} else {
 		w.acked = m.restoreSet(w, c.version)
 	}

@@ -119,6 +119,16 @@ func (m *machine) linger(t Type, before, after *set) {
 	}
 }
 
+// prolongLingering restarts every wait while it is not known which listeners the
+// proxy has. One from a response that it refused may be serving still.
+func (m *machine) prolongLingering() {
+	if w := m.watches[Listener]; w != nil && w.partlyApplied && !w.sent.equal(w.acked) {
+		for i := range m.lingering {
+			m.lingering[i].until = m.now.Add(m.retention)
+		}
+	}
+}
+
 func (m *machine) addLingering(id digest, uses func(*Resource) bool, d time.Duration) {
 	m.lingering = slices.DeleteFunc(m.lingering, func(l lingering) bool { return l.id == id || !m.now.Before(l.until) })
 	m.lingering = append(m.lingering, lingering{uses, id, m.now.Add(d)})

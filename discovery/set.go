@@ -27,7 +27,7 @@ type set struct {
 	sensitive int
 	proxyless int
 	unknown   int
-	minTTL    time.Duration
+	lifetime  time.Duration // the shortest
 
 	// chunks holds a leaf's entries end to end, once a response needs them.
 	chunks [numFramings]atomic.Pointer[[]byte]
@@ -191,7 +191,7 @@ func newLeaf(sorted []*Resource) *set {
 	s := &set{leaf: sorted, count: len(sorted)}
 	for _, r := range sorted {
 		s.sum = s.sum.plus(r.digest)
-		s.minTTL = shorter(s.minTTL, r.ttl)
+		s.lifetime = shorter(s.lifetime, r.lifetime())
 		if r.sensitive {
 			s.sensitive++
 		}
@@ -217,13 +217,13 @@ func join(left, right *set) *set {
 			s.sensitive += b.sensitive
 			s.proxyless += b.proxyless
 			s.unknown += b.unknown
-			s.minTTL = shorter(s.minTTL, b.minTTL)
+			s.lifetime = shorter(s.lifetime, b.lifetime)
 		}
 	}
 	return s
 }
 
-// shorter returns the shorter of two TTLs, where zero is endless.
+// shorter returns the shorter of two lifetimes, where zero is endless.
 func shorter(a, b time.Duration) time.Duration {
 	if a == 0 || b != 0 && b < a {
 		return b

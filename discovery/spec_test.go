@@ -1,6 +1,7 @@
 package discovery
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 	"testing"
@@ -86,6 +87,13 @@ func snapshotOf(specs ...string) Snapshot {
 
 func (s spec) has(option string) bool { _, ok := s.options[option]; return ok }
 
+func (s spec) source() *corev3.ConfigSource {
+	if s.has("v3") {
+		return &corev3.ConfigSource{ConfigSourceSpecifier: ads.ConfigSourceSpecifier, ResourceApiVersion: corev3.ApiVersion_V3}
+	}
+	return ads
+}
+
 func (s spec) named(t Type) (names []string) {
 	for _, ref := range s.refs {
 		if ref.Type == t {
@@ -100,7 +108,7 @@ func (s spec) message() proto.Message {
 	case Cluster:
 		return s.cluster()
 	case Endpoint:
-		return &endpointv3.ClusterLoadAssignment{ClusterName: s.Name, Endpoints: []*endpointv3.LocalityLbEndpoints{s.locality()}}
+		return s.assignment()
 	case LocalityEndpoint:
 		return &endpointv3.LbEndpoint{HostIdentifier: &endpointv3.LbEndpoint_EndpointName{EndpointName: s.Name + s.edition}}
 	case Secret:
@@ -118,6 +126,14 @@ func (s spec) message() proto.Message {
 	default:
 		return &runtimev3.Runtime{Name: s.Name, Layer: must(structpb.NewStruct(map[string]any{"edition": s.edition}))}
 	}
+}
+
+func (s spec) assignment() *endpointv3.ClusterLoadAssignment {
+	a := &endpointv3.ClusterLoadAssignment{ClusterName: s.Name, Endpoints: []*endpointv3.LocalityLbEndpoints{s.locality()}}
+	if s.has("stale") {
+		a.Policy = &endpointv3.ClusterLoadAssignment_Policy{EndpointStaleAfter: durationpb.New(must(time.ParseDuration(s.options["stale"])))}
+	}
+	return a
 }
 
 func (s spec) locality() *endpointv3.LocalityLbEndpoints {
@@ -151,7 +167,7 @@ func inlineKey(text string) *tlsv3.TlsCertificate {
 func (s spec) tls() *corev3.TransportSocket {
 	common := &tlsv3.CommonTlsContext{}
 	for _, name := range s.named(Secret) {
-		common.TlsCertificateSdsSecretConfigs = append(common.TlsCertificateSdsSecretConfigs, &tlsv3.SdsSecretConfig{Name: name, SdsConfig: ads})
+		common.TlsCertificateSdsSecretConfigs = append(common.TlsCertificateSdsSecretConfigs, &tlsv3.SdsSecretConfig{Name: name, SdsConfig: s.source()})
 	}
 	if s.has("key") {
 		common.TlsCertificates = append(common.TlsCertificates, inlineKey(s.edition))
@@ -167,7 +183,7 @@ func tcpProxy(prefix, cluster string) *anypb.Any {
 func (s spec) listener() *listenerv3.Listener {
 	manager := &hcmv3.HttpConnectionManager{RouteSpecifier: &hcmv3.HttpConnectionManager_RouteConfig{RouteConfig: s.routes()}}
 	if rds := s.named(Route); rds != nil {
-		manager.RouteSpecifier = &hcmv3.HttpConnectionManager_Rds{Rds: &hcmv3.Rds{RouteConfigName: rds[0], ConfigSource: ads}}
+		manager.RouteSpecifier = &hcmv3.HttpConnectionManager_Rds{Rds: &hcmv3.Rds{RouteConfigName: rds[0], ConfigSource: s.source()}}
 	}
 	for _, name := range s.named(Extension) {
 		manager.HttpFilters = append(manager.HttpFilters, &hcmv3.HttpFilter{Name: name, ConfigType: &hcmv3.HttpFilter_ConfigDiscovery{
@@ -191,7 +207,7 @@ func (s spec) listener() *listenerv3.Listener {
 }
 
 func (s spec) routes() *routev3.RouteConfiguration {
-	config := &routev3.RouteConfiguration{Name: s.Name, VirtualHosts: []*routev3.VirtualHost{s.host("all", "*")}}
+	config := &routev3.RouteConfiguration{Name: s.Name, VirtualHosts: []*routev3.VirtualHost{s.host("all", cmp.Or(s.options["domain"], "*"))}}
 	if s.has("vhds") {
 		config.Vhds = &routev3.Vhds{ConfigSource: ads}
 	}

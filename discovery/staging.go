@@ -1,6 +1,8 @@
 package discovery
 
 import (
+	"cmp"
+	"path"
 	"slices"
 	"strings"
 
@@ -117,11 +119,26 @@ func routesOf(listener *Resource, routes, fallback *set) *Resource {
 }
 
 // authorityOf returns the host that a client dialled to be given this listener.
+// gRPC escapes any slash in it.
 func authorityOf(listener string) string {
 	if strings.HasPrefix(listener, "xdstp://") {
 		listener, _, _ = strings.Cut(listener, "?")
+		return path.Base(listener)
 	}
-	return listener[strings.LastIndexByte(listener, '/')+1:]
+	return strings.ReplaceAll(listener, "/", escapedSlash)
+}
+
+const escapedSlash = "%2F"
+
+// dialledHost returns the virtual host for an authority. What comes before a
+// slash may instead be from a name template in the client's bootstrap.
+func dialledHost(hosts []*routev3.VirtualHost, authority string) *routev3.VirtualHost {
+	whole := bestVirtualHost(hosts, authority)
+	if slices.Contains(whole.GetDomains(), authority) {
+		return whole
+	}
+	parts := strings.Split(authority, escapedSlash)
+	return cmp.Or(bestVirtualHost(hosts, parts[len(parts)-1]), whole)
 }
 
 // routedClusters returns the clusters that calls to authority can reach.
@@ -197,7 +214,7 @@ func editVirtualHost(r *Resource, authority string, edit func(*routev3.VirtualHo
 		}
 		config = manager.GetRouteConfig()
 	}
-	if host := bestVirtualHost(config.GetVirtualHosts(), authority); host == nil || !edit(host) {
+	if host := dialledHost(config.GetVirtualHosts(), authority); host == nil || !edit(host) {
 		return r, nil
 	}
 	if inline != nil {

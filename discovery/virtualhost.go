@@ -42,19 +42,23 @@ func resolveVirtualHosts(source *set, sub Subscription) *set {
 
 // withOpeners adds to the virtual hosts an empty one for each route
 // configuration that uses them. Envoy warms such routes until it gets some
-// resource under their name, and asks for none. An opener changes with its
-// routes, and so follows them whenever they are sent.
+// resource under their name, and asks for none. It takes a repeated opener for
+// a heartbeat, so each changes with its routes and with the listeners.
 func (m *machine) withOpeners(hosts *set, view Snapshot) *set {
+	var listeners digest
+	if w := m.watches[Listener]; w != nil {
+		listeners = w.sent.digest()
+	}
 	for _, t := range [...]Type{Listener, Route} {
 		parents := view.sets[t]
 		if w := m.watches[t]; w != nil {
 			parents = w.sent
 		}
-		hosts = m.overlay(hosts, cached(m.cache, opOpeners.on(parents.digest()), func() (*set, int) {
+		hosts = m.overlay(hosts, cached(m.cache, opOpeners.on(parents.digest(), listeners), func() (*set, int) {
 			var openers []*Resource
 			for parent := range parents.all() {
 				for _, name := range parent.awaits {
-					openers = append(openers, emptyHost(name, parent.Version(), []string{name}))
+					openers = append(openers, emptyHost(name, parent.Version()+listeners.String(), []string{name}))
 				}
 			}
 			return newSet(openers...), editCost(len(openers))

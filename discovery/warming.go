@@ -13,6 +13,16 @@ func (m *machine) promiseChildren(t Type, view Snapshot, parents *set) {
 	}
 }
 
+// dropUnclaimedPromises lets go of children of a type that the proxy never asked
+// for, once their parents are gone. It may have refused those.
+func (m *machine) dropUnclaimedPromises() {
+	for t, promised := range m.promised {
+		if promised != nil && m.watches[t] == nil {
+			m.promised[t] = m.named(promised)
+		}
+	}
+}
+
 // rewarm sends again the endpoints of clusters that have just been sent. A
 // changed cluster warms until it gets them, changed or not, and Envoy does not
 // ask for what it already watches.

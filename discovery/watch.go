@@ -47,6 +47,8 @@ type flight struct {
 	version  digest
 	at       time.Time
 	since    time.Time // when the oldest change in it was made; zero for housekeeping
+
+	heartbeat bool // its resources have no bodies
 }
 
 // then merges a later flight into f.
@@ -54,6 +56,7 @@ func (f flight) then(c *cache, later flight) flight {
 	later.put = c.overlay(c.without(f.put, later.gone), later.put)
 	later.gone = c.overlay(f.gone, later.gone)
 	later.disowned = c.overlay(f.disowned, later.disowned)
+	later.heartbeat = f.heartbeat && later.heartbeat
 	later.at, later.since = f.at, earliest(f.since, later.since)
 	return later
 }

@@ -1,6 +1,8 @@
 package e2e_test
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/xdspilot/xdspilot/discovery"
@@ -76,5 +78,79 @@ func TestRefusedRenameBringsTheOldListenerBack(t *testing.T) {
 		if refusals := tap.Find(0, isRefusal); len(refusals) != 1 || refusals[0].Type != discovery.Listener {
 			t.Errorf("want one refusal, of listeners: %v", refusals)
 		}
+	})
+}
+
+// mismatchedSecret is one that only the proxy can find fault with, since it alone reads the files.
+func mismatchedSecret(ca *harness.CA, name string) string {
+	return conf.Typed("extensions.transport_sockets.tls.v3.Secret", fmt.Sprintf(
+		"name: %s, tls_certificate: {certificate_chain: {filename: %q}, private_key: {filename: %q}}",
+		name, ca.Issue("127.0.0.1").CertFile, ca.Issue("127.0.0.1").KeyFile))
+}
+
+func tlsListener(addr, secret, reply string) string {
+	return conf.Listener(secret, addr, conf.HTTP(conf.Inline(conf.Reply(reply))), conf.TLS(conf.ADS, secret))
+}
+
+func awaitTLSReply(t *testing.T, ca *harness.CA, addr, want string) {
+	t.Helper()
+	harness.Eventually(t, "the reply "+want, func() error {
+		got, err := harness.NewConnections("https://"+addr, ca.ClientConfig())(t.Context())
+		if err == nil && got != want {
+			return fmt.Errorf("it is %q", got)
+		}
+		return err
+	})
+}
+
+// Envoy stores a secret before it finds fault with it, and gives it to the next listener that asks.
+func TestRefusedSecretDoesNotBlockLaterListeners(t *testing.T) {
+	onBothFramings(t, func(t *testing.T, delta bool) {
+		addr, ca := harness.Addr(t), harness.NewCA(t)
+		server := quickPilot(t, tlsListener(addr, "cert", "before"), conf.Secret("cert", ca.Issue("127.0.0.1")))
+		tap := wire.NewTap(t, server.addr)
+		harness.StartEnvoy(t, harness.Bootstrap{Server: tap.Addr, Delta: delta}.YAML())
+
+		bad := mismatchedSecret(ca, "cert")
+		server.serve(tlsListener(addr, "cert", "before"), bad)
+		tap.Await("the refusal", 0, isRefusal)
+		server.serve(tlsListener(addr, "cert", "after"), bad)
+		awaitTLSReply(t, ca, addr, "after")
+	})
+}
+
+// Envoy stops at the first bad secret of a response, and does not say which that was.
+func TestOneBadSecretDoesNotKeepBackTheOthers(t *testing.T) {
+	onBothFramings(t, func(t *testing.T, delta bool) {
+		addrs := []string{harness.Addr(t), harness.Addr(t), harness.Addr(t), harness.Addr(t), harness.Addr(t), harness.Addr(t)}
+		config := func(ca *harness.CA, bad int) (resources []string) {
+			for i, addr := range addrs {
+				name := fmt.Sprint("cert-", i)
+				secret := conf.Secret(name, ca.Issue("127.0.0.1"))
+				if i == bad {
+					secret = mismatchedSecret(ca, name)
+				}
+				resources = append(resources, tlsListener(addr, name, name), secret)
+			}
+			return resources
+		}
+		ca := harness.NewCA(t)
+		server := quickPilot(t, config(ca, 2)...)
+		harness.StartEnvoy(t, harness.Bootstrap{Server: server.addr, Delta: delta}.YAML())
+
+		// The first comes as the proxy starts, and the second in a rotation.
+		for _, bad := range []int{2, 4} {
+			for i, addr := range addrs {
+				if i != bad {
+					awaitTLSReply(t, ca, addr, fmt.Sprint("cert-", i))
+				}
+			}
+			if result := server.pilot.Run("wait"); result.Code != 1 || !strings.Contains(result.Stdout+result.Stderr, fmt.Sprint("cert-", bad)) {
+				t.Errorf("wait does not fail for cert-%d: %+v", bad, result)
+			}
+			ca = harness.NewCA(t)
+			server.serve(config(ca, bad+2)...)
+		}
+		harness.Until(t, "the mended secrets", func() bool { return server.pilot.Run("wait").Code == 0 })
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	statusv3 "github.com/envoyproxy/go-control-plane/envoy/service/status/v3"
@@ -207,21 +206,40 @@ func requireCleanUpdates(t *testing.T, envoy *harness.Envoy) {
 	}
 }
 
-func TestHeartbeatsKeepAResourceUntilTheServerIsGone(t *testing.T) {
+// Envoy shares a subscription only among those who spell its source alike. A
+// new one waits for a resource that it does not ask for, since another has it.
+func TestASourceSpelledAnewIsAnswered(t *testing.T) {
 	onBothFramings(t, func(t *testing.T, delta bool) {
-		server := quickPilot(t, conf.Wrap("flags", runtimeLayer(0), "ttl: 3s"))
-		tap := wire.NewTap(t, server.addr)
-		envoy := harness.StartEnvoy(t, harness.Bootstrap{Server: tap.Addr, Delta: delta, Extra: runtimeFrom(conf.ADS)}.YAML())
-		// A heartbeat that comes after the first TTL has run out must find the resource there.
-		expiry := time.Now().Add(3 * time.Second)
-		for time.Now().Before(expiry) {
-			tap.AwaitAnswer(tap.Await("a heartbeat", tap.Len(), func(m wire.Message) bool { return m.Is(discovery.Runtime, "flags") }))
+		via := transport{source: conf.ADS, delta: delta}
+		probes := typeProbes(t, via)
+		// This cluster subscribes only once its name is resolved.
+		resources := []string{conf.Typed("config.cluster.v3.Cluster", "name: dns, type: STRICT_DNS",
+			"load_assignment: {cluster_name: dns, endpoints: [{lb_endpoints: [{endpoint: {address: "+harness.SocketAddress("localhost:1")+"}}]}]}",
+			strings.ReplaceAll(conf.TLS(conf.ADS, "client"), "Downstream", "Upstream"),
+		), conf.Secret("client", harness.NewCA(t).Issue("client"))}
+		for _, probe := range probes {
+			resources = append(resources, probe.resources(0)...)
 		}
-		if !hasRuntimeLayer(envoy, 0) {
-			t.Fatal("the layer expired while the server was up")
+		server := pilotOnFiles()(t, resources...)
+		envoy := harness.StartEnvoy(t, via.bootstrap(server.pilot, server.addr))
+
+		for _, edited := range []discovery.Type{discovery.Listener, discovery.Cluster, discovery.Route} {
+			for i, resource := range resources {
+				if strings.Contains(resource, edited.URL()+",") {
+					resources[i] = strings.ReplaceAll(resource, conf.ADS, "{ads: {}, resource_api_version: V3}")
+				}
+			}
+			server.serve(resources...)
+			server.pilot.Run("wait").OK(t)
+			envoy.AwaitStatAtLeast("listener_manager.listener_modified", 1)
+			envoy.AwaitStat("listener_manager.total_listeners_warming", 0)
+			requireCleanUpdates(t, envoy)
+			for _, probe := range probes {
+				if err := probe.check(envoy, 0); err != nil {
+					t.Errorf("after an edit of each %s: %s: %v", edited, probe.name, err)
+				}
+			}
 		}
-		server.pilot.Kill()
-		harness.Until(t, "the layer to expire", func() bool { return !hasRuntimeLayer(envoy, 0) })
 	})
 }
 

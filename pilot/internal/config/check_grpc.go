@@ -145,8 +145,9 @@ type tlsContext interface {
 // host only warns, since a channel may be given another authority.
 func (check grpcCheck) host(listener string, c *routev3.RouteConfiguration, path string) {
 	dialled := listener[strings.LastIndexByte(listener, '/')+1:]
+	escaped := strings.ReplaceAll(listener, "/", "%2F") // if the slash was dialled, and is not from a name template
 	for _, host := range c.GetVirtualHosts() {
-		if slices.ContainsFunc(host.GetDomains(), func(domain string) bool { return Glob(domain, dialled) }) {
+		if slices.ContainsFunc(host.GetDomains(), func(domain string) bool { return Glob(domain, dialled) || Glob(domain, escaped) }) {
 			return
 		}
 	}
