@@ -155,7 +155,10 @@ func (m *machine) withoutRefused(w *watch) *set {
 	switch {
 	case w.typ.fullState() && changed != nil && r.retriedFor != want.digest():
 		// Clusters and listeners can be at odds with each other, so all get another try.
-		cleared, r.retriedFor = r.suspects, want.digest()
+		// It is not used up while a response from before may yet be refused.
+		if cleared = r.suspects; len(w.flights) == 0 {
+			r.retriedFor = want.digest()
+		}
 	case len(r.trials) > 0 && len(w.flights) == 0:
 		m.before(m.now.Add(time.Millisecond)) // no answer may be coming to prompt the next
 		if last := len(r.trials) - 1; cleared == nil {
