@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,6 +25,10 @@ const (
 	// admissionSlots bounds the new streams whose first requests, often large,
 	// are being read and answered at once.
 	admissionSlots = 128
+	// turnsPerYield makes a worker let the transports write what it has made.
+	// Running ahead, it would leave thousands of responses each with a new
+	// goroutine and write buffer; this way a few are used again and again.
+	turnsPerYield = 64
 )
 
 var errShuttingDown = status.Error(codes.Unavailable, "the server is shutting down")
@@ -63,10 +68,14 @@ func NewServer(config Config) *Server {
 		streams:    map[*stream]struct{}{},
 		byIdentity: map[string]int{},
 	}
+	var turns atomic.Uint64
 	s.queue = pushqueue.NewQueue(pushqueue.QueueConfig{Workers: config.workers()},
 		func(_, _ struct{}) struct{} { return struct{}{} },
 		func(_ context.Context, st *stream, _ struct{}) error {
 			st.turn(nil)
+			if turns.Add(1)%turnsPerYield == 0 {
+				runtime.Gosched()
+			}
 			return nil
 		})
 	s.debouncer = pushqueue.NewDebouncer(
