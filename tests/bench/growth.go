@@ -69,14 +69,19 @@ type perProxy struct{ sync, change, memory float64 }
 // moreProxies shows that a proxy costs no more in a large fleet.
 func (b *bench) moreProxies(ctx context.Context, f framing) error {
 	few, many := b.proxies, b.growth*b.proxies
-	small, err := b.medianFleetOf(ctx, f, few, 4*b.changes)
-	if err != nil {
-		return err
+	// The sizes take turns, since the machine's speed drifts. Both get a long
+	// series, since in a short one it matters whether a collection falls inside.
+	rounds := map[int][]perProxy{}
+	for range b.rounds {
+		for _, proxies := range []int{few, many} {
+			each, err := b.fleetOf(ctx, f, proxies, 4*b.changes)
+			if err != nil {
+				return err
+			}
+			rounds[proxies] = append(rounds[proxies], each)
+		}
 	}
-	large, err := b.fleetOf(ctx, f, many, b.changes)
-	if err != nil {
-		return err
-	}
+	small, large := medianOf(rounds[few]), medianOf(rounds[many])
 	what := fmt.Sprintf("%s → %s proxies: ", count(few), count(many))
 	b.report.checkGrowth(f, what+"CPU per proxy to sync", microseconds, small.sync, large.sync, noGrowth)
 	b.report.checkGrowth(f, what+"CPU per proxy and endpoint change", microseconds, small.change, large.change, noGrowth)
@@ -104,17 +109,12 @@ func (b *bench) moreProxies(ctx context.Context, f framing) error {
 	return err
 }
 
-// medianFleetOf is for a fleet that syncs in a second or two, where rounds differ by a third.
-func (b *bench) medianFleetOf(ctx context.Context, f framing, proxies, changes int) (perProxy, error) {
+func medianOf(rounds []perProxy) perProxy {
 	var sync, change, memory []float64
-	for range b.rounds {
-		each, err := b.fleetOf(ctx, f, proxies, changes)
-		if err != nil {
-			return perProxy{}, err
-		}
+	for _, each := range rounds {
 		sync, change, memory = append(sync, each.sync), append(change, each.change), append(memory, each.memory)
 	}
-	return perProxy{median(sync), median(change), median(memory)}, nil
+	return perProxy{median(sync), median(change), median(memory)}
 }
 
 func (b *bench) fleetOf(ctx context.Context, f framing, proxies, changes int) (each perProxy, err error) {

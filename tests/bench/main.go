@@ -115,7 +115,7 @@ func (b *bench) parse(args []string) ([]string, error) {
 	f.IntVar(&b.services, "services", 1000, "services in the base case, with 10 endpoints each")
 	f.IntVar(&b.growth, "growth", 10, "how many times larger the large cases are")
 	f.IntVar(&b.mostProxies, "most-proxies", 15000, "connections to reach if the file limit allows (0 skips it)")
-	f.IntVar(&b.rounds, "rounds", 3, "rounds of the comparison and of the small fleet, each with new processes")
+	f.IntVar(&b.rounds, "rounds", 3, "rounds of the comparison and of the growth in proxies, each with new processes")
 	f.IntVar(&b.changes, "changes", 5, "changes of each kind in a round")
 	f.Float64Var(&b.churnRate, "churn-rate", 200, "endpoint changes a second under churn")
 	f.DurationVar(&b.churnTime, "churn-time", time.Minute, "how long the churn lasts")
