@@ -83,7 +83,8 @@ func (m *machine) offer(w *watch, view Snapshot, want *set) bool {
 
 	change := m.diff(w.sent, want)
 	d := m.draft(w, want, change)
-	if d.len() > 0 || d.removed != nil || w.mustReply {
+	sends := d.len() > 0 || d.removed != nil || w.mustReply
+	if sends {
 		if w.partlyApplied = w.partlyApplied && !w.sent.equal(w.acked); w.partlyApplied {
 			m.linger(w.typ, w.sent, d.result)
 		}
@@ -92,12 +93,14 @@ func (m *machine) offer(w *watch, view Snapshot, want *set) bool {
 			typ: w.typ, framing: m.framing, ttls: m.expires(w),
 			version: d.result.digest(), resources: d.resources, removed: d.removed,
 		}, d.difference)
+	}
+	w.sent, w.owed, w.asked, w.mustReply, w.urgent = d.result, d.postponed, nil, false, false
+	if sends { // last, since a filter's children are of its own type
 		m.promiseChildren(w.typ, view, change.put)
 		m.rewarm(w.typ, d.put)
 		m.answerFetches(w, d.put)
 	}
-	w.sent, w.owed, w.asked, w.mustReply, w.urgent = d.result, d.postponed, nil, false, false
-	return d.postponed == nil
+	return w.owed == nil
 }
 
 // paced reports whether w must wait for an answer before it sends again. Send

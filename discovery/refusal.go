@@ -1,7 +1,6 @@
 package discovery
 
 import (
-	"slices"
 	"strings"
 	"time"
 )
@@ -16,9 +15,10 @@ type refusal struct {
 
 	// trials are groups of suspects to send on their own, the last first.
 	trials []*set
-	// unexplained are secrets of which one is bad, though all may pass their
-	// trials: Envoy stores a secret before it refuses it, and accepts a repeat.
-	unexplained *set
+	// unproven are secrets whose trials say nothing, until one of them changes.
+	// Envoy stores a secret before it refuses it, and accepts a repeat unless
+	// another version came between.
+	unproven *set
 
 	// last is the set that was refused last, until another is wanted. Never
 	// sending it twice in a row is what rules out a loop.
@@ -27,6 +27,11 @@ type refusal struct {
 }
 
 func (r *refusal) suspect(name string) bool { return r != nil && r.suspects.get(name) != nil }
+
+// mayBeBad also covers what the proxy has accepted on trial.
+func (r *refusal) mayBeBad(name string) bool {
+	return r.suspect(name) || r != nil && r.unproven.get(name) != nil
+}
 
 func (r *refusal) repeats(want *set) bool {
 	if r == nil {
@@ -67,8 +72,9 @@ func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
 	r.instead = m.overlay(m.without(r.instead, suspects), m.fallback(w, suspects, named))
 	w.behindSince = earliest(w.behindSince, f.since)
 
-	if !w.typ.fullState() && suspects != nil {
+	if !w.typ.fullState() {
 		m.planTrials(w, suspects, named)
+		r.report = r.report.about(m.overlay(r.suspects, r.unproven))
 	}
 
 	stored := w.typ == Secret && m.matching(w.acked, fresh) != nil
@@ -92,8 +98,11 @@ func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
 // stops at the first bad assignment, secret or route, and does not name it.
 func (m *machine) planTrials(w *watch, suspects *set, named bool) {
 	r := w.refusal
-	r.unexplained = nil
-	if named || suspects.len() == 1 {
+	if w.typ == Secret && suspects == nil { // going back was cut short
+		r.unproven = m.overlay(r.unproven, r.suspects)
+	}
+	// What the view lacks, such as a staged route, may be in every response.
+	if suspects = m.common(suspects, w.selected.set); named || suspects.len() < 2 {
 		return
 	}
 	first := cached(m.cache, opHalves.on(suspects.sum), func() (*set, int) {
@@ -103,7 +112,7 @@ func (m *machine) planTrials(w *watch, suspects *set, named bool) {
 	// refusal of that convicts nobody.
 	r.trials = append(r.trials, m.without(suspects, first), first, nil)
 	if w.typ == Secret {
-		r.unexplained = suspects
+		r.unproven = m.overlay(r.unproven, m.without(suspects, w.acked))
 	}
 }
 
@@ -165,8 +174,8 @@ func (m *machine) withoutRefused(w *watch) *set {
 			cleared, r.trials = m.common(r.suspects, r.trials[last]), r.trials[:last]
 		}
 	}
-	if !m.common(r.unexplained, want).equal(r.unexplained) {
-		r.unexplained = nil
+	if !m.common(r.unproven, want).equal(r.unproven) {
+		r.unproven = nil
 	}
 	if cleared != nil {
 		again := m.diff(m.matching(w.acked, cleared), m.matching(want, cleared)).put
@@ -175,9 +184,9 @@ func (m *machine) withoutRefused(w *watch) *set {
 		}
 		w.owed = m.overlay(w.owed, again)
 		r.suspects, r.instead = m.without(r.suspects, cleared), m.without(r.instead, cleared)
-		r.report = r.report.about(m.overlay(r.suspects, r.unexplained))
+		r.report = r.report.about(m.overlay(r.suspects, r.unproven))
 	}
-	if r.suspects == nil && r.unexplained == nil && !r.hasLast {
+	if r.suspects == nil && r.unproven == nil && !r.hasLast {
 		w.refusal = nil
 		return want
 	}
@@ -197,12 +206,12 @@ func (w *watch) dropDoubts() {
 	}
 }
 
-// about returns the report without the resources that are no longer suspects.
+// about returns the report with the present suspects, if there are any.
 func (r *Refusal) about(suspects *set) *Refusal {
 	if suspects == nil {
 		return r
 	}
-	left := *r
-	left.Resources = slices.DeleteFunc(slices.Clone(r.Resources), func(r *Resource) bool { return suspects.get(r.key.Name) == nil })
-	return &left
+	now := *r
+	now.Resources = byName(suspects)
+	return &now
 }

@@ -40,16 +40,16 @@ func (m *machine) resume(w *watch, view Snapshot) {
 
 	// Types come back in any order, so nothing is removed until all have had time to.
 	if m.grpc {
-		m.addLingering(lingersOnResume, anything, m.retention)
+		m.addLingering(lingersOnResume, m.retention)
 		return
 	}
-	m.addLingering(lingersOnResume, anything, m.grace)
+	m.addLingering(lingersOnResume, m.grace)
 	// Nor can we know which earlier listeners are still draining.
 	id, named := m.archive.namedByListeners()
-	m.addLingering(id, named, m.retention)
+	m.addLingering(lingering{uses: named, id: id, byListener: true}, m.retention)
 }
 
-var lingersOnResume = opSpared.on()
+var lingersOnResume = lingering{uses: anything, id: opSpared.on()}
 
 // stillResuming reports whether an Envoy that has reconnected may hold
 // something that it has not told us about yet.

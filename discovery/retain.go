@@ -12,6 +12,8 @@ type lingering struct {
 	uses  func(*Resource) bool
 	id    digest // names what uses covers
 	until time.Time
+
+	byListener bool
 }
 
 func anything(*Resource) bool { return true }
@@ -112,26 +114,29 @@ func (m *machine) linger(t Type, before, after *set) {
 	}
 	// A listener serves on while its successor warms and it drains, and a gRPC
 	// client keeps a cluster for as long as a call on it lasts.
+	d := m.grace
 	if t == Listener || t == Extension || m.grpc {
-		m.addLingering(id, uses, m.retention)
-	} else {
-		m.addLingering(id, uses, m.grace)
+		d = m.retention
 	}
+	m.addLingering(lingering{uses: uses, id: id, byListener: t == Listener}, d)
 }
 
-// prolongLingering restarts every wait while it is not known which listeners the
-// proxy has. One from a response that it refused may be serving still.
+// prolongLingering restarts the waits for listeners while it is not known which
+// the proxy has. One from a response that it refused may be serving still.
 func (m *machine) prolongLingering() {
 	if w := m.watches[Listener]; w != nil && w.partlyApplied && !w.sent.equal(w.acked) {
-		for i := range m.lingering {
-			m.lingering[i].until = m.now.Add(m.retention)
+		for i, l := range m.lingering {
+			if l.byListener {
+				m.lingering[i].until = m.now.Add(m.retention)
+			}
 		}
 	}
 }
 
-func (m *machine) addLingering(id digest, uses func(*Resource) bool, d time.Duration) {
-	m.lingering = slices.DeleteFunc(m.lingering, func(l lingering) bool { return l.id == id || !m.now.Before(l.until) })
-	m.lingering = append(m.lingering, lingering{uses, id, m.now.Add(d)})
+func (m *machine) addLingering(added lingering, d time.Duration) {
+	added.until = m.now.Add(d)
+	m.lingering = slices.DeleteFunc(m.lingering, func(l lingering) bool { return l.id == added.id || !m.now.Before(l.until) })
+	m.lingering = append(m.lingering, added)
 }
 
 // lostReferences returns a test for what resources named before and no longer

@@ -105,11 +105,13 @@ func (c *Controller) refused(m *member, event discovery.Event) {
 	if v.content == nil {
 		return
 	}
-	if !v.refusal.explains(event) {
+	if previous := v.refusal; !previous.explains(event) {
 		v.refusal = explain(event, v.content)
-		c.log.Warn("a proxy refused its config", zap.String("proxy", NodeID(m.proxy)),
-			zap.Stringer("type", event.Type), zap.Stringer("resources", v.refusal.Suspects),
-			zap.String("message", v.refusal.Message))
+		if !previous.overlaps(v.refusal) {
+			c.log.Warn("a proxy refused its config", zap.String("proxy", NodeID(m.proxy)),
+				zap.Stringer("type", event.Type), zap.Stringer("resources", v.refusal.Suspects),
+				zap.String("message", v.refusal.Message))
+		}
 	}
 	if m.refusals == nil {
 		m.refusals = map[discovery.Type]*Refusal{}

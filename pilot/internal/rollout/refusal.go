@@ -55,6 +55,30 @@ func (r *Refusal) explains(event discovery.Event) bool {
 		slices.Equal(r.source.Resources, event.Refusal.Resources)
 }
 
+// overlaps reports whether r, which may be nil, is likely to have the cause of
+// other. A proxy refuses one bad resource several times while it is being found.
+func (r *Refusal) overlaps(other *Refusal) bool {
+	if r == nil || r.Type != other.Type || r.Message != other.Message {
+		return false
+	}
+	suspects := map[*discovery.Resource]bool{}
+	for _, suspect := range r.source.Resources {
+		suspects[suspect] = true
+	}
+	return slices.ContainsFunc(other.source.Resources, func(suspect *discovery.Resource) bool { return suspects[suspect] })
+}
+
+// about returns r with the suspects that a proxy's status now gives. They change
+// without a new refusal, as some are cleared or mended.
+func (r *Refusal) about(status *discovery.Refusal, content *compile.View) *Refusal {
+	if slices.Equal(r.source.Resources, status.Resources) {
+		return r
+	}
+	now := *r
+	now.source = status
+	return now.In(content)
+}
+
 func explain(event discovery.Event, content *compile.View) *Refusal {
 	source := event.Refusal
 	message := strings.TrimSpace(printable(source.Message, maxMessage))

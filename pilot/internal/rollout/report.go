@@ -141,7 +141,7 @@ func (p Proxy) Refusals(status discovery.Status) []*Refusal {
 		}
 		i := slices.IndexFunc(p.known, func(r *Refusal) bool { return r.Type == t.Type.String() })
 		if i >= 0 && p.known[i] != p.fellFrom {
-			standing = append(standing, p.known[i])
+			standing = append(standing, p.known[i].about(t.Refusal, p.Content))
 		}
 	}
 	return standing
