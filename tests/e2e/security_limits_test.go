@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -18,6 +19,7 @@ import (
 func TestAClientPastALimitHarmsOnlyItself(t *testing.T) {
 	t.Parallel()
 	clusters, endpoints := discovery.Cluster.URL(), discovery.Endpoint.URL()
+	routesSent := regexp.MustCompile(`"route_sent": "\w`)
 	type connect = func() *harness.XDSClient
 	oneMoreStream := func(_ *securedPilot, connect connect) *harness.XDSClient {
 		connect().Fetch(clusters)
@@ -74,8 +76,9 @@ func TestAClientPastALimitHarmsOnlyItself(t *testing.T) {
 				names[i] = fmt.Sprint(i)
 			}
 			client.Subscribe(discovery.Route.URL(), names...)
+			// Asked for sooner, the clusters could go first, and nothing would wait.
+			harness.Until(s.t, "the routes to be sent", func() bool { return routesSent.MatchString(s.Get("/debug/syncz")) })
 			client.Subscribe(clusters)
-			client.Subscribe(discovery.Listener.URL())
 			return client
 		}},
 	} {
