@@ -185,12 +185,12 @@ func (m *machine) amendSubscription(w *watch, req *request, first bool) {
 // subscribe forgets what the proxy drops with the names that it lets go of.
 func (m *machine) subscribe(w *watch, next Subscription) {
 	shrinks := w.wildcard && !next.wildcard || !next.names.includes(w.names)
-	expired := m.expires(w)
+	hadTTLs := m.expires(w)
 	w.Subscription = next
 	if shrinks {
 		m.forget(w, func(s *set) *set { return next.pick(m.cache, s) })
 	}
-	if m.expires(w) != expired && w.sent != nil && w.sent.lifetime > 0 {
+	if m.expires(w) != hadTTLs && w.sent != nil && w.sent.lifetime > 0 {
 		m.owe(w, w.sent) // to start or stop the proxy's timers
 	}
 }

@@ -131,7 +131,7 @@ func (c *readiness) delivered(k Key) bool {
 		return !c.grpc || !c.patient || c.wait(k)
 	case !w.Has(k.Name):
 		return !c.patient || c.wait(k)
-	case w.refusal != nil && w.refusal.unproven.get(k.Name) != nil:
+	case w.refusal.isUnproven(k.Name):
 		return c.wait(k)
 	default:
 		return w.acked.get(k.Name) != nil || c.wait(k)
@@ -140,7 +140,7 @@ func (c *readiness) delivered(k Key) bool {
 
 // wait notes what is in the way, and returns false.
 func (c *readiness) wait(k Key) bool {
-	if w := c.watches[k.Type]; w != nil && w.refusal.mayBeBad(k.Name) {
+	if w := c.watches[k.Type]; w != nil && (w.refusal.suspect(k.Name) || w.refusal.isUnproven(k.Name)) {
 		c.refused = true
 	}
 	if len(c.waitingOn) < maxWaitingOn && !slices.Contains(c.waitingOn, k) {

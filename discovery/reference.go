@@ -129,15 +129,9 @@ func (f field) references(yield func(Reference, step) bool) {
 		return
 	}
 
-	n, ok := namings[f.desc.FullName()]
+	n, _, ok := f.naming()
 	if !ok {
 		return
-	}
-	if n.source != "" {
-		var source *corev3.ConfigSource
-		if source, n.optional = f.source(n); !servedHere(source) {
-			return
-		}
 	}
 	to := func(name protoreflect.Value) Reference {
 		return Reference{Key: Key{n.target, canonicalName(name.String())}, Optional: n.optional}
@@ -154,14 +148,19 @@ func (f field) references(yield func(Reference, step) bool) {
 	}
 }
 
-// source returns who serves what f names, and whether there is a default for it.
-func (f field) source(n naming) (source *corev3.ConfigSource, hasDefault bool) {
-	sibling := f.owner.Get(f.owner.Descriptor().Fields().ByName(n.source)).Message().Interface()
-	if extension, ok := sibling.(*corev3.ExtensionConfigSource); ok {
-		return extension.GetConfigSource(), extension.GetDefaultConfig() != nil
+// naming reports whether f names something that is served here, and returns
+// the config source that says so, if the field has one.
+func (f field) naming() (n naming, source *corev3.ConfigSource, ok bool) {
+	if n, ok = namings[f.desc.FullName()]; !ok || n.source == "" {
+		return n, nil, ok
 	}
-	source, _ = sibling.(*corev3.ConfigSource)
-	return source, false
+	switch sibling := f.owner.Get(f.owner.Descriptor().Fields().ByName(n.source)).Message().Interface().(type) {
+	case *corev3.ExtensionConfigSource:
+		source, n.optional = sibling.GetConfigSource(), sibling.GetDefaultConfig() != nil
+	case *corev3.ConfigSource:
+		source = sibling
+	}
+	return n, source, servedHere(source)
 }
 
 // fetch returns the subscription that f makes Envoy share, if any.
@@ -174,12 +173,8 @@ func (f field) fetch() (_ fetch, ok bool) {
 		scopes, _ := f.owner.Interface().(*hcmv3.ScopedRoutes)
 		return fetch{allScopes, digestOf(spell(scopes.GetScopedRds()), spell(scopes.GetRdsConfigSource()))}, true
 	}
-	n := namings[f.desc.FullName()]
-	if n.source == "" || f.inSource {
-		return fetch{}, false
-	}
-	source, _ := f.source(n)
-	if !servedHere(source) {
+	n, source, ok := f.naming()
+	if !ok || source == nil || f.inSource {
 		return fetch{}, false
 	}
 	return fetch{Key{n.target, canonicalName(f.owner.Get(f.desc).String())}, digestOf(spell(source))}, true

@@ -28,10 +28,7 @@ type refusal struct {
 
 func (r *refusal) suspect(name string) bool { return r != nil && r.suspects.get(name) != nil }
 
-// mayBeBad also covers what the proxy has accepted on trial.
-func (r *refusal) mayBeBad(name string) bool {
-	return r.suspect(name) || r != nil && r.unproven.get(name) != nil
-}
+func (r *refusal) isUnproven(name string) bool { return r != nil && r.unproven.get(name) != nil }
 
 func (r *refusal) repeats(want *set) bool {
 	if r == nil {
@@ -74,7 +71,7 @@ func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
 
 	if !w.typ.fullState() {
 		m.planTrials(w, suspects, named)
-		r.report = r.report.about(m.overlay(r.suspects, r.unproven))
+		m.updateReport(r)
 	}
 
 	stored := w.typ == Secret && m.matching(w.acked, fresh) != nil
@@ -184,7 +181,7 @@ func (m *machine) withoutRefused(w *watch) *set {
 		}
 		w.owed = m.overlay(w.owed, again)
 		r.suspects, r.instead = m.without(r.suspects, cleared), m.without(r.instead, cleared)
-		r.report = r.report.about(m.overlay(r.suspects, r.unproven))
+		m.updateReport(r)
 	}
 	if r.suspects == nil && r.unproven == nil && !r.hasLast {
 		w.refusal = nil
@@ -206,12 +203,11 @@ func (w *watch) dropDoubts() {
 	}
 }
 
-// about returns the report with the present suspects, if there are any.
-func (r *Refusal) about(suspects *set) *Refusal {
-	if suspects == nil {
-		return r
+// updateReport makes the report name the present suspects, if there are any.
+func (m *machine) updateReport(r *refusal) {
+	if suspects := m.overlay(r.suspects, r.unproven); suspects != nil {
+		report := *r.report // events and statuses share the old one
+		report.Resources = byName(suspects)
+		r.report = &report
 	}
-	now := *r
-	now.Resources = byName(suspects)
-	return &now
 }

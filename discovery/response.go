@@ -1,6 +1,7 @@
 package discovery
 
 import (
+	"slices"
 	"strconv"
 
 	"google.golang.org/grpc/mem"
@@ -97,7 +98,7 @@ func (of contents) encode() *body {
 // chunk returns a leaf's entries end to end. It is kept on the leaf, so two
 // responses that differ in one resource share all their other chunks.
 func (of contents) chunk(leaf *set) []byte {
-	if leaf.lifetime > 0 {
+	if leaf.lifetime > 0 && slices.ContainsFunc(leaf.leaf, func(r *Resource) bool { return r.ttl > 0 }) {
 		var chunk []byte
 		for _, r := range leaf.leaf {
 			chunk = of.appendExpiring(chunk, r)

@@ -39,13 +39,22 @@ func (d *Dir) Read(name string) ([]byte, bool) {
 	if data == nil {
 		return nil, false
 	}
-	records, _, err := parseRecords(data)
-	if err != nil || len(records) != 1 {
-		d.moveAside(blobFile(name), cmp.Or(err, errTorn))
+	content, err := parseBlob(data)
+	if err != nil {
+		d.moveAside(blobFile(name), err)
 		return nil, false
 	}
 	d.keepOpen(name)
-	return records[0], true
+	return content, true
+}
+
+// parseBlob returns the one record that a blob's file holds.
+func parseBlob(data []byte) ([]byte, error) {
+	records, _, err := parseRecords(data)
+	if err != nil || len(records) != 1 {
+		return nil, cmp.Or(err, errTorn)
+	}
+	return records[0], nil
 }
 
 // Write replaces a blob, and returns once that would survive a power cut. A
@@ -145,8 +154,8 @@ func (b *blobs) rescue(name string) {
 		return
 	}
 	data, _ := io.ReadAll(file) // a part fails the checksum
-	if records, _, err := parseRecords(data); err == nil && len(records) == 1 {
-		b.unsaved[name] = records[0]
+	if content, err := parseBlob(data); err == nil {
+		b.unsaved[name] = content
 	}
 	b.close(name)
 }
