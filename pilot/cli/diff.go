@@ -16,7 +16,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/diff"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
-	"github.com/xdspilot/xdspilot/pilot/internal/files"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
 )
 
 const exitDifferent = 3

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/pflag"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/kube"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
 )
 
 // addKubeFlags gives a command the flags that say which cluster to read, and what of it.

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
-	"github.com/xdspilot/xdspilot/pilot/internal/files"
 	"github.com/xdspilot/xdspilot/pilot/internal/server"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
 )
 
 // serveFlags holds what the flags of serve set.

@@ -11,8 +11,8 @@ import (
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
-	"github.com/xdspilot/xdspilot/pilot/internal/files"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
 )
 
 // validation is the JSON output of "pilot validate".

@@ -10,7 +10,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/auth"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 )
 
 // SecurityOptions says who may connect. With the zero value, the server listens

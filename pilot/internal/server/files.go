@@ -11,7 +11,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
-	"github.com/xdspilot/xdspilot/pilot/internal/files"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
 )
 
 // fileSource is the paths given with --config.

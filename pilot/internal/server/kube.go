@@ -6,8 +6,8 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/admin"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/multicluster"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/multicluster"
 )
 
 // kubeSource follows Kubernetes.

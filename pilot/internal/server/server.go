@@ -18,9 +18,9 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/metrics"
 	"github.com/xdspilot/xdspilot/pilot/internal/auth"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
-	"github.com/xdspilot/xdspilot/pilot/internal/files"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 

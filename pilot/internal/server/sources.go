@@ -5,7 +5,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
 )
 
 // A source feeds the gate. Its methods are first called in the order in which they stand here.

@@ -17,8 +17,8 @@ import (
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/registry"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
 
 // sdsLabel opts a TLS Secret in.

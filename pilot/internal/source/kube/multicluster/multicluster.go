@@ -14,8 +14,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/registry"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
 
 // listedAfterLeaving is how long a cluster that has left still shows as closed.

@@ -13,9 +13,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/envoyconfig"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/lease"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/lease"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/multicluster"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/multicluster"
 )
 
 // Status is the health of a Source.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/registry"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
 
 // SyncStatus is how far a cluster's watches have got.

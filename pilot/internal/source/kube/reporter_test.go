@@ -13,10 +13,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/envoyconfig"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/lease"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/lease"
 )
 
 // silentOnStatus is an API server that grants Leases, and never answers a write of a status.

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/xdspilot/xdspilot/krt"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 )
 
 // row is an object of some cluster.

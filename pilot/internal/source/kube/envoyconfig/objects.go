@@ -21,7 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pushqueue"
 )
 

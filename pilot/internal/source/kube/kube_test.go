@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/registry"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
 
 func TestOptionsRefuseBadNames(t *testing.T) {

@@ -20,10 +20,10 @@ import (
 
 	"github.com/xdspilot/xdspilot/krt"
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/envoyconfig"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/multicluster"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/registry"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/multicluster"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
 
 // SourceName is the name of this source in the gate and in status.

@@ -5,7 +5,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 )
 
 // Update is what has changed in one cluster.

@@ -13,9 +13,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/multicluster"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/registry"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/multicluster"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 

@@ -7,9 +7,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/envoyconfig"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/multicluster"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/multicluster"
 )
 
 var errNotListed = errors.New("the API server has not listed everything yet")

@@ -10,7 +10,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/envoyconfig"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
 )
 
 // Check is [compile.Check] for documents that are to join what the clusters

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 )
 
 // The names of these types are the kinds on the wire.
