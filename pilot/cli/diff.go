@@ -15,7 +15,8 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/admin"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/diff"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
 )
 
@@ -101,14 +102,14 @@ func diffOffline(reading readerFlags, externalClusters []string, fromPath, toPat
 	if err != nil {
 		return nil, err
 	}
-	opts := compile.Options{Reader: &reader, ExternalClusters: externalClusters, Secrets: compile.SecretPolicy{Open: true}}
-	var sides [2]compile.Result
+	opts := gate.Options{Reader: &reader, ExternalClusters: externalClusters, Secrets: revision.SecretPolicy{Open: true}}
+	var sides [2]gate.Result
 	for i, path := range []string{fromPath, toPath} {
 		docs, unread := scanDocuments([]string{path}, reader)
 		if err := unread.Err(); err != nil {
 			return nil, err
 		}
-		if sides[i] = compile.Check(opts, docs); sides[i].Config == nil {
+		if sides[i] = gate.Check(opts, docs); sides[i].Config == nil {
 			return &api.Diff{Changes: []api.Change{}, Problems: admin.Problems(sides[i].Problems)}, nil
 		}
 	}

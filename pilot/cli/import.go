@@ -20,8 +20,9 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/importer"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
 type importFlags struct {
@@ -96,12 +97,12 @@ func (f *importFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 
-	opts := compile.Options{Reader: &reader, Secrets: compile.SecretPolicy{Open: true}}
+	opts := gate.Options{Reader: &reader, Secrets: revision.SecretPolicy{Open: true}}
 	for _, cluster := range base.GetStaticResources().GetClusters() {
 		opts.ExternalClusters = append(opts.ExternalClusters, cluster.GetName())
 	}
 	docs, unread := scanDocuments([]string{f.to}, reader)
-	v := newValidation(len(docs), unread, compile.Check(opts, docs))
+	v := newValidation(len(docs), unread, gate.Check(opts, docs))
 	if err := errors.Join(v.print(cmd.OutOrStdout()), result.Err()); err != nil || v.Valid {
 		return err
 	}

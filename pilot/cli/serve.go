@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/server"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
 )
@@ -65,7 +65,7 @@ A second signal ends it at once.`,
 }
 
 func (f *serveFlags) registerSources(flags *pflag.FlagSet) {
-	o, limit := &f.opts, compile.DefaultRemovalLimit()
+	o, limit := &f.opts, gate.DefaultRemovalLimit()
 	flags.StringArrayVarP(&o.Paths, "config", "c", nil, "file, or directory of .yaml, .yml and .json files, at `PATH` (repeatable)")
 	flags.BoolVar(&o.Files.AllowEmpty, "allow-empty", false, "serve a directory that holds no config, instead of waiting for some")
 	flags.StringSliceVar(&o.Gate.ExternalClusters, "external-cluster", nil, "`NAME` of a cluster that proxies have in their bootstrap; * is a glob (repeatable)")

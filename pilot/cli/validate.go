@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
 )
@@ -30,7 +30,7 @@ type validation struct {
 func newValidateCommand() *cobra.Command {
 	var (
 		reading       readerFlags
-		opts          compile.Options
+		opts          gate.Options
 		authenticated bool
 		useKube       bool
 		kubeOpts      kube.Options
@@ -67,9 +67,9 @@ Exit codes: 0 valid, with or without warnings; 1 invalid; 2 wrong usage.`,
 		opts.Secrets.Open = !authenticated && len(opts.Secrets.To) == 0
 
 		docs, unread := scanDocuments(paths, reader)
-		var result compile.Result
+		var result gate.Result
 		if !useKube {
-			result = compile.Check(opts, docs)
+			result = gate.Check(opts, docs)
 		} else if result, err = kube.Check(cmd.Context(), kubeOpts, opts, docs); err != nil {
 			return err
 		}
@@ -88,7 +88,7 @@ Exit codes: 0 valid, with or without warnings; 1 invalid; 2 wrong usage.`,
 }
 
 // scanDocuments returns the files at paths, and a problem for each path that gives nothing to read.
-func scanDocuments(paths []string, reader config.Reader) (docs []compile.Document, unread config.Problems) {
+func scanDocuments(paths []string, reader config.Reader) (docs []gate.Document, unread config.Problems) {
 	batch := files.Scan(paths, files.Options{MaxFileSize: int64(reader.Limits.FileBytes)})
 	for _, source := range batch.Sources {
 		if source.Err != nil {
@@ -99,9 +99,9 @@ func scanDocuments(paths []string, reader config.Reader) (docs []compile.Documen
 			})
 		}
 	}
-	docs = make([]compile.Document, len(batch.Changed))
+	docs = make([]gate.Document, len(batch.Changed))
 	for i, d := range batch.Changed {
-		docs[i] = compile.Document{Name: d.Name, Data: d.Data, Err: d.Err}
+		docs[i] = gate.Document{Name: d.Name, Data: d.Data, Err: d.Err}
 		if errors.Is(d.Err, files.ErrEmpty) {
 			docs[i].Err = nil // a server holds it only if it held something
 			unread = append(unread, config.Problem{Severity: config.Warning, Position: config.Position{File: d.Name}, Message: "the file is empty"})
@@ -110,7 +110,7 @@ func scanDocuments(paths []string, reader config.Reader) (docs []compile.Documen
 	return docs, unread
 }
 
-func newValidation(fileCount int, unread config.Problems, result compile.Result) validation {
+func newValidation(fileCount int, unread config.Problems, result gate.Result) validation {
 	v := validation{Files: fileCount, Problems: append(config.Problems{}, unread...)}
 	v.Problems = append(v.Problems, result.Problems...)
 	v.Problems.Sort()

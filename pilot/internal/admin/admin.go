@@ -20,7 +20,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/metrics"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/web"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
@@ -28,7 +28,7 @@ import (
 // Options are the parts of a server that the routes report on and act on.
 type Options struct {
 	Version string
-	Gate    *compile.Gate
+	Gate    *gate.Gate
 	Rollout *rollout.Controller
 	Metrics *metrics.Metrics
 	Guard   Guard

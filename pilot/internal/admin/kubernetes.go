@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 )
 
 // KubernetesStatus is what the watches of Kubernetes know, and the gate does not.
@@ -16,7 +16,7 @@ type KubernetesStatus struct {
 }
 
 // gateStatus is the gate's status, with any error of the local cluster.
-func (s *Server) gateStatus() compile.Status {
+func (s *Server) gateStatus() gate.Status {
 	status := s.opts.Gate.Status()
 	for i, source := range status.Sources {
 		if s.opts.Kubernetes == nil || kindOf(source.Name) != kubernetes {

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 )
 
 // maxPreview leaves room for the largest default config file, in base64.
@@ -57,12 +57,12 @@ func (s *Server) preview(r *http.Request) (api.Diff, error) {
 // An inventory is what a server reads: its --config paths and its documents.
 type inventory struct {
 	roots []string
-	docs  []compile.DocumentStatus
+	docs  []gate.DocumentStatus
 }
 
 // batchFor returns the change that applying the files would be, and the served
 // path that they replace.
-func (in inventory) batchFor(request api.PreviewRequest) (batch compile.Batch, place string, err error) {
+func (in inventory) batchFor(request api.PreviewRequest) (batch gate.Batch, place string, err error) {
 	if len(in.roots) == 0 {
 		return in.objectsBatch(request), "", nil
 	}
@@ -75,7 +75,7 @@ func (in inventory) batchFor(request api.PreviewRequest) (batch compile.Batch, p
 	for _, file := range request.Files {
 		name := filepath.Join(place, file.Name)
 		given[name] = true
-		batch.Changed = append(batch.Changed, compile.Document{Name: name, Data: file.Data})
+		batch.Changed = append(batch.Changed, gate.Document{Name: name, Data: file.Data})
 	}
 	for _, doc := range in.docs {
 		if _, inside := below(place, doc.Name); inside && doc.Source == root && !given[doc.Name] {
@@ -131,7 +131,7 @@ func (in inventory) placeOf(request api.PreviewRequest) (root, place string, err
 // placeOfFile finds the document whose path ends most like path. Failing that,
 // the file replaces the one file that is served, or else is a new one.
 func (in inventory) placeOfFile(path string) (root, place string, err error) {
-	var alike []compile.DocumentStatus
+	var alike []gate.DocumentStatus
 	best := 1
 	for _, doc := range in.docs {
 		switch n := commonEnding(doc.Name, path); {
@@ -139,7 +139,7 @@ func (in inventory) placeOfFile(path string) (root, place string, err error) {
 		case n == best:
 			alike = append(alike, doc)
 		default:
-			best, alike = n, []compile.DocumentStatus{doc}
+			best, alike = n, []gate.DocumentStatus{doc}
 		}
 	}
 	root = in.roots[0]
@@ -148,7 +148,7 @@ func (in inventory) placeOfFile(path string) (root, place string, err error) {
 		return "", "", badRequest("the file could stand for %s or %s: give its directory instead", alike[0].Name, alike[1].Name)
 	case len(alike) == 1:
 		return alike[0].Source, alike[0].Name, nil
-	case len(in.roots) == 1 && slices.ContainsFunc(in.docs, func(d compile.DocumentStatus) bool { return d.Name == filepath.Clean(root) }):
+	case len(in.roots) == 1 && slices.ContainsFunc(in.docs, func(d gate.DocumentStatus) bool { return d.Name == filepath.Clean(root) }):
 		return root, filepath.Clean(root), nil
 	}
 	return root, filepath.Join(root, filepath.Base(path)), nil
@@ -156,11 +156,11 @@ func (in inventory) placeOfFile(path string) (root, place string, err error) {
 
 // objectsBatch is for a server that reads only Kubernetes. As with kubectl
 // apply, each EnvoyConfig replaces the object of its name, and none is deleted.
-func (in inventory) objectsBatch(request api.PreviewRequest) compile.Batch {
-	batch := compile.Batch{Source: kubernetes}
+func (in inventory) objectsBatch(request api.PreviewRequest) gate.Batch {
+	batch := gate.Batch{Source: kubernetes}
 	for _, file := range request.Files {
 		name := filepath.Join(request.Path, file.Name)
-		batch.Changed = append(batch.Changed, compile.Document{Name: name, Data: file.Data})
+		batch.Changed = append(batch.Changed, gate.Document{Name: name, Data: file.Data})
 		read, _ := new(config.Reader).Read(name, file.Data) // the gate reports the problems
 		for _, group := range read.Groups {
 			for _, doc := range in.docs {

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 )
 
 func TestWhatPreviewedFilesReplace(t *testing.T) {
@@ -30,7 +30,7 @@ func TestWhatPreviewedFilesReplace(t *testing.T) {
 			root, docs, _ := strings.Cut(source, ": ")
 			known.roots = append(known.roots, root)
 			for doc := range strings.FieldsSeq(docs) {
-				known.docs = append(known.docs, compile.DocumentStatus{Source: root, Name: doc})
+				known.docs = append(known.docs, gate.DocumentStatus{Source: root, Name: doc})
 			}
 		}
 		request := api.PreviewRequest{Path: test.path}

@@ -10,7 +10,7 @@ import (
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/diff"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
 
@@ -70,7 +70,7 @@ func (s *Server) allResources(wanted func(discovery.Key) bool) (api.ResourceList
 		key      discovery.Key
 	}
 	var order []scoped
-	definitions := map[scoped][]compile.Entry{} // the winner first
+	definitions := map[scoped][]revision.Entry{} // the winner first
 	for entry := range config.All() {
 		if id := (scoped{entry.Selector, entry.Resource.Key()}); wanted(id.key) {
 			if definitions[id] == nil {

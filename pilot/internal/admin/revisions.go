@@ -9,7 +9,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/diff"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
 
@@ -55,7 +55,7 @@ func (s *Server) diff(r *http.Request) (api.Diff, error) {
 	return s.compare(from, to, false)
 }
 
-func (s *Server) compare(from, to *compile.Config, live bool) (api.Diff, error) {
+func (s *Server) compare(from, to *revision.Config, live bool) (api.Diff, error) {
 	result, err := diff.Configs(from, to, live)
 	result.Reach = &api.Reach{}
 	impact := rollout.NewImpact(from, to, live)

@@ -12,8 +12,8 @@ import (
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
 
@@ -121,7 +121,7 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 	return progress, nil
 }
 
-func (s *Server) progressOf(gate compile.Status, streams []stream) api.Progress {
+func (s *Server) progressOf(gate gate.Status, streams []stream) api.Progress {
 	progress := api.Progress{NotReady: s.notReady(), Rollout: s.rolloutState(), Refusals: groupRefusals(streams)}
 	progress.Ready = progress.NotReady == ""
 	for _, s := range streams {
@@ -178,7 +178,7 @@ func groupRefusals(streams []stream) []api.RefusalGroup {
 	return groups[:min(len(groups), maxProblems)]
 }
 
-func documentOf(doc compile.DocumentStatus) api.Document {
+func documentOf(doc gate.DocumentStatus) api.Document {
 	return api.Document{
 		Name: doc.Name, Kind: kindOf(doc.Source), Resources: doc.Resources,
 		Held: doc.Held, HeldSince: doc.Since, NeedsApproval: doc.NeedsApproval,

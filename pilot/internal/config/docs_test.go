@@ -8,8 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/tests/harness"
 	"github.com/xdspilot/xdspilot/tests/tools"
 )
@@ -27,12 +28,12 @@ func TestSamplesInTheDocs(t *testing.T) {
 		if err != nil || filepath.Ext(path) != ".md" {
 			return err
 		}
-		var samples []compile.Document
+		var samples []gate.Document
 		page := harness.ReadFile(t, path)
 		for _, at := range yamlBlock.FindAllStringSubmatchIndex(page, -1) {
 			// Padded, so that a problem has the page's line number.
 			above := strings.Count(page[:at[2]], "\n")
-			sample := compile.Document{Name: fmt.Sprintf("%s (sample at %d)", path, above), Data: []byte(strings.Repeat("\n", above) + page[at[2]:at[3]])}
+			sample := gate.Document{Name: fmt.Sprintf("%s (sample at %d)", path, above), Data: []byte(strings.Repeat("\n", above) + page[at[2]:at[3]])}
 			if file, problems := (config.Reader{}).Read(sample.Name, sample.Data); len(file.Groups) > 0 || problems.HasErrors() {
 				samples = append(samples, sample)
 			}
@@ -52,10 +53,10 @@ func TestSamplesInTheDocs(t *testing.T) {
 
 var missingKubernetesSecret = regexp.MustCompile(`^secret "[a-z0-9-]+/[a-z0-9.-]+" is not defined`)
 
-func sampleErrors(samples ...compile.Document) error {
-	opts := compile.Options{Reader: &config.Reader{}, Secrets: compile.SecretPolicy{Open: true}, ExternalClusters: []string{"*.*:*"}}
+func sampleErrors(samples ...gate.Document) error {
+	opts := gate.Options{Reader: &config.Reader{}, Secrets: revision.SecretPolicy{Open: true}, ExternalClusters: []string{"*.*:*"}}
 	var problems config.Problems
-	for _, p := range compile.Check(opts, samples).Problems {
+	for _, p := range gate.Check(opts, samples).Problems {
 		if !missingKubernetesSecret.MatchString(p.Message) {
 			problems = append(problems, p)
 		}

@@ -10,8 +10,9 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/tests/harness"
 	"github.com/xdspilot/xdspilot/tests/tools"
 )
@@ -62,8 +63,8 @@ func loadMistakes(t *testing.T) []mistake {
 
 // validate runs what "pilot validate" runs.
 func validate(name, text string) config.Problems {
-	opts := compile.Options{Reader: &config.Reader{}, Secrets: compile.SecretPolicy{Open: true}}
-	return compile.Check(opts, []compile.Document{{Name: name, Data: []byte(text)}}).Problems
+	opts := gate.Options{Reader: &config.Reader{}, Secrets: revision.SecretPolicy{Open: true}}
+	return gate.Check(opts, []gate.Document{{Name: name, Data: []byte(text)}}).Problems
 }
 
 func (m mistake) caught(problems config.Problems) bool {

@@ -8,23 +8,23 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 )
 
 // layouts arrange services, each a cluster and an assignment of ten endpoints.
-var layouts = map[string]func(services []string) []compile.Document{
-	"files": func(services []string) (docs []compile.Document) {
+var layouts = map[string]func(services []string) []gate.Document{
+	"files": func(services []string) (docs []gate.Document) {
 		for i, text := range services {
-			docs = append(docs, compile.Document{Name: fmt.Sprint(i, ".yaml"), Data: []byte("resources:\n" + text)})
+			docs = append(docs, gate.Document{Name: fmt.Sprint(i, ".yaml"), Data: []byte("resources:\n" + text)})
 		}
 		return docs
 	},
-	"documents": func(services []string) []compile.Document {
-		return []compile.Document{{Name: "all.yaml", Data: []byte("resources:\n" + strings.Join(services, "---\nresources:\n"))}}
+	"documents": func(services []string) []gate.Document {
+		return []gate.Document{{Name: "all.yaml", Data: []byte("resources:\n" + strings.Join(services, "---\nresources:\n"))}}
 	},
-	"list": func(services []string) []compile.Document {
-		return []compile.Document{{Name: "all.yaml", Data: []byte("resources:\n" + strings.Join(services, ""))}}
+	"list": func(services []string) []gate.Document {
+		return []gate.Document{{Name: "all.yaml", Data: []byte("resources:\n" + strings.Join(services, ""))}}
 	},
 }
 
@@ -56,7 +56,7 @@ type cost struct {
 	allocated, kept float64 // bytes
 }
 
-func load(tb testing.TB, docs []compile.Document) cost {
+func load(tb testing.TB, docs []gate.Document) cost {
 	tb.Helper()
 	cpu := func() time.Duration {
 		var usage syscall.Rusage
@@ -69,7 +69,7 @@ func load(tb testing.TB, docs []compile.Document) cost {
 	runtime.GC()
 	runtime.ReadMemStats(&before)
 	start := cpu()
-	result := compile.Check(compile.Options{Reader: &config.Reader{}}, docs)
+	result := gate.Check(gate.Options{Reader: &config.Reader{}}, docs)
 	spent := cpu() - start
 	runtime.GC()
 	runtime.ReadMemStats(&after)

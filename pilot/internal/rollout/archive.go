@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 	"github.com/xdspilot/xdspilot/pushqueue"
 )
@@ -33,7 +33,7 @@ type archive struct {
 
 	mu       sync.Mutex
 	stored   map[string]storedConfig // by revision
-	base     *compile.Config
+	base     *revision.Config
 	baseFile string
 	baseSize int
 	serial   int         // of the last config file written
@@ -119,7 +119,7 @@ func (a *archive) save() error {
 // store writes config as a difference from the base, or as the new base once
 // the two have drifted far apart. After a failure it uses the same file again,
 // since the directory keeps in memory each one that it has yet to write.
-func (a *archive) store(config *compile.Config) (storedConfig, error) {
+func (a *archive) store(config *revision.Config) (storedConfig, error) {
 	file := configPrefix + strconv.Itoa(a.serial+1)
 	if a.base != nil {
 		if difference := config.Encode(a.base); len(difference) <= a.baseSize/2 {
@@ -170,7 +170,7 @@ func (a *archive) load() *record {
 		return &record{}
 	}
 
-	decoded := map[string]*compile.Config{}
+	decoded := map[string]*revision.Config{}
 	readable := rec.History[:0]
 	for _, rev := range rec.History {
 		if rev.config, err = a.read(rev.storedConfig, decoded); err == nil {
@@ -183,11 +183,11 @@ func (a *archive) load() *record {
 }
 
 // read decodes each file once, so that revisions share their base in memory.
-func (a *archive) read(place storedConfig, decoded map[string]*compile.Config) (config *compile.Config, err error) {
+func (a *archive) read(place storedConfig, decoded map[string]*revision.Config) (config *revision.Config, err error) {
 	if config = decoded[place.File]; config != nil {
 		return config, nil
 	}
-	var base *compile.Config
+	var base *revision.Config
 	if place.Base != "" {
 		if base, err = a.read(storedConfig{File: place.Base}, decoded); err != nil {
 			return nil, err
@@ -197,7 +197,7 @@ func (a *archive) read(place storedConfig, decoded map[string]*compile.Config) (
 	if !found {
 		return nil, errors.New("missing")
 	}
-	if config, err = compile.Decode(base, data); err != nil {
+	if config, err = revision.Decode(base, data); err != nil {
 		a.dir.Discard(place.File, err)
 		return nil, err
 	}

@@ -8,7 +8,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 
@@ -46,10 +47,10 @@ type Controller struct {
 	mu        sync.RWMutex
 	members   map[*discovery.Proxy]*member
 	history   history
-	latest    *revision            // what the sources hold; nil until the first Publish
-	stable    *track               // for members outside waves and fallbacks
-	fallbacks map[*revision]*track // for members that refused the stable one
-	rollout   *rollout             // nil unless latest is on its way or was stopped
+	latest    *entry            // what the sources hold; nil until the first Publish
+	stable    *track            // for members outside waves and fallbacks
+	fallbacks map[*entry]*track // for members that refused the stable one
+	rollout   *rollout          // nil unless latest is on its way or was stopped
 	pin       *pin
 	moves     []move // for unlock to announce
 	closed    bool
@@ -64,9 +65,9 @@ func New(opts Options) *Controller {
 		opts:      opts,
 		log:       cmp.Or(opts.Log, zap.NewNop()),
 		members:   map[*discovery.Proxy]*member{},
-		fallbacks: map[*revision]*track{},
+		fallbacks: map[*entry]*track{},
 	}
-	c.unready = newView(nil, compile.ViewKey{})
+	c.unready = newView(nil, revision.ViewKey{})
 	c.shared = newSharedRollback()
 	c.archive = newArchive(opts.Store, c.record)
 	c.restore(c.archive.load())
@@ -74,7 +75,7 @@ func New(opts Options) *Controller {
 }
 
 // Publish takes the config that the sources now hold.
-func (c *Controller) Publish(update compile.Update) {
+func (c *Controller) Publish(update gate.Update) {
 	c.mu.Lock()
 	defer c.unlock()
 
@@ -122,7 +123,7 @@ func (c *Controller) reconcile(reason string, starting bool) {
 }
 
 // serve makes rev the stable revision.
-func (c *Controller) serve(rev *revision, reason string) {
+func (c *Controller) serve(rev *entry, reason string) {
 	if c.stable == nil {
 		c.stable = newTrack(rev)
 	}
@@ -134,7 +135,7 @@ func (c *Controller) serve(rev *revision, reason string) {
 	}
 }
 
-func (c *Controller) inService(rev *revision) bool {
+func (c *Controller) inService(rev *entry) bool {
 	return rev == c.latest || rev == c.stable.revision || c.fallbacks[rev] != nil ||
 		c.pin != nil && rev == c.pin.revision
 }

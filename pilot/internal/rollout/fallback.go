@@ -4,12 +4,12 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
 // A fallback keeps a member on an older revision until the stable one changes.
 type fallback struct {
-	revision *revision
+	revision *entry
 	refusal  *Refusal // of the stable revision
 }
 
@@ -39,7 +39,7 @@ func (c *Controller) fallBack(m *member, refusal *Refusal) {
 
 // regainsSecret reports whether rev would give a client something sensitive
 // that now goes to others only. A refusal must not undo a revocation.
-func (c *Controller) regainsSecret(client compile.Client, rev *revision) bool {
+func (c *Controller) regainsSecret(client revision.Client, rev *entry) bool {
 	then, now := c.configOf(rev), c.stable.config
 	allowed := now.View(now.Key(client)).Snapshot()
 	lost := map[discovery.Key]bool{}
@@ -59,7 +59,7 @@ func (c *Controller) regainsSecret(client compile.Client, rev *revision) bool {
 	return false
 }
 
-func (c *Controller) fallbackTrack(rev *revision) *track {
+func (c *Controller) fallbackTrack(rev *entry) *track {
 	if c.fallbacks[rev] == nil {
 		c.configOf(rev)
 		c.fallbacks[rev] = newTrack(rev)

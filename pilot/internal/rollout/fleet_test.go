@@ -22,7 +22,8 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 
@@ -41,7 +42,7 @@ type fleet struct {
 	opts    Options
 	dir     string
 	content string
-	gate    *compile.Gate
+	gate    *gate.Gate
 	server  *discovery.Server
 	conn    *grpc.ClientConn
 	proxies map[string]*proxy
@@ -80,8 +81,8 @@ func (f *fleet) start() {
 	f.opts.Store = store
 	f.Controller, f.proxies = New(f.opts), map[string]*proxy{}
 	f.prepare(f.Controller)
-	f.gate = compile.NewGate(compile.Options{
-		Sources: []compile.Source{{Name: "files"}}, Secrets: compile.SecretPolicy{Open: true},
+	f.gate = gate.New(gate.Options{
+		Sources: []gate.Source{{Name: "files"}}, Secrets: revision.SecretPolicy{Open: true},
 		Publish: f.Publish, Proxies: f.Clients,
 	})
 	f.server = discovery.NewServer(discovery.Config{Select: f.Select, Observe: f.Observe})
@@ -110,7 +111,7 @@ func (f *fleet) restart(content string) {
 func (f *fleet) apply(content string) {
 	f.Helper()
 	f.content = content
-	f.gate.Apply(compile.Batch{Source: "files", Changed: []compile.Document{{Name: "main.yaml", Data: []byte(content)}}})
+	f.gate.Apply(gate.Batch{Source: "files", Changed: []gate.Document{{Name: "main.yaml", Data: []byte(content)}}})
 	for _, doc := range f.gate.Status().Documents {
 		f.must(doc.Problems.Err())
 	}

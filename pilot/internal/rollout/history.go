@@ -7,21 +7,21 @@ import (
 	"strings"
 	"time"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
 // ErrUnknownRevision is returned for a name that picks no one revision.
 var ErrUnknownRevision = errors.New("unknown revision")
 
-// A revision is one version of the written config.
-type revision struct {
+// An entry is one revision in the history.
+type entry struct {
 	name  string
 	at    time.Time
 	cause string
 
-	config  *compile.Config // with the last endpoints and secrets that it had
-	today   *compile.Config // where config last took those from
-	unsaved bool            // config is worth saving again
+	config  *revision.Config // with the last endpoints and secrets that it had
+	today   *revision.Config // where config last took those from
+	unsaved bool             // config is worth saving again
 
 	served   bool                // it has been the stable revision
 	verdicts map[string]*verdict // by Config.Peers
@@ -34,11 +34,11 @@ type verdict struct {
 	refused  bool
 }
 
-func newRevision(name, cause string, at time.Time) *revision {
-	return &revision{name: name, at: at, cause: cause, verdicts: map[string]*verdict{}}
+func newRevision(name, cause string, at time.Time) *entry {
+	return &entry{name: name, at: at, cause: cause, verdicts: map[string]*verdict{}}
 }
 
-func (r *revision) verdictOn(key compile.ViewKey) *verdict {
+func (r *entry) verdictOn(key revision.ViewKey) *verdict {
 	name := r.config.Peers(key)
 	if r.verdicts[name] == nil {
 		r.verdicts[name] = &verdict{}
@@ -48,7 +48,7 @@ func (r *revision) verdictOn(key compile.ViewKey) *verdict {
 
 // record sums up the verdicts. A revision is bad if some view of it was
 // refused, and accepted by no one.
-func (r *revision) record() (accepted, refused, bad bool) {
+func (r *entry) record() (accepted, refused, bad bool) {
 	for _, v := range r.verdicts {
 		accepted = accepted || v.accepted > 0
 		refused = refused || v.refused
@@ -58,11 +58,11 @@ func (r *revision) record() (accepted, refused, bad bool) {
 }
 
 // A history is a list of distinct revisions, newest first.
-type history []*revision
+type history []*entry
 
 // promote makes the named revision the newest. One that was the newest before
 // a restart keeps its time and cause.
-func (h *history) promote(name, cause string, starting bool) *revision {
+func (h *history) promote(name, cause string, starting bool) *entry {
 	rev := h.named(name)
 	switch {
 	case rev == nil:
@@ -70,7 +70,7 @@ func (h *history) promote(name, cause string, starting bool) *revision {
 	case starting && rev == (*h)[0]:
 		return rev
 	default:
-		*h = slices.DeleteFunc(*h, func(r *revision) bool { return r == rev })
+		*h = slices.DeleteFunc(*h, func(r *entry) bool { return r == rev })
 		rev.at, rev.cause, rev.today = time.Now(), cause, nil
 	}
 	*h = slices.Insert(*h, 0, rev)
@@ -79,11 +79,11 @@ func (h *history) promote(name, cause string, starting bool) *revision {
 
 // trim forgets the oldest revisions beyond limit. It spares those in service,
 // and the last good one, which a run of bad edits must not push out.
-func (h *history) trim(limit int, inService func(*revision) bool) {
+func (h *history) trim(limit int, inService func(*entry) bool) {
 	if len(*h) <= limit {
 		return
 	}
-	var lastGood *revision
+	var lastGood *entry
 	for _, rev := range *h {
 		if accepted, _, bad := rev.record(); accepted && !bad {
 			lastGood = rev
@@ -97,16 +97,16 @@ func (h *history) trim(limit int, inService func(*revision) bool) {
 	}
 }
 
-func (h history) named(name string) *revision {
-	if i := slices.IndexFunc(h, func(r *revision) bool { return r.name == name }); i >= 0 {
+func (h history) named(name string) *entry {
+	if i := slices.IndexFunc(h, func(r *entry) bool { return r.name == name }); i >= 0 {
 		return h[i]
 	}
 	return nil
 }
 
 // find returns the one revision whose name starts with prefix.
-func (h history) find(prefix string) (*revision, error) {
-	var found *revision
+func (h history) find(prefix string) (*entry, error) {
+	var found *entry
 	for _, rev := range h {
 		if !strings.HasPrefix(rev.name, prefix) {
 			continue
@@ -123,6 +123,6 @@ func (h history) find(prefix string) (*revision, error) {
 }
 
 // before returns the revisions older than rev.
-func (h history) before(rev *revision) history {
+func (h history) before(rev *entry) history {
 	return h[slices.Index(h, rev)+1:]
 }

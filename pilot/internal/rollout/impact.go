@@ -5,27 +5,27 @@ import (
 	"slices"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
 // A Transition is the view that a proxy has under one config and under another.
-type Transition struct{ from, to compile.ViewKey }
+type Transition struct{ from, to revision.ViewKey }
 
 // An Impact tells which proxies would notice a change of config.
 type Impact struct {
-	from, to *compile.Config
+	from, to *revision.Config
 	live     bool
 	changes  map[Transition]map[discovery.Type][]*discovery.Resource
 }
 
 // NewImpact compares two configs, with or without their endpoints and secrets.
-func NewImpact(from, to *compile.Config, live bool) *Impact {
+func NewImpact(from, to *revision.Config, live bool) *Impact {
 	return &Impact{from, to, live, map[Transition]map[discovery.Type][]*discovery.Resource{}}
 }
 
 // On reports whether the change touches anything that proxy subscribes to.
 func (i *Impact) On(proxy *discovery.Proxy) (Transition, bool) {
-	client := compile.Client{Node: proxy.Node(), Identity: proxy.Identity()}
+	client := revision.Client{Node: proxy.Node(), Identity: proxy.Identity()}
 	transition := Transition{i.from.Key(client), i.to.Key(client)}
 	for t, changed := range i.changesOf(transition) {
 		subscription := proxy.Subscription(t)

@@ -6,7 +6,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
 // A member is one stream.
@@ -21,8 +21,8 @@ type member struct {
 	refusals map[discovery.Type]*Refusal // the latest of each type, mended or not
 }
 
-func (m *member) client() compile.Client {
-	return compile.Client{Node: m.proxy.Node(), Identity: m.proxy.Identity()}
+func (m *member) client() revision.Client {
+	return revision.Client{Node: m.proxy.Node(), Identity: m.proxy.Identity()}
 }
 
 // caughtUp reports whether m has answered all that its view held at a time.
@@ -150,10 +150,10 @@ func (c *Controller) disconnected(m *member, event discovery.Event) {
 }
 
 // Clients lists who is connected.
-func (c *Controller) Clients() []compile.Client {
+func (c *Controller) Clients() []revision.Client {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	clients := make([]compile.Client, 0, len(c.members))
+	clients := make([]revision.Client, 0, len(c.members))
 	for _, m := range c.members {
 		clients = append(clients, m.client())
 	}

@@ -5,7 +5,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
 // A record is what a Controller needs after a restart. It is a file format.
@@ -27,7 +27,7 @@ type revisionRecord struct {
 	Refused  []string `json:"refused,omitempty"`
 	storedConfig
 
-	config  *compile.Config
+	config  *revision.Config
 	unsaved bool
 }
 

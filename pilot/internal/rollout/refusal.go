@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
 const maxSuspects = 10
@@ -70,7 +70,7 @@ func (r *Refusal) overlaps(other *Refusal) bool {
 
 // about returns r with the suspects that a proxy's status now gives. They change
 // without a new refusal, as some are cleared or mended.
-func (r *Refusal) about(status *discovery.Refusal, content *compile.View) *Refusal {
+func (r *Refusal) about(status *discovery.Refusal, content *revision.View) *Refusal {
 	if slices.Equal(r.source.Resources, status.Resources) {
 		return r
 	}
@@ -79,7 +79,7 @@ func (r *Refusal) about(status *discovery.Refusal, content *compile.View) *Refus
 	return now.In(content)
 }
 
-func explain(event discovery.Event, content *compile.View) *Refusal {
+func explain(event discovery.Event, content *revision.View) *Refusal {
 	source := event.Refusal
 	message := strings.TrimSpace(printable(source.Message, maxMessage))
 	return (&Refusal{Type: event.Type.String(), Message: message, At: source.At, source: source}).In(content)
@@ -87,7 +87,7 @@ func explain(event discovery.Event, content *compile.View) *Refusal {
 
 // In returns r with the places that its suspects have in content, where they
 // are still there as they were refused.
-func (r *Refusal) In(content *compile.View) *Refusal {
+func (r *Refusal) In(content *revision.View) *Refusal {
 	located := *r
 	located.Suspects = nil
 	for _, suspect := range r.source.Resources[:min(len(r.source.Resources), maxSuspects)] {
@@ -98,7 +98,7 @@ func (r *Refusal) In(content *compile.View) *Refusal {
 
 // locate returns where r is written now. An edit above it moves it without
 // changing it, so the copy that was sent may know an older line.
-func locate(r *discovery.Resource, content *compile.View) string {
+func locate(r *discovery.Resource, content *revision.View) string {
 	if definitions := content.Definitions(r.Key()); len(definitions) > 0 && definitions[0].Equal(r) {
 		r = definitions[0]
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
 // State says which revision goes to whom.
@@ -85,8 +85,8 @@ func (r *rollout) waitingFor() string {
 // A Proxy is a stream, and what the Controller knows of it.
 type Proxy struct {
 	*discovery.Proxy
-	Revision string        // the one meant for it
-	Content  *compile.View // nil until the first Publish
+	Revision string         // the one meant for it
+	Content  *revision.View // nil until the first Publish
 	Canary   bool
 	Fallback bool
 
@@ -151,10 +151,10 @@ func (p Proxy) Refusals(status discovery.Status) []*Refusal {
 func (p Proxy) Pushes() []Push { return p.member.pushes.recent() }
 
 // Views returns the views that have proxies.
-func (c *Controller) Views() []*compile.View {
+func (c *Controller) Views() []*revision.View {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	var views []*compile.View
+	var views []*revision.View
 	for _, t := range c.tracks() {
 		for _, v := range t.views {
 			views = append(views, v.content)
@@ -165,8 +165,8 @@ func (c *Controller) Views() []*compile.View {
 
 // Shortfall warns of the listeners and clusters that are withheld from a view,
 // or returns "". Unlike with a secret, its proxies cannot tell that they lack them.
-func Shortfall(content *compile.View) string {
-	withheld := slices.DeleteFunc(content.Withheld(), func(w compile.Withheld) bool {
+func Shortfall(content *revision.View) string {
+	withheld := slices.DeleteFunc(content.Withheld(), func(w revision.Withheld) bool {
 		return w.Key.Type != discovery.Listener && w.Key.Type != discovery.Cluster
 	})
 	if len(withheld) == 0 {
@@ -210,7 +210,7 @@ func (c *Controller) History() []Revision {
 	if c.latest == nil {
 		return nil
 	}
-	proxies := map[*revision]int{}
+	proxies := map[*entry]int{}
 	for _, t := range c.tracks() {
 		for _, v := range t.views {
 			proxies[t.revision] += len(v.members)
@@ -231,7 +231,7 @@ func (c *Controller) History() []Revision {
 
 // Config returns the revision whose name starts with prefix, as it would be
 // served today. An empty prefix is the one being served.
-func (c *Controller) Config(prefix string) (*compile.Config, error) {
+func (c *Controller) Config(prefix string) (*revision.Config, error) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	switch {

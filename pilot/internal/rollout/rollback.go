@@ -13,7 +13,7 @@ import (
 // over. One that came from another replica may be dormant: our sources can
 // lag behind that replica's.
 type pin struct {
-	revision *revision
+	revision *entry
 	over     string
 	since    time.Time
 	// ended says that another replica has seen the edit that ends it. It holds
@@ -47,7 +47,7 @@ func (c *Controller) Rollback(ctx context.Context, prefix string) error {
 	return errors.Join(err, c.shared.write(ctx, shared))
 }
 
-func (c *Controller) rollbackTarget(prefix string) (*revision, error) {
+func (c *Controller) rollbackTarget(prefix string) (*entry, error) {
 	if prefix == "" {
 		if rev := c.previous(); rev != nil {
 			return rev, nil
@@ -64,11 +64,11 @@ func (c *Controller) rollbackTarget(prefix string) (*revision, error) {
 // previous returns where a rollback goes by default: to the last revision that
 // everyone was served, passing over any that proxies would only refuse.
 // During a rollback it stays put, so that the command can safely be repeated.
-func (c *Controller) previous() *revision {
+func (c *Controller) previous() *entry {
 	if c.rollout != nil || c.rolledBack() {
 		return c.stable.revision
 	}
-	var refused *revision
+	var refused *entry
 	for _, rev := range c.history.before(c.stable.revision) {
 		if _, _, bad := rev.record(); rev.served && !bad {
 			return rev
@@ -109,7 +109,7 @@ func (c *Controller) setPin(p *pin) {
 
 // endRollbackOnEdit is called when the sources have left the revision previous,
 // which is nil at the start.
-func (c *Controller) endRollbackOnEdit(previous *revision) {
+func (c *Controller) endRollbackOnEdit(previous *entry) {
 	if c.pin == nil || c.rolledBack() {
 		return
 	}

@@ -11,7 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pushqueue"
 )
 
@@ -69,7 +69,7 @@ type sharedPin struct {
 	Since    time.Time `json:"since,omitzero"`
 	Config   []byte    `json:"config,omitempty"`
 
-	config *compile.Config
+	config *revision.Config
 }
 
 // sharedRollback is the rollback as it is kept for all replicas.
@@ -155,7 +155,7 @@ func (s *sharedRollback) read(data []byte) (p *sharedPin, changed bool, err erro
 	}
 	if !p.Ended {
 		s.over = p.Over
-		p.config, err = compile.Decode(nil, p.Config)
+		p.config, err = revision.Decode(nil, p.Config)
 	}
 	return p, true, err
 }

@@ -6,42 +6,42 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
 // A track is the set of views through which one revision is served. When its
 // revision changes, its members follow without being visited.
 type track struct {
-	revision *revision
-	config   *compile.Config // what the views show
-	views    map[compile.ViewKey]*view
+	revision *entry
+	config   *revision.Config // what the views show
+	views    map[revision.ViewKey]*view
 }
 
-func newTrack(rev *revision) *track {
-	return &track{revision: rev, config: rev.config, views: map[compile.ViewKey]*view{}}
+func newTrack(rev *entry) *track {
+	return &track{revision: rev, config: rev.config, views: map[revision.ViewKey]*view{}}
 }
 
 // A view is what the members of a track that match the same selectors share.
 // It lasts as long as it has members.
 type view struct {
 	track   *track
-	key     compile.ViewKey
+	key     revision.ViewKey
 	out     *discovery.View
 	members map[*member]struct{}
 
-	content   *compile.View
+	content   *revision.View
 	serving   bool // out shows content
 	verdict   *verdict
 	revisedAt time.Time // when it got the content that verdict is about
 	refusal   *Refusal  // the latest, which the next member to refuse probably shares
 }
 
-func newView(t *track, key compile.ViewKey) *view {
+func newView(t *track, key revision.ViewKey) *view {
 	return &view{track: t, key: key, out: discovery.NewView(), members: map[*member]struct{}{}}
 }
 
 // viewOf returns the view for a key, and makes it if need be.
-func (t *track) viewOf(key compile.ViewKey, reason string) *view {
+func (t *track) viewOf(key revision.ViewKey, reason string) *view {
 	v := t.views[key]
 	if v == nil {
 		v = newView(t, key)
@@ -54,7 +54,7 @@ func (t *track) viewOf(key compile.ViewKey, reason string) *view {
 
 // set serves content, unless it is a combination of selectors that does not
 // hold together. Then the members keep what they have.
-func (v *view) set(content *compile.View, reason string) {
+func (v *view) set(content *revision.View, reason string) {
 	v.content, v.serving = content, !content.Problems().HasErrors()
 	if v.serving {
 		v.out.Set(content.Snapshot(), reason)
@@ -62,7 +62,7 @@ func (v *view) set(content *compile.View, reason string) {
 }
 
 // show makes t serve rev with today's endpoints and secrets.
-func (c *Controller) show(t *track, rev *revision, reason string) {
+func (c *Controller) show(t *track, rev *entry, reason string) {
 	config, before := c.configOf(rev), t.config
 	revised := t.revision != rev
 	t.revision, t.config = rev, config
@@ -76,7 +76,7 @@ func (c *Controller) show(t *track, rev *revision, reason string) {
 		// A key may now mean other proxies. Setting the old views would show
 		// their members content meant for others, until they have moved.
 		old := t.views
-		t.views = map[compile.ViewKey]*view{}
+		t.views = map[revision.ViewKey]*view{}
 		for _, v := range old {
 			for m := range v.members {
 				c.assign(m, t, reason)
@@ -99,7 +99,7 @@ func (v *view) update(revised bool, reason string) {
 }
 
 // configOf returns rev with today's endpoints and secrets.
-func (c *Controller) configOf(rev *revision) *compile.Config {
+func (c *Controller) configOf(rev *entry) *revision.Config {
 	if today := c.latest.config; rev != c.latest && rev.today != today {
 		rev.config, rev.today = rev.config.WithLive(today), today
 	}

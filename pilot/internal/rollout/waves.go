@@ -30,7 +30,7 @@ const checkInterval = 50 * time.Millisecond
 
 // A rollout takes the latest revision to the proxies in waves.
 type rollout struct {
-	target    *revision
+	target    *entry
 	phase     Phase
 	since     time.Time
 	why       string // it was stopped

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
 )
 
@@ -40,9 +40,9 @@ func newFileSource(opts Options) (*fileSource, error) {
 
 func (f *fileSource) ids() []string { return f.absolute }
 
-func (f *fileSource) configure(opts *compile.Options) {
+func (f *fileSource) configure(opts *gate.Options) {
 	for _, path := range f.paths {
-		opts.Sources = append(opts.Sources, compile.Source{Name: path, AllowEmpty: f.allowEmpty})
+		opts.Sources = append(opts.Sources, gate.Source{Name: path, AllowEmpty: f.allowEmpty})
 	}
 }
 
@@ -76,15 +76,15 @@ func (f *fileSource) run(ctx context.Context, s *server) error {
 func (f *fileSource) reload(ctx context.Context) error { return f.watcher.ReadNow(ctx) }
 
 // gateBatches splits one change of the files by the paths that they are under.
-func gateBatches(batch files.Batch) []compile.Batch {
-	batches := make([]compile.Batch, len(batch.Sources))
-	bySource := map[string]*compile.Batch{}
+func gateBatches(batch files.Batch) []gate.Batch {
+	batches := make([]gate.Batch, len(batch.Sources))
+	bySource := map[string]*gate.Batch{}
 	for i, source := range batch.Sources {
-		batches[i] = compile.Batch{Source: source.Path, Err: source.Err}
+		batches[i] = gate.Batch{Source: source.Path, Err: source.Err}
 		bySource[source.Path] = &batches[i]
 	}
 	for _, file := range batch.Changed {
-		doc := compile.Document{Name: file.Name, Data: file.Data, Err: file.Err}
+		doc := gate.Document{Name: file.Name, Data: file.Data, Err: file.Err}
 		if errors.Is(file.Err, files.ErrEmpty) {
 			doc.Err = nil // the gate knows whether the file has anything to lose
 		}

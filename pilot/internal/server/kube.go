@@ -5,7 +5,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/multicluster"
 )
@@ -15,7 +15,7 @@ type kubeSource struct{ *kube.Source }
 
 func (k kubeSource) ids() []string { return []string{k.Identity()} }
 
-func (k kubeSource) configure(opts *compile.Options) { k.Configure(opts) }
+func (k kubeSource) configure(opts *gate.Options) { k.Configure(opts) }
 
 func (k kubeSource) describe(opts *admin.Options) {
 	gate := opts.Gate

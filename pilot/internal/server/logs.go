@@ -4,14 +4,14 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 )
 
 // maxLoggedProblems is for one document. Status has them all.
 const maxLoggedProblems = 10
 
-func logVerdict(log *zap.Logger, status compile.DocumentStatus) {
+func logVerdict(log *zap.Logger, status gate.DocumentStatus) {
 	if len(status.Problems) == 0 {
 		return
 	}
@@ -38,7 +38,7 @@ func logVerdict(log *zap.Logger, status compile.DocumentStatus) {
 }
 
 // logUpdate takes the revision of the update before, which is empty for the first.
-func logUpdate(log *zap.Logger, update compile.Update, previous string) {
+func logUpdate(log *zap.Logger, update gate.Update, previous string) {
 	revision := update.Config.Revision()
 	level, message := zap.DebugLevel, "accepted" // endpoints may change many times a second
 	if previous == "" {

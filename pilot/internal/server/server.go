@@ -1,6 +1,6 @@
 // Package server wires sources of config to an xDS server. It is the body of "pilot serve".
 //
-//	sources ─ compile.Gate ─ rollout.Controller ─ discovery.Server ─ proxies
+//	sources ─ gate.Gate ─ rollout.Controller ─ discovery.Server ─ proxies
 //	               └───────────────┴─ admin.Server ─ operators
 package server
 
@@ -17,7 +17,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/admin"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/metrics"
 	"github.com/xdspilot/xdspilot/pilot/internal/auth"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
@@ -40,7 +40,7 @@ type Options struct {
 	UseKube bool
 	Kube    kube.Options
 
-	Gate      compile.Options
+	Gate      gate.Options
 	Rollout   rollout.Options
 	Discovery discovery.Config
 	Security  SecurityOptions
@@ -59,7 +59,7 @@ type server struct {
 	guard   *auth.Guard
 	rollout *rollout.Controller
 	xds     *discovery.Server
-	gate    *compile.Gate
+	gate    *gate.Gate
 	admin   *admin.Server
 
 	draining atomic.Bool
@@ -140,29 +140,29 @@ func (s *server) newDiscovery() *discovery.Server {
 // savedContent is the journal, in the state directory, of the accepted config.
 const savedContent = "config"
 
-func (s *server) newGate() *compile.Gate {
+func (s *server) newGate() *gate.Gate {
 	log := s.log.Named("config")
 	opts := s.opts.Gate
 	opts.Secrets.Open = s.guard.SecretsOpen()
 	opts.Proxies = s.rollout.Clients
-	opts.Report = func(status compile.DocumentStatus) { logVerdict(log, status) }
-	var revision string
-	opts.Publish = func(update compile.Update) {
+	opts.Report = func(status gate.DocumentStatus) { logVerdict(log, status) }
+	var published string
+	opts.Publish = func(update gate.Update) {
 		s.rollout.Publish(update)
-		if revision == "" && !s.draining.Load() {
+		if published == "" && !s.draining.Load() {
 			s.xds.SetReady(true)
 		}
-		logUpdate(log, update, revision)
-		revision = update.Config.Revision()
+		logUpdate(log, update, published)
+		published = update.Config.Revision()
 	}
 	for _, source := range s.sources {
 		source.configure(&opts)
 	}
-	gate := compile.NewGate(opts)
-	if err := gate.Restore(s.state.Journal(savedContent)); err != nil {
+	configGate := gate.New(opts)
+	if err := configGate.Restore(s.state.Journal(savedContent)); err != nil {
 		log.Warn("the saved config cannot be served, so the sources must be valid for the server to start", zap.Error(err))
 	}
-	return gate
+	return configGate
 }
 
 // dumpLimit is enough of each collection to follow a dependency, in a page that a browser can still show.

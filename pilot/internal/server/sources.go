@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
 )
 
@@ -13,7 +13,7 @@ type source interface {
 	// ids tell it from other sources, from one run to the next. They name the state directory.
 	ids() []string
 	// configure adds the source to the gate's options. It may wrap their callbacks.
-	configure(*compile.Options)
+	configure(*gate.Options)
 	// describe adds to the debug routes.
 	describe(*admin.Options)
 	// run follows the source until ctx ends. An error stops the server.

@@ -13,13 +13,13 @@ import (
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
 // Configs compares what is written in two configs, with or without their
 // endpoints and secrets. The changes are sorted by type and name.
-func Configs(from, to *compile.Config, live bool) (api.Diff, error) {
-	var changes []compile.Change
+func Configs(from, to *revision.Config, live bool) (api.Diff, error) {
+	var changes []revision.Change
 	added := map[discovery.Key]*discovery.Resource{}
 	for change := range from.Changes(to) {
 		if live || !keyOf(change).Type.Live() {
@@ -29,7 +29,7 @@ func Configs(from, to *compile.Config, live bool) (api.Diff, error) {
 			added[change.New.Key()] = change.New
 		}
 	}
-	slices.SortStableFunc(changes, func(a, b compile.Change) int {
+	slices.SortStableFunc(changes, func(a, b revision.Change) int {
 		return cmp.Or(cmp.Compare(keyOf(a).Type, keyOf(b).Type), cmp.Compare(keyOf(a).Name, keyOf(b).Name))
 	})
 
@@ -56,7 +56,7 @@ func Configs(from, to *compile.Config, live bool) (api.Diff, error) {
 	return result, nil
 }
 
-func keyOf(change compile.Change) discovery.Key { return cmp.Or(change.New, change.Old).Key() }
+func keyOf(change revision.Change) discovery.Key { return cmp.Or(change.New, change.Old).Key() }
 
 // Scope describes an EnvoyConfig's match and priority.
 func Scope(selector string, priority int) string {

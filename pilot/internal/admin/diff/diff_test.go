@@ -5,12 +5,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
-func compiled(t *testing.T, content string) *compile.Config {
+func compiled(t *testing.T, content string) *revision.Config {
 	t.Helper()
-	result := compile.Check(compile.Options{Secrets: compile.SecretPolicy{Open: true}}, []compile.Document{{Name: "a.yaml", Data: []byte(content)}})
+	result := gate.Check(gate.Options{Secrets: revision.SecretPolicy{Open: true}}, []gate.Document{{Name: "a.yaml", Data: []byte(content)}})
 	if result.Config == nil {
 		t.Fatal(result.Problems.Err())
 	}

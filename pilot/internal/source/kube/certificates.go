@@ -16,7 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
@@ -107,17 +107,17 @@ func (c *certificates) apply(changes client.Changes[keyPair]) {
 }
 
 // take returns the resources that changed since the last call.
-func (c *certificates) take() (set, removed []compile.Generated) {
+func (c *certificates) take() (set, removed []gate.Generated) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(c.pending)) {
 		switch old, resource := c.taken[name], c.pending[name]; {
 		case old.Equal(resource):
 		case resource == nil:
-			removed = append(removed, compile.Generated{Resource: old})
+			removed = append(removed, gate.Generated{Resource: old})
 			delete(c.taken, name)
 		default:
-			set = append(set, compile.Generated{Resource: resource})
+			set = append(set, gate.Generated{Resource: resource})
 			c.taken[name] = resource
 		}
 	}

@@ -8,31 +8,31 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
 )
 
-// Check is [compile.Check] for documents that are to join what the clusters
+// Check is [gate.Check] for documents that are to join what the clusters
 // hold now. An EnvoyConfig among them takes the place of its namesake there.
 // Secrets and EnvoyConfigs that the user may not list count as absent.
-func Check(ctx context.Context, cluster Options, options compile.Options, documents []compile.Document) (compile.Result, error) {
+func Check(ctx context.Context, cluster Options, options gate.Options, documents []gate.Document) (gate.Result, error) {
 	s, err := New(cluster)
 	if err != nil {
-		return compile.Result{}, err
+		return gate.Result{}, err
 	}
 	w := s.watch(apierrors.IsForbidden)
 	defer w.close()
 	if err := s.readOnce(ctx, w); err != nil {
-		return compile.Result{}, fmt.Errorf("reading Kubernetes at %s: %w", s.client.Server(), err)
+		return gate.Result{}, fmt.Errorf("reading Kubernetes at %s: %w", s.client.Server(), err)
 	}
 	s.Configure(&options)
 	options.Reader = cmp.Or(options.Reader, &config.Reader{})
-	gate := compile.NewGate(options)
-	gate.Generate(s.takeGenerated)
-	gate.Apply(compile.Batch{Source: SourceName, Changed: envoyconfig.InService(w.configs.Take())})
+	configGate := gate.New(options)
+	configGate.Generate(s.takeGenerated)
+	configGate.Apply(gate.Batch{Source: SourceName, Changed: envoyconfig.InService(w.configs.Take())})
 
-	replaced := compile.Batch{Source: SourceName}
+	replaced := gate.Batch{Source: SourceName}
 	for _, d := range documents {
 		file, _ := options.Reader.Read(d.Name, d.Data) // the gate reports the problems
 		for _, group := range file.Groups {
@@ -41,7 +41,7 @@ func Check(ctx context.Context, cluster Options, options compile.Options, docume
 			}
 		}
 	}
-	return gate.Try(replaced, compile.Batch{Source: "files", Changed: documents}), nil
+	return configGate.Try(replaced, gate.Batch{Source: "files", Changed: documents}), nil
 }
 
 // readOnce gives up on the local cluster at its first error.

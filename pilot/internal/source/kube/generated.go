@@ -6,8 +6,9 @@ import (
 	"strings"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
 
@@ -15,26 +16,26 @@ import (
 const clusterMetadata = "CLUSTER_ID"
 
 // Configure adds the source to the options of a gate.
-func (s *Source) Configure(options *compile.Options) {
-	options.Sources = append(options.Sources, compile.Source{Name: SourceName, Independent: true})
+func (s *Source) Configure(options *gate.Options) {
+	options.Sources = append(options.Sources, gate.Source{Name: SourceName, Independent: true})
 	options.IsService = s.registry.IsPortName
 	// Labels go on endpoints in the same step as the cluster that balances by them.
-	options.Amend = func(prev, next *compile.Config) []compile.Generated {
+	options.Amend = func(prev, next *revision.Config) []gate.Generated {
 		s.latest.Store(next)
 		return generated(s.subsets.amend(prev, next))
 	}
 }
 
 // takeGenerated returns the resources that changed since the last call.
-func (s *Source) takeGenerated() (set, removed []compile.Generated, reason string) {
+func (s *Source) takeGenerated() (set, removed []gate.Generated, reason string) {
 	set, removed = s.certificates.take()
 	setOutputs, removedOutputs := s.registry.Take()
 	set, removed = append(set, generated(setOutputs)...), append(removed, generated(removedOutputs)...)
 	return set, removed, describe(slices.Concat(set, removed))
 }
 
-func generated(outputs []registry.Output) []compile.Generated {
-	all := make([]compile.Generated, len(outputs))
+func generated(outputs []registry.Output) []gate.Generated {
+	all := make([]gate.Generated, len(outputs))
 	for i, o := range outputs {
 		all[i].Resource = o.Resource
 		if o.Audience == (registry.Vantage{}) {
@@ -54,7 +55,7 @@ func generated(outputs []registry.Output) []compile.Generated {
 }
 
 // describe names the kind of a change and its first few objects.
-func describe(changes []compile.Generated) string {
+func describe(changes []gate.Generated) string {
 	const shown = 3
 	types := map[discovery.Type]bool{}
 	var origins []string

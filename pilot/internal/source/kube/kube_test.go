@@ -11,7 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
 
@@ -55,8 +56,8 @@ func TestKeyPairsThatEnvoyRefuses(t *testing.T) {
 }
 
 func TestLabelsLastWhileARevisionInServiceUsesThem(t *testing.T) {
-	configOf := func(fields string) *compile.Config {
-		result := compile.Check(compile.Options{}, []compile.Document{{Name: "a.yaml", Data: []byte(
+	configOf := func(fields string) *revision.Config {
+		result := gate.Check(gate.Options{}, []gate.Document{{Name: "a.yaml", Data: []byte(
 			`{"@type": type.googleapis.com/envoy.config.cluster.v3.Cluster, name: c, type: EDS,
 			  eds_cluster_config: {eds_config: {ads: {}}, service_name: "web.shop:80"}, ` + fields + `}`)}})
 		if result.Config == nil {
@@ -85,14 +86,14 @@ func TestLabelsLastWhileARevisionInServiceUsesThem(t *testing.T) {
 		expect("right after the edit", "[tier track version]")
 
 		time.Sleep(2 * subsetLinger)
-		s.refresh([]*compile.Config{byVersion})
+		s.refresh([]*revision.Config{byVersion})
 		expect("while proxies are on the old revision", "[tier track version]")
 
 		time.Sleep(2 * subsetLinger)
 		s.refresh(nil)
 		expect("once they have left it", "[tier track]")
 
-		s.refresh([]*compile.Config{byVersion})
+		s.refresh([]*revision.Config{byVersion})
 		expect("after a rollback", "[tier track version]")
 	})
 }

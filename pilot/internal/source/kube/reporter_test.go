@@ -12,7 +12,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
@@ -42,16 +43,16 @@ func TestAWriteThatIsNoLongerNeededLeavesNoWarning(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		var latest atomic.Pointer[compile.Config]
-		gate := compile.NewGate(compile.Options{
-			Sources: []compile.Source{{Name: SourceName, Independent: true}},
-			Publish: func(update compile.Update) { latest.Store(update.Config) },
+		var latest atomic.Pointer[revision.Config]
+		gate := gate.New(gate.Options{
+			Sources: []gate.Source{{Name: SourceName, Independent: true}},
+			Publish: func(update gate.Update) { latest.Store(update.Config) },
 		})
 		defer gate.Close()
 		objects := envoyconfig.NewObjects(SourceName, gate)
 		objects.Submit(client.Everything(map[string]*envoyconfig.Object{"ns/edge": {Generation: 1, Spec: `{"resources": []}`}}))
 		reporter := envoyconfig.NewReporter(c, objects, lease.NewMember(c, "ns", "replica"),
-			func() (*compile.Config, []rollout.Proxy) { return latest.Load(), nil })
+			func() (*revision.Config, []rollout.Proxy) { return latest.Load(), nil })
 		go reporter.Run(t.Context())
 
 		time.Sleep(client.RequestTimeout / 2)

@@ -12,7 +12,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/lease"
@@ -24,7 +25,7 @@ const tickPeriod = 250 * time.Millisecond
 
 // Outlets is the rest of the server, as a Source needs it.
 type Outlets struct {
-	Gate    *compile.Gate
+	Gate    *gate.Gate
 	Rollout *rollout.Controller
 	State   *state.Dir
 	Log     *zap.Logger
@@ -63,7 +64,7 @@ func (s *Source) Run(ctx context.Context, outlets Outlets) {
 		r.Log.Warn("the saved state of Kubernetes is unreadable, so the API server must answer for the server to start", zap.Error(err))
 	}
 	r.reporter = envoyconfig.NewReporter(s.client, r.objects, lease.NewMember(s.client, s.options.Namespace, replicaName()),
-		func() (*compile.Config, []rollout.Proxy) { return s.latest.Load(), r.Rollout.Proxies() })
+		func() (*revision.Config, []rollout.Proxy) { return s.latest.Load(), r.Rollout.Proxies() })
 
 	defer r.helpers.Wait()
 
@@ -117,13 +118,13 @@ func (r *run) step(ctx context.Context) {
 			r.refreshSubsets()
 		}
 	case starting:
-		r.Gate.Apply(compile.Batch{Source: SourceName, Err: cmp.Or(w.err(), errNotListed)})
+		r.Gate.Apply(gate.Batch{Source: SourceName, Err: cmp.Or(w.err(), errNotListed)})
 	}
 }
 
 // refreshSubsets keeps the labels that waves, fallbacks and a rollback still need.
 func (r *run) refreshSubsets() {
-	var older []*compile.Config
+	var older []*revision.Config
 	for _, revision := range r.Rollout.History() {
 		if revision.Latest || !revision.Serving && revision.Proxies == 0 {
 			continue

@@ -19,7 +19,7 @@ import (
 	"sync/atomic"
 
 	"github.com/xdspilot/xdspilot/krt"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/multicluster"
@@ -37,7 +37,7 @@ type Source struct {
 	subsets      *subsets
 	certificates *certificates
 
-	latest  atomic.Pointer[compile.Config]
+	latest  atomic.Pointer[revision.Config]
 	objects atomic.Pointer[envoyconfig.Objects] // set once they are served
 	status  atomic.Pointer[Status]
 

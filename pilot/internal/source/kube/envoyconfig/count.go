@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
 
@@ -19,7 +19,7 @@ type standing struct {
 // audience is the Envoys that have one view in the newest config, and ask for
 // the same of it.
 type audience struct {
-	view compile.ViewKey
+	view revision.ViewKey
 	asks [maxTypes]discovery.Subscription // by type
 }
 
@@ -39,12 +39,12 @@ func (a *audience) wants(r *discovery.Resource) bool {
 //
 // All Envoys of an audience start out as holding each of its documents, so only
 // those that are behind cost more than a look at their status.
-func count(latest *compile.Config, documents map[string][]*discovery.Resource, proxies []rollout.Proxy) map[string]Report {
+func count(latest *revision.Config, documents map[string][]*discovery.Resource, proxies []rollout.Proxy) map[string]Report {
 	reports := map[string]Report{}
-	targets := map[compile.ViewKey]discovery.Snapshot{}
+	targets := map[revision.ViewKey]discovery.Snapshot{}
 	audiences := map[audience]int{}
 	for _, proxy := range proxies {
-		a := audience{view: latest.Key(compile.Client{Node: proxy.Node(), Identity: proxy.Identity()})}
+		a := audience{view: latest.Key(revision.Client{Node: proxy.Node(), Identity: proxy.Identity()})}
 		if _, ok := targets[a.view]; !ok {
 			targets[a.view] = latest.View(a.view).Snapshot()
 		}

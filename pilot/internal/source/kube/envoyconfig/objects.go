@@ -20,7 +20,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pushqueue"
 )
@@ -45,7 +45,7 @@ func strip(e *EnvoyConfig) *Object {
 // Objects is the EnvoyConfigs that have been given to a gate.
 type Objects struct {
 	source string
-	gate   *compile.Gate
+	gate   *gate.Gate
 
 	mu      sync.Mutex
 	entries map[string]*entry // by "namespace/name"; nil before the first Submit
@@ -59,7 +59,7 @@ type entry struct {
 }
 
 // NewObjects returns an empty set that submits to gate as the named source.
-func NewObjects(source string, gate *compile.Gate) *Objects {
+func NewObjects(source string, gate *gate.Gate) *Objects {
 	return &Objects{source: source, gate: gate}
 }
 
@@ -68,8 +68,8 @@ func NewObjects(source string, gate *compile.Gate) *Objects {
 func (o *Objects) Submit(changes client.Changes[Object]) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	batch := compile.Batch{Source: o.source, Complete: o.entries == nil}
-	missed := compile.Batch{Source: o.source}
+	batch := gate.Batch{Source: o.source, Complete: o.entries == nil}
+	missed := gate.Batch{Source: o.source}
 	if batch.Complete {
 		o.entries = map[string]*entry{}
 	}
@@ -105,7 +105,7 @@ func (o *Objects) Submit(changes client.Changes[Object]) {
 		}
 		o.entries[name] = e
 	}
-	for _, b := range []compile.Batch{missed, batch} {
+	for _, b := range []gate.Batch{missed, batch} {
 		if b.Complete || len(b.Changed)+len(b.Removed) > 0 {
 			o.gate.Apply(b)
 		}
@@ -138,7 +138,7 @@ func (o *Objects) CatchUp(ctx context.Context, c *client.Client, namespaces []st
 type judged struct {
 	entry
 
-	verdict compile.DocumentStatus
+	verdict gate.DocumentStatus
 }
 
 func (o *Objects) judged() map[string]judged {
@@ -155,7 +155,7 @@ func (o *Objects) judged() map[string]judged {
 
 // judge asks the gate about an object's spec, which it may have accepted at any
 // time since it was submitted.
-func (o *Objects) judge(name string, e *entry) (compile.DocumentStatus, bool) {
+func (o *Objects) judge(name string, e *entry) (gate.DocumentStatus, bool) {
 	verdict, ok := o.gate.Document(name)
 	// Until every source is synced, the gate has neither accepted nor held it.
 	accepted := ok && !verdict.Held && verdict.AcceptedDigest == verdict.Digest
@@ -167,7 +167,7 @@ func (o *Objects) judge(name string, e *entry) (compile.DocumentStatus, bool) {
 
 // document returns an object as the gate reads it, with what the replicas made
 // of it before.
-func (e *entry) document(name string) compile.Document {
+func (e *entry) document(name string) gate.Document {
 	d := document(name, e.Spec)
 	if e.served != nil {
 		d.LastGood = render(name, e.served.Spec)
@@ -177,9 +177,9 @@ func (e *entry) document(name string) compile.Document {
 	return d
 }
 
-func document(name, spec string) compile.Document {
+func document(name, spec string) gate.Document {
 	namespace, _, _ := strings.Cut(name, "/")
-	return compile.Document{Name: name, Namespace: namespace, Data: render(name, spec)}
+	return gate.Document{Name: name, Namespace: namespace, Data: render(name, spec)}
 }
 
 func render(name, spec string) []byte {
@@ -195,8 +195,8 @@ func render(name, spec string) []byte {
 
 // InService returns the documents that a server has of the listed objects: the
 // last accepted specs, and those that no server has judged yet.
-func InService(listing client.Changes[Object]) []compile.Document {
-	var documents []compile.Document
+func InService(listing client.Changes[Object]) []gate.Document {
+	var documents []gate.Document
 	for _, name := range slices.Sorted(maps.Keys(listing.Items)) {
 		switch object := listing.Items[name]; {
 		case object == nil:

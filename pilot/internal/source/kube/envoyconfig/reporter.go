@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/lease"
@@ -28,7 +28,7 @@ const (
 )
 
 // Fleet returns a replica's newest config, or nil before it has one, and its proxies.
-type Fleet func() (*compile.Config, []rollout.Proxy)
+type Fleet func() (*revision.Config, []rollout.Proxy)
 
 // Reporter keeps the status of EnvoyConfigs up to date.
 type Reporter struct {

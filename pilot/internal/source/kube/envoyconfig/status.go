@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/compile"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 )
 
 const (
@@ -79,7 +79,7 @@ func (o judged) acceptedPatch() patch {
 	return patch{"lastAccepted": o.served}
 }
 
-func acceptedCondition(verdict compile.DocumentStatus) metav1.Condition {
+func acceptedCondition(verdict gate.DocumentStatus) metav1.Condition {
 	problems := make([]string, len(verdict.Problems))
 	for i, problem := range verdict.Problems {
 		problems[i] = problem.Error()
@@ -96,7 +96,7 @@ func acceptedCondition(verdict compile.DocumentStatus) metav1.Condition {
 	return c
 }
 
-func syncedCondition(verdict compile.DocumentStatus, total Report, lagging int) metav1.Condition {
+func syncedCondition(verdict gate.DocumentStatus, total Report, lagging int) metav1.Condition {
 	c := metav1.Condition{Type: conditionSynced, Status: metav1.ConditionFalse}
 	switch {
 	case verdict.Held:

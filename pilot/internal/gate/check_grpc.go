@@ -1,0 +1,113 @@
+package gate
+
+import (
+	"slices"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
+)
+
+// checkGRPC holds the routes, clusters and assignments that a gRPC listener leads to against what
+// gRPC demands, which is more than Envoy does.
+func (t *trial) checkGRPC() {
+	x := t.gate.index
+	if x.dialled == 0 {
+		return
+	}
+	checked := map[*entry]bool{}
+	var visit func(e *entry, culprit string)
+	visit = func(e *entry, culprit string) {
+		if checked[e] {
+			return
+		}
+		checked[e] = true
+		if !e.dialled {
+			for _, problem := range config.CheckGRPC(e.Resource) {
+				if problem.Severity == config.Error {
+					t.blame(culprit, problem, "").forGRPC = true
+				}
+			}
+		}
+		for _, k := range e.references() {
+			if next := x.winner(k, e.Selector.Implies); next != nil && t.rewrites[next].new == nil {
+				visit(next, culprit)
+			}
+		}
+	}
+	for r := range t.edits() {
+		if x.servesGRPC(r.new, map[*entry]bool{}) {
+			visit(r.new, r.new.doc)
+		}
+	}
+}
+
+func (x *index) servesGRPC(e *entry, seen map[*entry]bool) bool {
+	if e.dialled || seen[e] {
+		return e.dialled
+	}
+	seen[e] = true
+	return slices.ContainsFunc(x.referrers[e.key], func(r *entry) bool {
+		return x.winner(e.key, r.Selector.Implies) == e && x.servesGRPC(r, seen)
+	})
+}
+
+// grpcWarnings lists what gRPC would accept of a document, but fail calls for.
+func (g *Gate) grpcWarnings(c *content) config.Problems {
+	x := g.index
+	if x.dialled == 0 {
+		return nil
+	}
+	var warnings config.Problems
+	for _, e := range c.all() {
+		if e.Resource == nil || e.dialled || !x.servesGRPC(e, map[*entry]bool{}) {
+			continue
+		}
+		var dialledAs []string
+		for _, r := range x.referrers[e.key] {
+			if r.dialled && x.winner(e.key, r.Selector.Implies) == e {
+				dialledAs = append(dialledAs, r.key.Name)
+			}
+		}
+		slices.Sort(dialledAs)
+		for _, problem := range config.CheckGRPC(e.Resource, slices.Compact(dialledAs)...) {
+			if problem.Severity == config.Warning {
+				warnings = append(warnings, problem)
+			}
+		}
+	}
+	return warnings
+}
+
+// reviewReached has the warnings worked out again for the documents that an accepted edit may have
+// put in the way of a gRPC listener, or out of it.
+func (g *Gate) reviewReached(p *pending) {
+	seen := map[discovery.Key]bool{}
+	var review func(k discovery.Key)
+	follow := func(e *entry) {
+		if e != nil && (e.dialled || g.index.dialled > 0) {
+			for _, k := range e.references() {
+				review(k)
+			}
+		}
+	}
+	review = func(k discovery.Key) {
+		if !seen[k] {
+			seen[k] = true
+			for _, e := range g.index.providers[k] {
+				g.outcome.touched[g.docs[e.doc]] = true
+				for _, next := range e.references() {
+					review(next)
+				}
+			}
+		}
+	}
+	for _, e := range p.gone {
+		follow(e)
+	}
+	for _, r := range p.edits {
+		if r.old == nil || !slices.Equal(r.old.references(), r.new.references()) {
+			follow(r.old)
+			follow(r.new)
+		}
+	}
+}

@@ -1,0 +1,206 @@
+package gate
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
+)
+
+// maxSuggestions bounds the searches for a similar name in one trial, as each reads every name.
+const maxSuggestions = 25
+
+// provides reports whether every proxy that gets e also gets k.
+func (g *Gate) provides(k discovery.Key, e *entry) bool {
+	if g.index.defines(k, e.Selector) || k.Type == discovery.Cluster && g.isExternal(k.Name) {
+		return true
+	}
+	if k.Type == discovery.Route && !e.dialled {
+		return false // generated routes are for gRPC
+	}
+	return g.pipeline.config.Generated().Get(k) != nil
+}
+
+// unresolved returns the places where e names something that is not provided, if keep wants its key.
+func (g *Gate) unresolved(e *entry, keep func(discovery.Key) bool) []discovery.Reference {
+	var keys []discovery.Key
+	for _, k := range e.references() {
+		if keep(k) && !g.provides(k, e) {
+			keys = append(keys, k)
+		}
+	}
+	if keys == nil {
+		return nil
+	}
+	return slices.DeleteFunc(referencesOf(e), func(ref discovery.Reference) bool { return !slices.Contains(keys, ref.Key) })
+}
+
+func referencesOf(e *entry) []discovery.Reference {
+	m, _ := e.Message() // it was encoded from this very type
+	return discovery.References(m)
+}
+
+// notAssignment leaves out the one thing that may be named before it exists: it is served empty.
+func notAssignment(k discovery.Key) bool { return k.Type != discovery.Endpoint }
+
+// fromKubernetes reports whether k is the kind of name that a Service or a Secret gives.
+func (g *Gate) fromKubernetes(k discovery.Key) bool {
+	if k.Type == discovery.Secret {
+		return g.opts.IsService != nil && strings.Count(k.Name, "/") == 1
+	}
+	return k.Type == discovery.Cluster && g.isService(k.Name)
+}
+
+func (t *trial) checkReferences() {
+	var namedBefore map[discovery.Key]bool
+	for r := range t.edits() {
+		e := r.new
+		for _, ref := range t.gate.unresolved(e, notAssignment) {
+			k := ref.Key
+			if ref.Optional || t.remover(k, e) != nil || t.mayBeInBrokenFile(k) {
+				continue
+			}
+			if t.gate.fromKubernetes(k) {
+				// An edit is not held for an object that went missing before it was made.
+				if namedBefore == nil {
+					namedBefore = t.namedBefore()
+				}
+				if namedBefore[k] || !t.gate.ready && t.gate.docs[e.doc].excused {
+					continue
+				}
+			}
+			t.blame(e.doc, e.origin().Errorf(ref.Path, "%s", t.gate.describeMissing(k)), t.suggest(k, e))
+		}
+	}
+}
+
+func (t *trial) namedBefore() map[discovery.Key]bool {
+	named := map[discovery.Key]bool{}
+	for _, p := range t.members {
+		for _, e := range p.out {
+			for _, k := range e.references() {
+				named[k] = true
+			}
+		}
+	}
+	return named
+}
+
+// mayBeInBrokenFile reports whether a member that could not be read in full mentions the name of k
+// as a definition. Such members are in a trial only to list errors.
+func (t *trial) mayBeInBrokenFile(k discovery.Key) bool {
+	return !t.gate.ready && slices.ContainsFunc(t.members, func(p *pending) bool { return p.content.mayDefine(k.Name) })
+}
+
+// remover returns the entry that provided k to e until this trial took it away.
+func (t *trial) remover(k discovery.Key, e *entry) *entry {
+	for _, gone := range t.gone[k] {
+		if e.Selector.Implies(gone.Selector) {
+			return gone
+		}
+	}
+	return nil
+}
+
+func (g *Gate) describeMissing(k discovery.Key) string {
+	switch {
+	case !g.fromKubernetes(k):
+		return describe(k) + " is not defined"
+	case k.Type == discovery.Secret:
+		return describe(k) + " is not defined, and no Kubernetes Secret of that name is served"
+	}
+	return describe(k) + " is not defined, and no Kubernetes Service has that name and port"
+}
+
+func (t *trial) suggest(k discovery.Key, e *entry) string {
+	g := t.gate
+	for _, other := range g.index.providers[k] {
+		return fmt.Sprintf("%s defines it only for %s, and this is for %s", other.origin(), other.Selector.Describe(), e.Selector.Describe())
+	}
+	if t.suggested++; t.suggested <= maxSuggestions {
+		var held []string
+		for name, p := range g.held {
+			if t.byDoc[name] == nil && (p.content.mayDefine(k.Name) || slices.ContainsFunc(p.in, func(e *entry) bool { return e.key == k })) {
+				held = append(held, name)
+			}
+		}
+		if held != nil {
+			return "it is in " + slices.Min(held) + ", which is held"
+		}
+		if similar := config.Suggest(k.Name, slices.Values(t.namesOf(k.Type))); similar != "" {
+			return similar
+		}
+	}
+	if k.Type == discovery.Cluster && !g.fromKubernetes(k) {
+		return "if the proxies have it in their bootstrap, name it with --external-cluster"
+	}
+	return ""
+}
+
+func (t *trial) namesOf(typ discovery.Type) []string {
+	if names, ok := t.names[typ]; ok {
+		return names
+	}
+	var names []string
+	for k := range t.gate.index.providers {
+		if k.Type == typ {
+			names = append(names, k.Name)
+		}
+	}
+	// Secrets are left out: their names belong to other namespaces too.
+	if typ == discovery.Cluster {
+		for r := range t.gate.pipeline.config.Generated().All(typ) {
+			names = append(names, r.Key().Name)
+		}
+	}
+	slices.Sort(names)
+	if t.names == nil {
+		t.names = map[discovery.Type][]string{}
+	}
+	t.names[typ] = names
+	return names
+}
+
+func (t *trial) checkStillUsed() {
+	const maxUsers = 5 // listed for one resource
+	for gone := range t.removals() {
+		users := 0
+		for _, e := range t.gate.index.referrers[gone.key] {
+			if !e.Selector.Implies(gone.Selector) || users == maxUsers {
+				continue
+			}
+			for _, ref := range t.gate.unresolved(e, func(k discovery.Key) bool { return k == gone.key }) {
+				if !ref.Optional {
+					t.blame(gone.doc, e.origin().Errorf(ref.Path, "%s is removed from %s, but %s still uses it", describe(gone.key), gone.doc, describe(e.key)),
+						stillUsedHint(gone.key)).clashes = t.byDoc[e.doc] != nil
+					users++
+					break
+				}
+			}
+		}
+	}
+}
+
+func stillUsedHint(k discovery.Key) string {
+	if k.Type == discovery.Endpoint {
+		return "to serve no endpoints, keep the assignment with an empty list"
+	}
+	return "put it back, or remove this use too"
+}
+
+// missingWarnings lists what an accepted document names and has to do without.
+func (g *Gate) missingWarnings(c *content) config.Problems {
+	var warnings config.Problems
+	for _, e := range c.all() {
+		for _, ref := range g.unresolved(e, notAssignment) {
+			message := g.describeMissing(ref.Key)
+			if ref.Key.Type == discovery.Cluster && g.fromKubernetes(ref.Key) {
+				message += "; it is served with no endpoints"
+			}
+			warnings = append(warnings, e.origin().Warnf(ref.Path, "%s", message))
+		}
+	}
+	return warnings
+}

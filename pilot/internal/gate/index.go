@@ -1,0 +1,76 @@
+package gate
+
+import (
+	"slices"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+)
+
+// An index finds the entries that define a key, that refer to it, or that listen on an address. It
+// has the accepted entries, and during a trial the candidates in place of theirs.
+type index struct {
+	providers multimap[discovery.Key]
+	referrers multimap[discovery.Key]
+	listeners multimap[string]
+	dialled   int // listeners for gRPC clients
+}
+
+type multimap[K comparable] map[K][]*entry
+
+// list puts e under k, or takes it from there.
+func (m multimap[K]) list(k K, e *entry, listed bool) {
+	switch entries := m[k]; {
+	case listed:
+		m[k] = append(entries, e)
+	case len(entries) > 1:
+		i := slices.Index(entries, e)
+		m[k] = slices.Delete(entries, i, i+1)
+	default:
+		delete(m, k)
+	}
+}
+
+func newIndex() *index {
+	return &index{providers: multimap[discovery.Key]{}, referrers: multimap[discovery.Key]{}, listeners: multimap[string]{}}
+}
+
+func (x *index) swap(out, in []*entry) {
+	for _, e := range out {
+		x.list(e, false)
+	}
+	for _, e := range in {
+		x.list(e, true)
+	}
+}
+
+func (x *index) list(e *entry, listed bool) {
+	x.providers.list(e.key, e, listed)
+	for _, k := range e.references() {
+		x.referrers.list(k, e, listed)
+	}
+	for _, address := range e.addresses {
+		x.listeners.list(address, e, listed)
+	}
+	if e.dialled && listed {
+		x.dialled++
+	} else if e.dialled {
+		x.dialled--
+	}
+}
+
+// defines reports whether k is written for all the proxies that sel selects.
+func (x *index) defines(k discovery.Key, sel *revision.Selector) bool {
+	return slices.ContainsFunc(x.providers[k], func(e *entry) bool { return sel.Implies(e.Selector) })
+}
+
+// winner returns the entry served under k to proxies with the selectors that sees lets through.
+func (x *index) winner(k discovery.Key, sees func(*revision.Selector) bool) *entry {
+	var best *entry
+	for _, e := range x.providers[k] {
+		if e.Resource != nil && sees(e.Selector) && (best == nil || e.Compare(best.Placement) < 0) {
+			best = e
+		}
+	}
+	return best
+}

@@ -1,0 +1,135 @@
+package gate
+
+import (
+	"strconv"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/krt"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+)
+
+// A pipeline derives a Config from the accepted and the generated resources. One commit gives one
+// Config.
+type pipeline struct {
+	graph              *krt.Graph
+	written, generated *krt.Input[revision.Placement]
+	config             *revision.Config
+	edits              []revision.Edit // of the commit under way
+}
+
+// A want is a key that something written under a selector names.
+type want struct {
+	selector *revision.Selector
+	key      discovery.Key
+	optional bool // it is better left out than served empty
+}
+
+// newPipeline takes a function that tells the cluster names which stand for a Kubernetes Service.
+func newPipeline(p revision.Policy, isService func(name string) bool) *pipeline {
+	graph := krt.NewGraph()
+	same := func(a, b revision.Placement) bool { return a.Resource == b.Resource }
+	pl := &pipeline{
+		graph:     graph,
+		written:   krt.NewInput(graph, "accepted", placementID, same),
+		generated: krt.NewInput(graph, "generated", placementID, same),
+		config:    revision.Empty(p),
+	}
+	wants := krt.NewManyCollection(pl.written, "wanted",
+		func(w want) string { return w.key.String() + " " + w.selector.ID },
+		func(_, _ want) bool { return true }, // the rest follows from the key
+		func(_ *krt.Context, r revision.Placement) []want { return wantsOf(r, p.Services, isService) })
+	standIns := krt.NewCollection(wants, "stand-ins", placementID, same,
+		func(_ *krt.Context, w want) (revision.Placement, bool) {
+			r, err := discovery.NewResource(standInFor(w), standInOrigin{})
+			return revision.Placement{Resource: r, Selector: w.selector, Rank: revision.Rank{Tier: revision.StandIn}}, err == nil // no resource can have that name
+		})
+	for _, c := range []krt.Collection[revision.Placement]{pl.written, pl.generated, standIns} {
+		c.RegisterBatch(pl.collect, false)
+	}
+	graph.OnCommit(func() {
+		if len(pl.edits) > 0 {
+			pl.config, pl.edits = pl.config.With(pl.edits), nil
+		}
+	})
+	return pl
+}
+
+func placementID(p revision.Placement) string {
+	if p.Selector.IsBase() && p.Rank.Priority == 0 {
+		return p.Key().String()
+	}
+	return p.Key().String() + "\t" + strconv.Itoa(p.Rank.Priority) + "\t" + p.Selector.ID
+}
+
+func (pl *pipeline) collect(events []krt.Event[revision.Placement]) {
+	for _, e := range events {
+		if e.Kind == krt.Deleted {
+			pl.edits = append(pl.edits, revision.Edit{Placement: e.Old, Drop: true})
+		} else {
+			pl.edits = append(pl.edits, revision.Edit{Placement: e.New})
+		}
+	}
+}
+
+// commit takes the placements of drop out of an input, then puts those of put in.
+func (pl *pipeline) commit(input *krt.Input[revision.Placement], drop, put []revision.Placement) {
+	err := pl.graph.Update(func(tx *krt.Tx) {
+		for _, p := range drop {
+			input.Delete(tx, placementID(p))
+		}
+		input.Set(tx, put...)
+		input.MarkSynced(tx)
+		pl.generated.MarkSynced(tx) // a source generates before it reports its documents
+	})
+	if err != nil {
+		panic(err) // krt reports only mistakes in this file
+	}
+}
+
+func wantsOf(p revision.Placement, services bool, isService func(string) bool) []want {
+	var wants []want
+	for _, k := range p.References() {
+		switch {
+		case k.Type == discovery.Endpoint || k.Type == discovery.Secret:
+			wants = append(wants, want{selector: p.Selector, key: k})
+		case k.Type == discovery.Cluster && isService(k.Name):
+			endpoints := discovery.Key{Type: discovery.Endpoint, Name: k.Name}
+			wants = append(wants, want{selector: p.Selector, key: k}, want{selector: p.Selector, key: endpoints})
+		case k.Type == discovery.Cluster && services: // a Service may have any name as an alias
+			wants = append(wants, want{selector: p.Selector, key: k, optional: true})
+		}
+	}
+	return wants
+}
+
+// standInFor returns an empty resource. A cluster finishes warming on an empty assignment, and a
+// route to a missing Service fails its own requests without holding up the routes beside it.
+func standInFor(w want) proto.Message {
+	switch name := w.key.Name; {
+	case w.key.Type == discovery.Endpoint:
+		return &endpointv3.ClusterLoadAssignment{ClusterName: name}
+	case w.key.Type == discovery.Secret:
+		return &tlsv3.Secret{Name: name}
+	case w.optional:
+		return &clusterv3.Cluster{Name: name}
+	default:
+		return &clusterv3.Cluster{
+			Name:                 name,
+			ClusterDiscoveryType: &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS},
+			EdsClusterConfig: &clusterv3.Cluster_EdsClusterConfig{EdsConfig: &corev3.ConfigSource{
+				ConfigSourceSpecifier: &corev3.ConfigSource_Ads{Ads: &corev3.AggregatedConfigSource{}},
+				ResourceApiVersion:    corev3.ApiVersion_V3,
+			}},
+		}
+	}
+}
+
+type standInOrigin struct{}
+
+func (standInOrigin) String() string { return "empty, because nothing provides it" }

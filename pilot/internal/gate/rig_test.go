@@ -1,0 +1,231 @@
+package gate
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/tests/harness/conf"
+)
+
+// testingT is what a rig needs of *testing.T, *testing.B or *rapid.T.
+type testingT interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+// A rig is a gate with one source, and a record of what it published.
+type rig struct {
+	*Gate
+	t       testingT
+	updates []Update
+	proxies []revision.Client
+}
+
+// docs is one change: the text of each document, by name.
+type docs map[string]string
+
+const (
+	deleted = "<deleted>"
+	broken  = "resources: [{"
+)
+
+func newRig(t testingT, adjust ...func(*Options)) *rig {
+	r := &rig{t: t}
+	opts := Options{
+		Sources:  []Source{{Name: "dir"}},
+		Secrets:  revision.SecretPolicy{Open: true},
+		Removals: DefaultRemovalLimit(),
+		Proxies:  func() []revision.Client { return r.proxies },
+		Publish:  func(u Update) { r.updates = append(r.updates, u) },
+	}
+	for _, f := range adjust {
+		f(&opts)
+	}
+	r.Gate = New(opts)
+	return r
+}
+
+// started returns a rig that serves the documents.
+func started(t testingT, initial docs, adjust ...func(*Options)) *rig {
+	t.Helper()
+	r := newRig(t, adjust...)
+	r.apply(initial)
+	if status := r.Status(); !status.Ready {
+		t.Fatalf("not ready: %+v", status)
+	}
+	return r
+}
+
+func withServices(o *Options) {
+	o.IsService = regexp.MustCompile(`^[a-z0-9-]+\.[a-z0-9-]+:\d+$`).MatchString
+}
+
+func withSecretsTo(identities ...string) func(*Options) {
+	return func(o *Options) { o.Secrets = revision.SecretPolicy{To: identities} }
+}
+
+func (d docs) batch() Batch {
+	b := Batch{Source: "dir"}
+	for _, name := range slices.Sorted(maps.Keys(d)) {
+		if d[name] == deleted {
+			b.Removed = append(b.Removed, name)
+		} else {
+			b.Changed = append(b.Changed, Document{Name: name, Data: []byte(d[name])})
+		}
+	}
+	return b
+}
+
+func (r *rig) apply(d docs) { r.Apply(d.batch()) }
+
+func (r *rig) generate(set, removed []Generated) {
+	r.Generate(func() ([]Generated, []Generated, string) { return set, removed, "endpoints: test" })
+}
+
+func (r *rig) latest() *revision.Config {
+	r.t.Helper()
+	if len(r.updates) == 0 {
+		r.t.Fatalf("nothing was published: %+v", r.Status())
+	}
+	return r.updates[len(r.updates)-1].Config
+}
+
+func (r *rig) view(c revision.Client) *revision.View { return r.latest().View(r.latest().Key(c)) }
+
+// wantHeld checks which documents are held. Each is given as "name: a part of its problems".
+func (r *rig) wantHeld(want ...string) {
+	r.t.Helper()
+	var got []string
+	for _, d := range r.Status().Documents {
+		if d.Held {
+			got = append(got, fmt.Sprintf("%s: %v", d.Name, d.Problems.Err()))
+		}
+	}
+	if !slices.EqualFunc(got, want, func(got, want string) bool {
+		name, part, _ := strings.Cut(want, ": ")
+		return strings.HasPrefix(got, name+": ") && strings.Contains(got, part)
+	}) {
+		r.t.Fatalf("held: %q\nwant: %q", got, want)
+	}
+}
+
+// wantServed checks the names of a type that a client gets, given with spaces between them.
+func (r *rig) wantServed(c revision.Client, t discovery.Type, want string) {
+	r.t.Helper()
+	if got := namesIn(r.view(c).Snapshot(), t); got != want {
+		r.t.Fatalf("%ss served: %q, want %q", t, got, want)
+	}
+}
+
+func namesIn(s discovery.Snapshot, t discovery.Type) string {
+	var names []string
+	for r := range s.All(t) {
+		names = append(names, r.Key().Name)
+	}
+	return strings.Join(names, " ")
+}
+
+// fileOf returns the document from which a client gets a resource.
+func (r *rig) fileOf(c revision.Client, t discovery.Type, name string) string {
+	r.t.Helper()
+	resource := r.view(c).Snapshot().Get(discovery.Key{Type: t, Name: name})
+	if resource == nil {
+		return "nothing"
+	}
+	if origin := config.OriginOf(resource); origin != nil {
+		return origin.File
+	}
+	return fmt.Sprint(resource.Origin())
+}
+
+var anyone = revision.Client{}
+
+func inCluster(cluster string) revision.Client {
+	return revision.Client{Node: &corev3.Node{Cluster: cluster}}
+}
+
+func proxy(id, cluster string) revision.Client {
+	return revision.Client{Node: &corev3.Node{Id: id, Cluster: cluster}}
+}
+
+func cluster(name string) string { return conf.File(conf.Cluster(name)) }
+
+func route(name, to string) string { return conf.File(conf.Route(name, conf.To(to))) }
+
+func listener(name string, port int) string {
+	return conf.Listener(name, fmt.Sprintf("127.0.0.1:%d", port), conf.HTTP(conf.Inline(conf.Reply("hi"))))
+}
+
+func clusters(prefix string, n int) []string {
+	all := make([]string, n)
+	for i := range all {
+		all[i] = conf.Cluster(fmt.Sprint(prefix, i))
+	}
+	return all
+}
+
+func scoped(name, match string, priority int, resources ...string) string {
+	return fmt.Sprintf("apiVersion: xdspilot.dev/v1\nkind: EnvoyConfig\nmetadata: {name: %s}\nspec:\n  match: {%s}\n  priority: %d\n  resources: [%s]\n",
+		name, match, priority, strings.Join(resources, ",\n    "))
+}
+
+func generatedFrom(t testingT, resources ...string) []Generated {
+	t.Helper()
+	file, problems := config.Reader{}.Read("generated", []byte(conf.File(resources...)))
+	if err := problems.Err(); err != nil {
+		t.Fatalf("%v", err)
+	}
+	var all []Generated
+	for _, written := range file.Groups[0].Resources {
+		data, _ := written.MarshalBinary()
+		r, err := discovery.DecodeResource(data, "Kubernetes")
+		if err != nil {
+			t.Fatalf("%v", err)
+		}
+		all = append(all, Generated{Resource: r})
+	}
+	return all
+}
+
+func service(t testingT, name string) []Generated {
+	t.Helper()
+	return generatedFrom(t, conf.Cluster(name, "connect_timeout: 7s"), conf.Assignment(name, "10.0.0.1:80"),
+		conf.Route(name, conf.To(name)), conf.GRPCListener(name, conf.RDS(name)))
+}
+
+// memoryJournal counts the bytes written to it.
+type memoryJournal struct {
+	records [][]byte
+	written int
+}
+
+func (j *memoryJournal) Records() [][]byte { return j.records }
+
+func (j *memoryJournal) Append(record []byte) {
+	j.records, j.written = append(j.records, record), j.written+len(record)
+}
+
+func (j *memoryJournal) Replace(records [][]byte) {
+	j.records = nil
+	for _, record := range records {
+		j.Append(record)
+	}
+}
+
+// restarted returns a rig that has what the journal holds now, and the journal that it saves to.
+func restarted(t testingT, from *memoryJournal, adjust ...func(*Options)) (*rig, *memoryJournal) {
+	t.Helper()
+	r, journal := newRig(t, adjust...), &memoryJournal{records: slices.Clone(from.records)}
+	if err := r.Restore(journal); err != nil {
+		t.Fatalf("%v", err)
+	}
+	return r, journal
+}

@@ -1,0 +1,268 @@
+package gate
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+)
+
+// An outcome gathers what one change does, up to its publication.
+type outcome struct {
+	retry     bool // something has changed that a held document may need
+	drop, put []revision.Placement
+	edited    []*pending         // accepted, with resources that differ
+	touched   map[*document]bool // their status may differ
+}
+
+func newOutcome() outcome { return outcome{touched: map[*document]bool{}} }
+
+func byName(a, b *pending) int { return strings.Compare(a.doc.name, b.doc.name) }
+
+// candidates lists the pending documents that could be accepted, by name.
+func (g *Gate) candidates() []*pending {
+	return slices.DeleteFunc(slices.SortedFunc(maps.Values(g.held), byName), (*pending).broken)
+}
+
+// settle accepts what it can of the pending documents, then saves, publishes and reports. The reason
+// is for a change that is not to a document.
+func (g *Gate) settle(reason string) {
+	if slices.ContainsFunc(g.sources, func(s *source) bool { return !s.reported }) {
+		return // a document may need what another source has
+	}
+	staged := g.joinChange()
+	g.adoptLastGood(staged)
+	if g.outcome.retry || !g.ready || g.mayHelpHeld(staged) {
+		g.acceptAllThatCan()
+	} else {
+		g.attempt(slices.DeleteFunc(staged, (*pending).broken), fullChecks)
+	}
+	g.commit()
+
+	starting := !g.ready
+	if g.ready = g.ready || g.restored || g.whyNotSynced() == ""; !g.ready {
+		g.retract()
+	}
+	done := g.outcome
+	g.outcome = newOutcome()
+	statuses := g.updateStatuses(done.touched)
+	if g.ready {
+		g.save(starting, slices.ContainsFunc(done.edited, func(p *pending) bool { return !p.touchesOnly(assignments...) }))
+		g.publish(done.edited, reason, starting)
+	}
+	if g.opts.Report != nil {
+		for _, status := range statuses {
+			g.opts.Report(status)
+		}
+	}
+}
+
+// mayHelpHeld is false for most changes, which only alter endpoints.
+func (g *Gate) mayHelpHeld(staged []*pending) bool {
+	for _, p := range g.held {
+		if p.forGRPC && len(staged) > 0 {
+			return true
+		}
+	}
+	return slices.ContainsFunc(staged, (*pending).structural)
+}
+
+var assignments = []discovery.Type{discovery.Endpoint, discovery.LocalityEndpoint}
+
+// acceptAllThatCan tries the pending documents together, so that those which need each other pass.
+func (g *Gate) acceptAllThatCan() {
+	// What awaits approval would make any other removal look large too, so it goes second.
+	unapproved := func(p *pending) bool { return p.needsApproval }
+	all := g.candidates()
+	if slices.ContainsFunc(all, unapproved) {
+		g.attempt(slices.DeleteFunc(all, unapproved), fullChecks)
+	}
+	for progress := true; progress; {
+		progress = g.attempt(g.candidates(), fullChecks)
+		// One may have been dropped for a clash with another that was dropped later.
+		if rest := g.candidates(); !progress && len(rest) > 1 {
+			for _, p := range rest {
+				progress = p.clashes && g.attemptAlone(p) || progress
+			}
+		}
+	}
+}
+
+func (g *Gate) attemptAlone(p *pending) bool {
+	together := p.verdict
+	accepted := g.attempt([]*pending{p}, fullChecks)
+	if !accepted && !p.needsApproval {
+		p.verdict = together // alone, it lacks what the others would give
+	}
+	return accepted
+}
+
+// attempt drops the documents at fault from members until the rest pass, and accepts those. It
+// reports whether there were any.
+func (g *Gate) attempt(members []*pending, stages [][]check) bool {
+	for len(members) > 0 {
+		t := g.beginTrial(members)
+		for _, checks := range stages {
+			if t.run(checks); len(t.verdicts) > 0 {
+				break
+			}
+		}
+		if len(t.verdicts) == 0 {
+			for _, p := range members {
+				g.accept(p)
+			}
+			return true
+		}
+		t.undo()
+		t.record()
+		members = slices.DeleteFunc(slices.Clone(members), func(p *pending) bool { return t.verdicts[p] != nil })
+	}
+	return false
+}
+
+// accept makes p its document's content. The index has it already.
+func (g *Gate) accept(p *pending) {
+	doc, o := p.doc, &g.outcome
+	o.drop, o.put = appendPlacements(o.drop, p.gone), appendPlacements(o.put, p.in)
+	if len(p.edits)+len(p.gone) > 0 {
+		o.edited = append(o.edited, p)
+	}
+	for _, e := range p.gone {
+		g.reviewReferrers(e.key)
+	}
+	for _, r := range p.edits {
+		if r.old == nil {
+			g.reviewReferrers(r.new.key)
+		}
+	}
+	g.reviewReached(p)
+	if doc.accepted == nil || doc.accepted.digest != p.content.digest {
+		g.store.mark(doc.name)
+	}
+	o.touched[doc] = true
+	if doc.accepted = p.content; p.content.deleted {
+		doc.accepted = nil
+	}
+	if doc.pending == p {
+		g.endPending(doc)
+	} else {
+		doc.pending.compare()
+	}
+}
+
+func appendPlacements(to []revision.Placement, entries []*entry) []revision.Placement {
+	for _, e := range entries {
+		if e.Resource != nil {
+			to = append(to, e.Placement)
+		}
+	}
+	return to
+}
+
+func (g *Gate) reviewReferrers(k discovery.Key) {
+	for _, e := range g.index.referrers[k] {
+		g.outcome.touched[g.docs[e.doc]] = true
+	}
+}
+
+func (g *Gate) commit() {
+	if o := &g.outcome; len(o.drop)+len(o.put) > 0 || !g.ready {
+		g.pipeline.commit(g.pipeline.written, o.drop, o.put)
+		o.drop, o.put = nil, nil
+	}
+}
+
+// adoptLastGood takes what other replicas accepted as this one's last good content too.
+func (g *Gate) adoptLastGood(staged []*pending) {
+	if !g.ready {
+		staged = slices.SortedFunc(maps.Values(g.held), byName)
+	}
+	var members []*pending
+	for _, p := range staged {
+		if doc := p.doc; doc.lastGood != nil && (doc.accepted == nil || doc.accepted.digest != doc.lastGood.digest) {
+			members = append(members, &pending{doc: doc, content: doc.lastGood})
+			members[len(members)-1].compare()
+		}
+	}
+	if g.attempt(members, [][]check{standaloneChecks}) {
+		g.commit()
+	}
+}
+
+// retract makes every document pending again after a start that failed, since content that was
+// never served is nothing to protect. It then checks them all at once, the broken ones included, so
+// that one mistake is not reported again by everything that depends on it.
+func (g *Gate) retract() {
+	for _, doc := range g.docs {
+		if doc.accepted != nil {
+			if doc.pending == nil {
+				g.newPending(doc).content = doc.accepted
+			}
+			g.index.swap(doc.accepted.entries, nil)
+			g.outcome.drop = appendPlacements(g.outcome.drop, doc.accepted.entries)
+			doc.accepted = nil
+		}
+		if p := doc.pending; p != nil {
+			p.verdict, p.changes = verdict{}, nil
+			p.compare()
+		}
+		g.outcome.touched[doc] = true
+	}
+	g.commit()
+	t := g.beginTrial(slices.SortedFunc(maps.Values(g.held), byName))
+	t.run(ownChecks)
+	t.run(jointChecks)
+	t.undo()
+	t.record()
+}
+
+func (g *Gate) publish(edited []*pending, reason string, starting bool) {
+	if g.pipeline.config == g.published || g.opts.Publish == nil {
+		return
+	}
+	if g.opts.Amend != nil {
+		if set := g.opts.Amend(g.published, g.pipeline.config); len(set) > 0 {
+			g.pipeline.commit(g.pipeline.generated, nil, placeGenerated(set))
+		}
+	}
+	g.published = g.pipeline.config
+	switch {
+	case starting:
+		reason = "config: server started"
+	case len(edited) > 0 || reason == "":
+		reason = describeEdit(edited)
+	}
+	g.opts.Publish(Update{Config: g.published, Reason: reason, Edited: len(edited) > 0 && (!starting || g.restored)})
+}
+
+func describeEdit(edited []*pending) string {
+	if len(edited) == 0 {
+		return "config: lines moved"
+	}
+	only := func(types ...discovery.Type) bool {
+		return !slices.ContainsFunc(edited, func(p *pending) bool { return !p.touchesOnly(types...) })
+	}
+	kind := "config"
+	if only(assignments...) {
+		kind = "endpoints"
+	} else if only(discovery.Secret) {
+		kind = "secrets"
+	}
+	names := make([]string, len(edited))
+	for i, p := range edited {
+		names[i] = p.doc.name
+	}
+	return kind + ": " + listSome(names)
+}
+
+// listSome joins the first few of a list, and counts the rest.
+func listSome(names []string) string {
+	const shown = 3
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+}

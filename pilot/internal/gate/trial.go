@@ -1,0 +1,191 @@
+package gate
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+)
+
+// A trial has the content of some pending documents in the index, to see what is wrong with it. Its
+// checks look only at what those documents change.
+type trial struct {
+	gate     *Gate
+	members  []*pending
+	byDoc    map[string]*pending
+	rewrites map[*entry]rewrite
+	gone     multimap[discovery.Key]
+	verdicts map[*pending]*verdict
+
+	connected []revision.Group // see clients
+	names     map[discovery.Type][]string
+	suggested int
+}
+
+// A verdict is why a document is held.
+type verdict struct {
+	problems      config.Problems
+	needsApproval bool
+	waitsFor      string // a document that was held in the same change
+	clashes       bool   // with another document, which may have been dropped since
+	forGRPC       bool   // any edit to a resource that it leads to may mend it
+}
+
+type check func(*trial)
+
+// Checks run in stages, and a trial ends with the first stage that finds a fault. So a document is
+// not blamed for a clash with one that is dropped anyway, and nobody is asked to approve a removal
+// that could not go through.
+var (
+	standaloneChecks = []check{(*trial).checkDuplicates, (*trial).checkSecrets}
+	ownChecks        = []check{(*trial).checkSecrets, (*trial).checkReferences}
+	jointChecks      = []check{(*trial).checkDuplicates, (*trial).checkAddresses, (*trial).checkGRPC}
+	fullChecks       = [][]check{
+		ownChecks,
+		jointChecks,
+		{(*trial).checkStillUsed},
+		{(*trial).checkHalfMoves},
+		{(*trial).checkMassRemoval, (*trial).checkWithholding},
+	}
+)
+
+func (g *Gate) beginTrial(members []*pending) *trial {
+	t := &trial{
+		gate:     g,
+		members:  members,
+		byDoc:    make(map[string]*pending, len(members)),
+		rewrites: map[*entry]rewrite{},
+		gone:     multimap[discovery.Key]{},
+		verdicts: map[*pending]*verdict{},
+	}
+	for _, p := range members {
+		t.byDoc[p.doc.name] = p
+		for _, r := range p.edits {
+			t.rewrites[r.new] = r
+		}
+		for _, e := range p.gone {
+			t.gone[e.key] = append(t.gone[e.key], e)
+		}
+		g.index.swap(p.out, p.in)
+	}
+	return t
+}
+
+func (t *trial) undo() {
+	for _, p := range t.members {
+		t.gate.index.swap(p.in, p.out)
+	}
+}
+
+func (t *trial) run(checks []check) {
+	for _, check := range checks {
+		check(t)
+	}
+}
+
+// record leaves each verdict with its document.
+func (t *trial) record() {
+	for p, v := range t.verdicts {
+		p.verdict = *v
+		t.gate.outcome.touched[p.doc] = true
+	}
+}
+
+func (t *trial) blame(doc string, problem config.Problem, suggestion string) *verdict {
+	p := t.byDoc[doc]
+	if t.verdicts[p] == nil {
+		t.verdicts[p] = &verdict{}
+	}
+	problem.Suggestion = cmp.Or(suggestion, problem.Suggestion)
+	v := t.verdicts[p]
+	v.problems = append(v.problems, problem)
+	return v
+}
+
+// edits yields the resources that the trial adds or alters.
+func (t *trial) edits() iter.Seq[rewrite] {
+	return func(yield func(rewrite) bool) {
+		for _, p := range t.members {
+			for _, r := range p.edits {
+				if r.new.Resource != nil && !yield(r) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// removals yields the entries whose slots their documents leave.
+func (t *trial) removals() iter.Seq[*entry] {
+	return func(yield func(*entry) bool) {
+		for _, p := range t.members {
+			for _, e := range p.gone {
+				if !yield(e) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (t *trial) isNew(e *entry) bool {
+	r, ok := t.rewrites[e]
+	return ok && r.old == nil
+}
+
+// moved reports whether the trial defines the key of a removed entry somewhere else.
+func (t *trial) moved(e *entry) bool {
+	return slices.ContainsFunc(t.gate.index.providers[e.key], t.isNew)
+}
+
+// follows orders entries by place. Of two newcomers that clash, the later is at fault.
+func follows(a, b *entry) bool {
+	x, y := a.origin(), b.origin()
+	return cmp.Or(strings.Compare(a.doc, b.doc), cmp.Compare(x.Line, y.Line), cmp.Compare(x.Column, y.Column)) >= 0
+}
+
+func describe(k discovery.Key) string {
+	if k.Type == discovery.Endpoint {
+		return fmt.Sprintf("assignment %q", k.Name)
+	}
+	return fmt.Sprintf("%s %q", k.Type, k.Name)
+}
+
+func (t *trial) checkDuplicates() {
+	for r := range t.edits() {
+		if r.old != nil {
+			continue
+		}
+		e := r.new
+		for _, other := range t.gate.index.providers[e.key] {
+			if other != e && other.slot() == e.slot() && (!t.isNew(other) || follows(e, other)) {
+				t.blame(e.doc, e.origin().Errorf("", "%s is defined twice: here and at %s", describe(e.key), other.origin()),
+					"rename or remove one, or let one override the other by an EnvoyConfig with a higher priority").clashes = true
+				break
+			}
+		}
+	}
+}
+
+// clients groups the connected proxies. That is costly, so a check calls it only after it has found
+// a cause for doubt.
+func (t *trial) clients() []revision.Group {
+	if t.connected == nil && t.gate.opts.Proxies != nil {
+		var selectors []*revision.Selector
+		for r := range t.edits() {
+			selectors = append(selectors, r.new.Selector)
+		}
+		t.connected = t.gate.pipeline.config.Groups(t.gate.opts.Proxies(), selectors)
+	}
+	return t.connected
+}
+
+// served returns what a group of proxies had before the trial.
+func (t *trial) served(g revision.Group) discovery.Snapshot {
+	return t.gate.pipeline.config.ViewOf(g).Snapshot()
+}

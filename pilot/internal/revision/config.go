@@ -1,0 +1,293 @@
+package revision
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
+)
+
+// A Config is all that is served at one moment: a revision, which is what documents say apart from
+// assignments and secrets, and a live layer, which is the rest. It is immutable, and shares all that
+// did not change with the Config that it came from.
+type Config struct {
+	policy    Policy
+	scopes    []*scope // sorted by id, so the base is first; only the base may be empty
+	revision  string
+	selectors string // stands for the ids of the scopes
+	// common has the views without a selector, on which all others are built.
+	common map[kind]*View
+}
+
+// Policy is what, besides content, decides who gets what.
+type Policy struct {
+	Secrets  SecretPolicy
+	Services bool // resources are generated from Kubernetes
+}
+
+// kinds lists the kinds of proxy that the policy tells apart.
+func (p Policy) kinds() []kind {
+	kinds := []kind{{trusted: p.Secrets.Open}}
+	if !p.Secrets.Open && len(p.Secrets.To) > 0 {
+		kinds = append(kinds, kind{trusted: true})
+	}
+	if p.Services {
+		for _, k := range kinds {
+			kinds = append(kinds, kind{trusted: k.trusted, proxyless: true})
+		}
+	}
+	return kinds
+}
+
+// Empty returns a Config with no resources.
+func Empty(p Policy) *Config {
+	c := &Config{scopes: []*scope{newScope(&Selector{}, nil)}}
+	c.revision, c.selectors = revisionOf(c.scopes), selectorsOf(c.scopes)
+	return c.successor(p, c.scopes)
+}
+
+// successor returns a Config of scopes that reuses what it can of c.
+func (c *Config) successor(p Policy, scopes []*scope) *Config {
+	next := &Config{policy: p, scopes: scopes, revision: c.revision, selectors: c.selectors, common: map[kind]*View{}}
+	if !slices.EqualFunc(c.scopes, scopes, func(a, b *scope) bool { return a == b || a.ID == b.ID }) {
+		next.revision, next.selectors = revisionOf(scopes), selectorsOf(scopes)
+	} else if !slices.EqualFunc(c.scopes, scopes, func(a, b *scope) bool { return a == b || a.revision == b.revision }) {
+		next.revision = revisionOf(scopes)
+	}
+	for _, k := range p.kinds() {
+		view := c.common[k]
+		if view == nil || view.open != p.Secrets.Open {
+			view = &View{key: ViewKey{kind: k}, open: p.Secrets.Open, scopes: []*scope{nil}}
+		}
+		next.common[k] = view.advance(scopes[:1:1], nil)
+	}
+	return next
+}
+
+func revisionOf(scopes []*scope) string {
+	hash := sha256.New()
+	for _, s := range scopes {
+		if s.revision != "" {
+			hash.Write([]byte(s.ID + "\n" + s.revision + "\n"))
+		}
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:6])
+}
+
+func selectorsOf(scopes []*scope) string {
+	hash := sha256.New()
+	for _, s := range scopes {
+		hash.Write([]byte(s.ID + "\n"))
+	}
+	return string(hash.Sum(nil))
+}
+
+func (c *Config) find(id string) (int, bool) {
+	return slices.BinarySearchFunc(c.scopes, id, func(s *scope, id string) int { return strings.Compare(s.ID, id) })
+}
+
+func (c *Config) scope(id string) *scope {
+	if i, ok := c.find(id); ok {
+		return c.scopes[i]
+	}
+	return nil
+}
+
+// With returns c after the edits.
+func (c *Config) With(edits []Edit) *Config {
+	bySelector := map[string][]Edit{}
+	for _, e := range edits {
+		bySelector[e.Selector.ID] = append(bySelector[e.Selector.ID], e)
+	}
+	scopes := slices.Clone(c.scopes)
+	for _, id := range slices.Sorted(maps.Keys(bySelector)) {
+		if i, ok := c.find(id); ok {
+			scopes[i] = scopes[i].edited(bySelector[id])
+		} else {
+			scopes = append(scopes, (*scope)(nil).edited(bySelector[id]))
+		}
+	}
+	return c.successor(c.policy, tidy(scopes, len(scopes) > len(c.scopes)))
+}
+
+func tidy(scopes []*scope, unsorted bool) []*scope {
+	if unsorted {
+		slices.SortFunc(scopes, func(a, b *scope) int { return strings.Compare(a.ID, b.ID) })
+	}
+	return slices.DeleteFunc(scopes, func(s *scope) bool { return len(s.layers) == 0 && !s.IsBase() })
+}
+
+// pairScopes yields each selector's scope in a and in b, one of which may be nil.
+func pairScopes(from, to *Config) iter.Seq2[*scope, *scope] {
+	return func(yield func(_, _ *scope) bool) {
+		var a, b []*scope
+		if from != nil {
+			a = from.scopes
+		}
+		if to != nil {
+			b = to.scopes
+		}
+		for len(a) > 0 || len(b) > 0 {
+			var before, after *scope
+			switch {
+			case len(b) == 0 || len(a) > 0 && a[0].ID < b[0].ID:
+				before, a = a[0], a[1:]
+			case len(a) == 0 || a[0].ID > b[0].ID:
+				after, b = b[0], b[1:]
+			default:
+				before, after, a, b = a[0], b[0], a[1:], b[1:]
+			}
+			if !yield(before, after) {
+				return
+			}
+		}
+	}
+}
+
+// Revision names the written content outside the live layer. Equal content has the same name on
+// every replica, however it is split into documents.
+func (c *Config) Revision() string { return c.revision }
+
+// SameSelectors reports whether each client has the same [ViewKey] in both configs.
+func (c *Config) SameSelectors(other *Config) bool {
+	return other != nil && c.selectors == other.selectors
+}
+
+// WithLive returns the revision of c with the live layer and the generated resources of today. An
+// assignment or secret that the revision names, and today lacks, stays as c has it.
+//
+// The cost is that of the difference between the two live layers, so follow a changing Config with
+// old = old.WithLive(today).
+func (c *Config) WithLive(today *Config) *Config {
+	if c == today {
+		return c
+	}
+	var scopes []*scope
+	for old, now := range pairScopes(c, today) {
+		scopes = append(scopes, c.scopeWithLive(old, now))
+	}
+	return c.successor(today.policy, tidy(scopes, false))
+}
+
+func (c *Config) scopeWithLive(old, now *scope) *scope {
+	if old == now {
+		return old
+	}
+	keep, changed := old.layer(Rank{Tier: kept}), old == nil
+	var layers []layer
+	for _, r := range ranksOf(old, now) {
+		was := old.layer(r)
+		resources := was
+		switch r.Tier {
+		case Written:
+			resources = was.WithLive(now.layer(r))
+			for before, after := range was.Changes(resources) {
+				if after == nil && c.names(before.Key()) {
+					keep = keep.With(before)
+				}
+			}
+		case Generated:
+			resources = now.layer(r)
+		case kept:
+			continue
+		}
+		changed = changed || !resources.Equal(was)
+		layers = append(layers, layer{r, resources})
+	}
+	if !changed {
+		return old
+	}
+	s := newScope(cmp.Or(old, now).Selector, append(layers, layer{Rank{Tier: kept}, keep}))
+	s.regrouped = cmp.Or(old, now).regrouped
+	return s
+}
+
+func (c *Config) names(k discovery.Key) bool {
+	return slices.ContainsFunc(c.scopes, func(s *scope) bool { return s.names(k) })
+}
+
+// An Entry is a resource, and who it is for.
+type Entry struct {
+	Resource  *discovery.Resource
+	Selector  string // the canonical form of its match; empty for every proxy
+	Priority  int
+	Generated bool
+}
+
+// All yields the written and the generated resources, by selector, precedence, type and name.
+func (c *Config) All() iter.Seq[Entry] {
+	return func(yield func(Entry) bool) {
+		for _, s := range c.scopes {
+			for _, l := range s.layers {
+				if l.Tier == StandIn {
+					continue
+				}
+				for _, t := range discovery.Types() {
+					for r := range l.resources.All(t) {
+						if !yield(Entry{r, s.ID, l.Priority, l.Tier == Generated}) {
+							return
+						}
+					}
+				}
+			}
+		}
+	}
+}
+
+// Match returns the match that an [Entry]'s Selector stands for.
+func (c *Config) Match(selector string) config.Match {
+	if s := c.scope(selector); s != nil {
+		return s.Selector.Match
+	}
+	return config.Match{}
+}
+
+// Len counts the resources of type t that [Config.All] yields.
+func (c *Config) Len(t discovery.Type) int {
+	n := 0
+	for _, s := range c.scopes {
+		for _, l := range s.layers {
+			if l.Tier != StandIn {
+				n += l.resources.Len(t)
+			}
+		}
+	}
+	return n
+}
+
+// A Change is a written resource that differs between two configs.
+type Change struct {
+	Selector string
+	Priority int
+	Old, New *discovery.Resource // one is nil for an addition or a removal
+}
+
+// Changes yields the written resources that differ between c, which may be nil, and to.
+func (c *Config) Changes(to *Config) iter.Seq[Change] {
+	return func(yield func(Change) bool) {
+		for from, to := range pairScopes(c, to) {
+			if from == to {
+				continue
+			}
+			for _, r := range ranksOf(from, to) {
+				if r.Tier != Written {
+					continue
+				}
+				for before, after := range from.layer(r).Changes(to.layer(r)) {
+					if !yield(Change{cmp.Or(from, to).ID, r.Priority, before, after}) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+// Generated returns the generated resources that are for every proxy.
+func (c *Config) Generated() discovery.Snapshot { return c.scopes[0].layer(Rank{Tier: Generated}) }

@@ -1,0 +1,63 @@
+package revision
+
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
+// A Group is some proxies that match the same selectors. Unlike a [ViewKey], it also knows about
+// selectors that are not in any Config yet, so an edit can be judged by whom it would reach.
+type Group struct {
+	Name string // for a message
+	Sees func(*Selector) bool
+	// Trusted says that the proxies get every written secret in their view.
+	Trusted bool
+
+	proxyless bool
+}
+
+// Group returns the proxies that s selects and no narrower selector does.
+func (s *Selector) Group() Group { return Group{Name: s.Describe(), Sees: s.Implies, Trusted: true} }
+
+// Groups sorts connected proxies by the selectors of c and the further ones given. It matches each
+// proxy against every selector.
+func (c *Config) Groups(clients []Client, further []*Selector) []Group {
+	added := map[string]*Selector{}
+	for _, s := range further {
+		if c.scope(s.ID) == nil {
+			added[s.ID] = s
+		}
+	}
+	addedIDs := slices.Sorted(maps.Keys(added))
+
+	groups := []Group{}
+	seen := map[ViewKey]bool{}
+	for _, client := range clients {
+		key := c.Key(client)
+		for _, id := range addedIDs {
+			if added[id].Selects(client) {
+				key.selectors += "\n" + id
+			}
+		}
+		if seen[key] {
+			continue
+		}
+		seen[key] = true
+		ids := strings.Split(key.selectors, "\n")
+		groups = append(groups, Group{
+			Name:    "the connected proxies of view " + key.String(),
+			Sees:    func(s *Selector) bool { return slices.Contains(ids, s.ID) },
+			Trusted: key.trusted, proxyless: key.proxyless,
+		})
+	}
+	slices.SortFunc(groups, func(a, b Group) int { return strings.Compare(a.Name, b.Name) })
+	return groups
+}
+
+// ViewOf returns the view that the proxies of a group have.
+func (c *Config) ViewOf(g Group) *View {
+	key := c.keyOf(g.Sees)
+	key.kind = kind{proxyless: g.proxyless, trusted: g.Trusted}
+	return c.View(key)
+}

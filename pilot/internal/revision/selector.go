@@ -1,0 +1,96 @@
+package revision
+
+import (
+	"slices"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
+)
+
+// A Client is a proxy, as far as its view depends on it.
+type Client struct {
+	Node     *corev3.Node
+	Identity string // Verified; empty without authentication
+}
+
+// proxyless tells gRPC from Envoy. It is a claim, and unlocks nothing sensitive.
+func (c Client) proxyless() bool {
+	return strings.HasPrefix(strings.ToLower(c.Node.GetUserAgentName()), "grpc")
+}
+
+// A SecretPolicy says who gets secrets, and resources with a sensitive value inline.
+//
+// Such a resource always goes to the identities that its own EnvoyConfig matches. A Kubernetes
+// Secret goes to the identities matched by an EnvoyConfig that refers to it.
+type SecretPolicy struct {
+	// Open serves everything to everyone.
+	Open bool
+	// To holds glob patterns of identities that get every written secret in their view.
+	To []string
+}
+
+func (p SecretPolicy) trusts(identity string) bool {
+	return p.Open || config.Match{Identity: p.To}.MatchesIdentity(identity)
+}
+
+// A Selector picks the proxies that a resource is for. The zero value is the base selector, which
+// picks every proxy.
+type Selector struct {
+	ID    string // the canonical form of Match
+	Match config.Match
+}
+
+// NewSelector returns the selector of a match.
+func NewSelector(match config.Match) *Selector { return &Selector{match.String(), match} }
+
+// IsBase reports whether s selects every proxy.
+func (s *Selector) IsBase() bool { return s.ID == "" }
+
+// Verified reports whether a proxy can be selected only by proving who it is.
+func (s *Selector) Verified() bool { return len(s.Match.Identity) > 0 }
+
+// Selects reports whether the proxy matches.
+func (s *Selector) Selects(c Client) bool { return s.Match.Matches(c.Node, c.Identity) }
+
+// Implies reports whether every proxy that s selects is sure to be selected by wider too.
+func (s *Selector) Implies(wider *Selector) bool {
+	if wider.IsBase() || s.ID == wider.ID {
+		return true
+	}
+	a, b := &s.Match, &wider.Match
+	if !covers(b.ID, a.ID) || !covers(b.Cluster, a.Cluster) || !covers(b.Identity, a.Identity) ||
+		!covers(b.Locality.Region, a.Locality.Region) || !covers(b.Locality.Zone, a.Locality.Zone) ||
+		!covers(b.Locality.SubZone, a.Locality.SubZone) {
+		return false
+	}
+	for key, patterns := range b.Metadata {
+		if !covers(patterns, a.Metadata[key]) {
+			return false
+		}
+	}
+	return true
+}
+
+// covers reports whether all that fits narrow also fits wide. A pattern of narrow can be tried as
+// plain text, because its * only fits a * in wide.
+func covers(wide, narrow []string) bool {
+	if len(wide) == 0 {
+		return true
+	}
+	for _, pattern := range narrow {
+		if !slices.ContainsFunc(wide, func(w string) bool { return config.Glob(w, pattern) }) {
+			return false
+		}
+	}
+	return len(narrow) > 0
+}
+
+// Describe names the proxies that s selects, for a message.
+func (s *Selector) Describe() string {
+	if s.IsBase() {
+		return "every proxy"
+	}
+	return "proxies that match " + s.ID
+}
