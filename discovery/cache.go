@@ -57,6 +57,8 @@ const (
 	opNewFetches
 	opHalves
 	opBody
+	opAbsent
+	opNames
 )
 
 func (op operation) on(inputs ...digest) digest {

@@ -106,6 +106,16 @@ func (s *scenario) do(command string, args []string) {
 		if got, want := showStatus(s.status()), strings.Join(args, " "); got != want {
 			s.Fatalf("status is %q, want %q", got, want)
 		}
+	case "missing":
+		var got []string
+		for _, t := range s.status().Types {
+			for _, name := range t.Missing {
+				got = append(got, Key{t.Type, name}.String())
+			}
+		}
+		if !slices.Equal(got, args) {
+			s.Fatalf("missing are %q, want %q", got, args)
+		}
 	default:
 		s.Fatalf("unknown command %q", command)
 	}

@@ -30,6 +30,10 @@ type TypeStatus struct {
 	WaitingOn []Key
 	// Refusal is set while it is without something because it refused it.
 	Refusal *Refusal
+	// Missing lists, in order, the names that it asks for and its view lacks. It
+	// leaves out what only config on its way out still uses, and on-demand
+	// virtual hosts. The list is shared, and must not be modified.
+	Missing []string
 }
 
 // Synced reports whether the proxy has acknowledged all that its view has for it.
@@ -53,6 +57,9 @@ func (p *Proxy) Status() Status {
 		if !ready {
 			status = m.status(view, p.connected)
 			status.PendingSince = p.connected
+			for i := range status.Types {
+				status.Types[i].Missing = nil // nothing has loaded yet
+			}
 			return
 		}
 		status = m.status(view, cmp.Or(s.audience.changedSince(s), time.Now()))
@@ -83,6 +90,7 @@ func (m *machine) status(view Snapshot, changedAt time.Time) Status {
 			NonceAcked: w.ackedNonce.String(),
 			Pending:    !since.IsZero(),
 			WaitingOn:  w.waitingOn,
+			Missing:    m.missingNames(w, view),
 		}
 		if w.sentNonce != 0 {
 			ts.Sent = w.sentVersion.String()
@@ -98,4 +106,57 @@ func (m *machine) status(view Snapshot, changedAt time.Time) Status {
 		status.PendingSince = earliest(status.PendingSince, since)
 	}
 	return status
+}
+
+// missingNames returns the names that w subscribes to and view lacks.
+func (m *machine) missingNames(w *watch, view Snapshot) []string {
+	if w.typ == VirtualHost || w.typ == LocalityEndpoint {
+		return nil // their names stand for hosts and collections, not for resources
+	}
+	absent := m.absent(w.Subscription, view)
+	if absent == nil {
+		return nil
+	}
+	// A proxy asks for what an outgoing cluster or listener names until that has gone.
+	outgoing := m.named(absent)
+	for t, parent := range m.watches {
+		if parent != nil && !Type(t).Live() {
+			outgoing = m.without(outgoing, m.namedBy(outgoing, parent.pick(m.cache, view.sets[t])))
+		}
+	}
+	if w.typ.referable() && !w.typ.Live() {
+		// A draining listener or a gRPC call may still use one that nothing names.
+		outgoing = m.overlay(outgoing, m.without(m.matching(absent, w.sent), m.named(absent)))
+	}
+	if absent = m.without(absent, outgoing); absent == nil {
+		return nil
+	}
+	return cached(m.cache, opNames.on(absent.sum), func() (names []string, size int) {
+		for _, r := range byName(absent) {
+			names = append(names, r.key.Name)
+		}
+		return names, editCost(len(names))
+	})
+}
+
+// absent returns a placeholder for each name in sub that view lacks.
+func (c *cache) absent(sub Subscription, view Snapshot) *set {
+	if sub.names == nil {
+		return nil
+	}
+	source := view.sets[sub.typ]
+	find := func() (*set, int) {
+		var found []*Resource
+		for _, name := range sub.names.list() {
+			if source.get(name) == nil {
+				found = append(found, unknownResource(Key{sub.typ, name}, ""))
+			}
+		}
+		return newSet(found...), editCost(len(found))
+	}
+	if sub.narrow() {
+		found, _ := find()
+		return found
+	}
+	return cached(c, opAbsent.on(digestOfNumber(sub.typ), sub.digest(), source.digest()), find)
 }
