@@ -1,21 +1,26 @@
 # Prometheus alert rules for xdspilot. docs/monitoring.md says what to do about each.
+#
+# One scrape job can hold several installations and other programs. Rules that compare replicas
+# therefore group by job, cluster, namespace and installation; a target need not have them all.
 groups:
   - name: xdspilot
     rules:
-      # Any job that exported pilot_ready within the last day is one of ours.
+      # A target is one of ours if it exported pilot_ready within the last day.
       - alert: PilotDown
-        expr: up == 0 and on (job) max_over_time(pilot_ready[1d])
+        expr: up == 0 and max_over_time(pilot_ready[1d])
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot be scraped."
 
       - alert: PilotNoReplicaReady
-        expr: max by (job) (max_over_time(pilot_ready[1d])) unless on (job) pilot_ready == 1
+        expr: |
+          max by (job, cluster, namespace, installation) (max_over_time(pilot_ready[1d]))
+          unless on (job, cluster, namespace, installation) pilot_ready == 1
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "No replica of {{ $labels.job }} is ready, so new proxies get no config."
+          summary: "No replica of {{ $labels.job }}{{ with $labels.cluster }}/{{ . }}{{ end }}{{ with $labels.namespace }}/{{ . }}{{ end }}{{ with $labels.installation }}/{{ . }}{{ end }} is ready, so new proxies get no config."
 
       - alert: PilotNotReady
         expr: pilot_ready == 0
@@ -53,11 +58,13 @@ groups:
           summary: "{{ $labels.instance }} cannot reach {{ $value }} remote clusters."
 
       - alert: PilotReplicasDisagree
-        expr: max by (job) (pilot_config_revision) != min by (job) (pilot_config_revision)
+        expr: |
+          max by (job, cluster, namespace, installation) (pilot_config_revision)
+          != min by (job, cluster, namespace, installation) (pilot_config_revision)
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The replicas of {{ $labels.job }} hold different revisions."
+          summary: "The replicas of {{ $labels.job }}{{ with $labels.cluster }}/{{ . }}{{ end }}{{ with $labels.namespace }}/{{ . }}{{ end }}{{ with $labels.installation }}/{{ . }}{{ end }} hold different revisions."
 
       - alert: PilotProxiesRefusing
         expr: pilot_proxies{state="refusing"} > 0

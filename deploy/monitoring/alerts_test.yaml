@@ -205,3 +205,31 @@ tests:
         exp_alerts:
           - exp_labels: {job: pilot, severity: warning}
             exp_annotations: {summary: "The replicas of pilot hold different revisions."}
+
+  # One job scrapes two installations and another program. The other program goes down, which is
+  # not our alert, and each installation has a revision of its own.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="pods", namespace="edge", instance="a"}', values: 1x30}
+      - {series: 'up{job="pods", namespace="edge", instance="shop"}', values: 1x4 0x25}
+      - {series: 'pilot_ready{job="pods", namespace="edge", instance="a"}', values: 1x30}
+      - {series: 'pilot_config_revision{job="pods", namespace="edge", instance="a"}', values: 5x30}
+      - {series: 'pilot_config_revision{job="pods", namespace="mesh", instance="b"}', values: 7x30}
+      - {series: 'pilot_config_revision{job="pods", namespace="mesh", cluster="eu", instance="c"}', values: 8x30}
+      - {series: 'pilot_config_revision{job="vms", installation="blue", instance="d"}', values: 1x30}
+      - {series: 'pilot_config_revision{job="vms", installation="green", instance="e"}', values: 2x30}
+    alert_rule_test:
+      - {alertname: PilotDown, eval_time: 25m}
+      - {alertname: PilotReplicasDisagree, eval_time: 25m}
+
+  # A healthy installation must not hide one in the same job that has no ready replica.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_ready{job="pods", namespace="edge", instance="a"}', values: 1x20}
+      - {series: 'pilot_ready{job="pods", namespace="mesh", instance="b"}', values: 1x9 0x10}
+    alert_rule_test:
+      - alertname: PilotNoReplicaReady
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {job: pods, namespace: mesh, severity: critical}
+            exp_annotations: {summary: "No replica of pods/mesh is ready, so new proxies get no config."}

@@ -84,6 +84,35 @@ func TestDashboardQueriesAreValid(t *testing.T) {
 	promtool(t, "check", "rules", file)
 }
 
+// The job that the dashboard is set to also scrapes other installations, and another Go program in
+// the chosen namespace. Nothing of theirs may show.
+func TestDashboardShowsOnlyTheChosenInstallation(t *testing.T) {
+	tests := "tests:\n- interval: 1m\n  input_series:\n"
+	for line := range strings.Lines(scrape(t, exercised())) {
+		if strings.HasPrefix(line, "#") || strings.HasPrefix(line, "go_") {
+			continue
+		}
+		name, labels, _ := strings.Cut(strings.TrimSuffix(strings.Fields(line)[0], "}"), "{")
+		targets := []string{`cluster="us",namespace="edge"`, `cluster="eu",namespace="mesh"`, `cluster="eu",namespace="edge",installation="b"`}
+		if strings.HasPrefix(name, "process_") {
+			targets = append(targets, `cluster="eu",namespace="edge"`)
+		}
+		for _, target := range targets {
+			tests += fmt.Sprintf("  - {series: '%s{job=\"pods\",instance=\"x\",%s,%s}', values: 1+1x5}\n", name, target, labels)
+		}
+	}
+	chosen := strings.NewReplacer("$job", "pods", "$cluster", "eu", "$namespace", "edge", "$installation", "", "$instance", ".*", "$__rate_interval", "5m")
+	tests += "  promql_expr_test:\n"
+	for _, query := range dashboardQueries(t) {
+		tests += fmt.Sprintf("  - {expr: %q, eval_time: 5m}\n", chosen.Replace(query))
+	}
+	file := filepath.Join(t.TempDir(), "tests.yaml")
+	if err := os.WriteFile(file, []byte(tests), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	promtool(t, "test", "rules", file)
+}
+
 func TestOnlyExportedSeriesAreNamed(t *testing.T) {
 	exported := scrape(t, exercised())
 	selector := regexp.MustCompile(`\b((?:pilot|process|go)_\w+)(\{[^}]*\})?`)
