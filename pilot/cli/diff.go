@@ -252,9 +252,12 @@ func (s screen) change(change api.Change) {
 		}
 	}
 	for _, field := range change.Fields {
-		if field.Path != "" {
+		if field.MovedFrom != "" {
+			s.line("  %s moves to %s", field.MovedFrom, field.Path)
+		} else if field.Path != "" {
 			s.line("  %s", field.Path)
 		}
+		side(" ", s.yellow, field.Item)
 		side("-", s.red, field.Old)
 		side("+", s.green, field.New)
 	}

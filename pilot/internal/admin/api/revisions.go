@@ -122,6 +122,10 @@ type FieldChange struct {
 	Path string          `json:"path"`
 	Old  json.RawMessage `json:"old,omitempty"`
 	New  json.RawMessage `json:"new,omitempty"`
+	// MovedFrom is the old path of a list item that is now at Path. A move has
+	// no Old or New; Item has enough of the item to recognise it, such as its name.
+	MovedFrom string          `json:"movedFrom,omitempty"`
+	Item      json.RawMessage `json:"item,omitempty"`
 }
 
 // ResourceList is a selection of what is served.

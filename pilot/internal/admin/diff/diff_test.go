@@ -57,8 +57,6 @@ func TestFields(t *testing.T) {
 		"a removed item":    {routes("a", "b", "c"), routes("a", "c"), `virtual_hosts[0].routes[1]: ` + fmt.Sprintf(route, "b") + " > ;"},
 		"a new field":       {listener("", 1), listener("stat_prefix: x,", 1), `stat_prefix:  > "x";`},
 		"a sensitive value": {secret("old"), secret("new"), `generic_secret.secret.inline_string: "[redacted]" > "[redacted]";`},
-		"a new order": {routes("a", "b"), routes("b", "a"),
-			`virtual_hosts[0].routes[0]: ` + fmt.Sprintf(route, "a") + ` > ;virtual_hosts[0].routes[1]:  > ` + fmt.Sprintf(route, "a") + ";"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			result, err := Configs(compiled(t, test.from), compiled(t, test.to), true)

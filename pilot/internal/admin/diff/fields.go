@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -15,8 +14,8 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 )
 
-// A value is a place in a resource's JSON. Values are compared as they are and
-// printed as they are shown, which is redacted. The zero value is absent.
+// A value is one node of a resource's JSON, in two forms: the actual one, which
+// is compared, and the redacted one, which is shown. The zero value is absent.
 type value struct{ actual, shown any }
 
 func valueOf(r *discovery.Resource) (v value, err error) {
@@ -67,14 +66,6 @@ func (v value) print() json.RawMessage {
 	return data
 }
 
-// identity is what an item of a list is recognised by in another.
-func (v value) identity() string {
-	if name, ok := v.field("name").actual.(string); ok {
-		return name
-	}
-	return string(value{v.actual, v.actual}.print())
-}
-
 // fieldChanges compares two resources, one of which may be nil.
 func fieldChanges(before, after *discovery.Resource) ([]api.FieldChange, error) {
 	if before == nil || after == nil {
@@ -119,37 +110,4 @@ func (c *comparison) compare(path string, a, b value) {
 	case !reflect.DeepEqual(a.actual, b.actual):
 		*c = append(*c, api.FieldChange{Path: path, Old: a.print(), New: b.print()})
 	}
-}
-
-// compareLists pairs the items that it recognises in both, in order, so that
-// one inserted route does not read as a change to all those after it. What lies
-// between two such pairs is compared by position.
-func (c *comparison) compareLists(path string, a, b []value) {
-	places := map[string][]int{}
-	for i, item := range a {
-		id := item.identity()
-		places[id] = append(places[id], i)
-	}
-	i, j := 0, 0 // the first items that are not compared yet
-	compareUpTo := func(endA, endB int) {
-		for i < endA || j < endB {
-			var before, after value
-			index := i
-			if i < endA {
-				before, i = a[i], i+1
-			}
-			if j < endB {
-				after, index, j = b[j], j, j+1
-			}
-			c.compare(fmt.Sprintf("%s[%d]", path, index), before, after)
-		}
-	}
-	for inB, item := range b {
-		candidates := places[item.identity()]
-		if next, _ := slices.BinarySearch(candidates, i); next < len(candidates) {
-			compareUpTo(candidates[next], inB)
-			compareUpTo(i+1, j+1)
-		}
-	}
-	compareUpTo(len(a), len(b))
 }

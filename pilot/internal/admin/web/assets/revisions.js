@@ -67,7 +67,8 @@ function change(resource) {
     h("div.line", {}, badge(op), h("h3", {}, refText(resource)), drains && h("span.badge.warn", {}, `Drains ${drains}`)),
     scope && h("p.muted", {}, `For proxies that match ${scope}`),
     fields.slice(0, mostFields).map((field) => h("div.field", {},
-      field.path && h("code", {}, field.path),
+      field.path && h("code", {}, field.movedFrom ? `${field.movedFrom} moves to ${field.path}` : field.path),
+      field.item !== undefined && yamlBlock(field.item),
       field.old !== undefined && yamlBlock(field.old, "del"),
       field.new !== undefined && yamlBlock(field.new, "ins"))),
     andMore("p", fields.length - mostFields, "pilot diff"));

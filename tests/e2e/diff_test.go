@@ -1,0 +1,38 @@
+package e2e_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/xdspilot/xdspilot/tests/harness"
+	"github.com/xdspilot/xdspilot/tests/harness/conf"
+)
+
+// diffOffline compares two configs with no server.
+func diffOffline(t *testing.T, from, to string, flags ...string) harness.Result {
+	t.Helper()
+	paths := []string{filepath.Join(t.TempDir(), "main.yaml"), filepath.Join(t.TempDir(), "main.yaml")}
+	harness.WriteFile(t, paths[0], from)
+	harness.WriteFile(t, paths[1], to)
+	return harness.RunPilot(t, append([]string{"diff", paths[0], paths[1]}, flags...)...)
+}
+
+func TestDiffShowsAMovedRouteAsOneMove(t *testing.T) {
+	t.Parallel()
+	routes := func(prefixes string) string {
+		var items []string
+		for prefix := range strings.FieldsSeq(prefixes) {
+			items = append(items, fmt.Sprintf("{match: {prefix: /%s}, %s}", prefix, conf.Reply(prefix)))
+		}
+		return conf.File(conf.Typed("config.route.v3.RouteConfiguration",
+			`name: r, virtual_hosts: [{name: all, domains: ["*"], routes: [`+strings.Join(items, ", ")+"]}]"))
+	}
+	from, to := routes("a b c d e"), routes("e a b c d")
+	changes := opsJSON[struct{ Changes []struct{ Fields []any } }](t, diffOffline(t, from, to, "-o", "json")).Changes
+	if len(changes) != 1 || len(changes[0].Fields) != 1 {
+		t.Errorf("want one change of one field, got %v", changes)
+	}
+	opsExpect(t, diffOffline(t, from, to), 0, "virtual_hosts[0].routes[4] moves to virtual_hosts[0].routes[0]\n", "prefix: /e")
+}
