@@ -153,6 +153,24 @@ func (s screen) replica(status api.Status) {
 		}
 	}
 	s.line("Proxies   %s", s.counts(status.Proxies))
+	if len(status.Agents) > 0 {
+		s.line("Versions  %s", s.agents(status.Agents))
+	}
+}
+
+func (s screen) agents(agents []api.Agent) string {
+	var parts []string
+	for _, agent := range agents[:min(len(agents), shownTroubles)] {
+		text := fmt.Sprintf("%s (%d)", agent.Name, agent.Count)
+		if agent.Older {
+			text = s.yellow(text)
+		}
+		parts = append(parts, text)
+	}
+	if more := len(agents) - len(parts); more > 0 {
+		parts = append(parts, fmt.Sprintf("and %d more", more))
+	}
+	return strings.Join(parts, ", ")
 }
 
 // reportProxy finds the streams of a node on any replica, and shows each.

@@ -6,6 +6,8 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/admin"
 )
 
 // buildInfo is what the Go toolchain recorded in the binary: the tag or pseudo-version of the
@@ -20,7 +22,7 @@ type buildInfo struct {
 }
 
 func readBuildInfo() buildInfo {
-	info := buildInfo{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	info := buildInfo{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, EnvoyAPI: admin.EnvoyAPI()}
 	build, ok := debug.ReadBuildInfo()
 	if !ok {
 		return info
@@ -34,11 +36,6 @@ func readBuildInfo() buildInfo {
 			info.Commit = setting.Value
 		case "vcs.time":
 			info.Date = setting.Value
-		}
-	}
-	for _, module := range build.Deps {
-		if module.Path == "github.com/envoyproxy/go-control-plane/envoy" {
-			info.EnvoyAPI = module.Version
 		}
 	}
 	return info

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/diff"
@@ -157,18 +155,10 @@ func (s stream) summary() api.Proxy {
 	return api.Proxy{
 		Stream: s.ID(), ID: rollout.NodeID(s.Proxy.Proxy), Cluster: rollout.Printable(node.GetCluster()),
 		Locality: rollout.Printable(strings.TrimRight(place.GetRegion()+"/"+place.GetZone()+"/"+place.GetSubZone(), "/")),
-		Identity: rollout.Printable(s.Identity()), Address: s.Address(), Agent: rollout.Printable(agentOf(node)),
+		Identity: rollout.Printable(s.Identity()), Address: s.Address(), Agent: agentOf(node),
 		Protocol: s.Protocol(), Connected: s.Connected(), State: s.state, Detail: s.detail(),
 		Revision: s.Revision, Canary: s.Canary, Fallback: s.Fallback,
 	}
-}
-
-func agentOf(node *corev3.Node) string {
-	version := node.GetUserAgentVersion()
-	if v := node.GetUserAgentBuildVersion().GetVersion(); v != nil {
-		version = fmt.Sprintf("%d.%d.%d", v.GetMajorNumber(), v.GetMinorNumber(), v.GetPatch())
-	}
-	return strings.TrimSpace(node.GetUserAgentName() + " " + version)
 }
 
 func (s stream) detail() string {

@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -22,6 +23,12 @@ const (
 	maxListed   = 10  // examples of one thing
 	maxProblems = 100 // distinct refusals, or warnings
 )
+
+func firstOf[T any](items []T, limit int) []T { return items[:min(len(items), limit)] }
+
+func warning(format string, args ...any) api.Problem {
+	return api.Problem{Severity: string(config.Warning), Message: fmt.Sprintf(format, args...)}
+}
 
 // kubernetes is both the name and the kind of that source. Any other is a path.
 const kubernetes = "kubernetes"
@@ -48,14 +55,15 @@ func (s *Server) status(*http.Request) (api.Status, error) { return s.Status(), 
 
 // Status returns the server at a glance. It visits every proxy.
 func (s *Server) Status() api.Status {
-	gate := s.gateStatus()
-	progress, views := s.progressOf(gate, s.streams(endOfTime)), s.opts.Rollout.Views()
+	gate, streams := s.gateStatus(), s.streams(endOfTime)
+	progress, views := s.progressOf(gate, streams), s.opts.Rollout.Views()
 	status := api.Status{
 		Version: s.opts.Version, Started: s.started, Ready: progress.Ready, NotReady: progress.NotReady,
 		Proxies: progress.Proxies, Views: len(views), Rollout: progress.Rollout,
 		Sources: progress.Sources, Documents: gate.Total, Held: progress.Held, Refusals: progress.Refusals,
-		Problems: slices.Concat(progress.Problems, s.stateWarnings()),
+		Agents: countAgents(streams),
 	}
+	status.Problems = slices.Concat(progress.Problems, s.stateWarnings(), agentWarnings(status.Agents))
 	s.addKubernetes(&status)
 	for _, view := range views {
 		if len(status.Problems) >= maxProblems {

@@ -20,6 +20,16 @@ type Status struct {
 	// Problems are the warnings on accepted documents, and the errors of
 	// views that cannot be served.
 	Problems []Problem `json:"problems,omitempty"`
+	// Agents are the releases that the proxies run.
+	Agents []Agent `json:"agents,omitempty"`
+}
+
+// Agent is one release of a proxy's software.
+type Agent struct {
+	Name  string `json:"name"`  // "envoy 1.40.0"
+	Count int    `json:"count"` // of streams
+	// Older marks an Envoy from before the server's API, which may lack some of its fields.
+	Older bool `json:"older,omitempty"`
 }
 
 // Counts is a number of streams in each State.
