@@ -59,7 +59,7 @@ func newRootCommand() *cobra.Command {
 A bad edit is held while the last good config stays in service, and a good one reaches each
 proxy in an order that fails no request.`,
 		Example: `  pilot serve --config envoy.yaml
-  pilot bootstrap envoy.yaml > bootstrap.yaml && envoy -c bootstrap.yaml`,
+  pilot bootstrap envoy.yaml > bootstrap.yaml && envoy -c bootstrap.yaml --reject-unknown-dynamic-fields`,
 		Version:       readBuildInfo().Version,
 		SilenceErrors: true,
 		SilenceUsage:  true,

@@ -67,7 +67,7 @@ export class Fleet {
     for (const id of ids) {
       this.#start(envoy, [
         "--config-yaml", bootstrap, "--service-node", id, "--service-cluster", "edge",
-        "--concurrency", "1", "--disable-hot-restart", "--log-level", "error",
+        "--concurrency", "1", "--disable-hot-restart", "--log-level", "error", "--reject-unknown-dynamic-fields",
       ]);
     }
   }

@@ -180,6 +180,8 @@ export interface FieldChange {
   path: string;
   old?: unknown;
   new?: unknown;
+  movedFrom?: string;
+  item?: unknown;
 }
 
 export interface ResourceList {
@@ -211,6 +213,13 @@ export interface Status {
   held?: Document[];
   refusals?: RefusalGroup[];
   problems?: Problem[];
+  agents?: Agent[];
+}
+
+export interface Agent {
+  name: string;
+  count: number;
+  older?: boolean;
 }
 
 export interface Counts {
