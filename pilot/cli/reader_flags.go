@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
@@ -28,11 +29,11 @@ func (f *readerFlags) registerDescriptors(flags *pflag.FlagSet) {
 }
 
 // reader loads the descriptors, and returns a Reader with the limits.
-func (f *readerFlags) reader() (config.Reader, error) {
+func (f *readerFlags) reader() (check.Reader, error) {
 	if min(f.limits.FileBytes, f.limits.Depth, f.limits.AliasBytes) < 1 {
-		return config.Reader{}, usageError("--max-file-size, --max-depth and --max-alias-size must be at least 1")
+		return check.Reader{}, usageError("--max-file-size, --max-depth and --max-alias-size must be at least 1")
 	}
-	return config.Reader{Limits: f.limits}, f.loadDescriptors()
+	return check.Reader{Limits: f.limits}, f.loadDescriptors()
 }
 
 func (f *readerFlags) loadDescriptors() error {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
@@ -88,7 +89,7 @@ Exit codes: 0 valid, with or without warnings; 1 invalid; 2 wrong usage.`,
 }
 
 // scanDocuments returns the files at paths, and a problem for each path that gives nothing to read.
-func scanDocuments(paths []string, reader config.Reader) (docs []gate.Document, unread config.Problems) {
+func scanDocuments(paths []string, reader check.Reader) (docs []gate.Document, unread config.Problems) {
 	batch := files.Scan(paths, files.Options{MaxFileSize: int64(reader.Limits.FileBytes)})
 	for _, source := range batch.Sources {
 		if source.Err != nil {

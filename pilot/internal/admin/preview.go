@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
-	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 )
 
@@ -161,7 +161,7 @@ func (in inventory) objectsBatch(request api.PreviewRequest) gate.Batch {
 	for _, file := range request.Files {
 		name := filepath.Join(request.Path, file.Name)
 		batch.Changed = append(batch.Changed, gate.Document{Name: name, Data: file.Data})
-		read, _ := new(config.Reader).Read(name, file.Data) // the gate reports the problems
+		read, _ := new(check.Reader).Read(name, file.Data) // the gate reports the problems
 		for _, group := range read.Groups {
 			for _, doc := range in.docs {
 				if group.Name != "" && strings.HasSuffix("/"+doc.Name, filepath.Join("/", group.Namespace, group.Name)) {

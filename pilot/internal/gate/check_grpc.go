@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
@@ -22,7 +23,7 @@ func (t *trial) checkGRPC() {
 		}
 		checked[e] = true
 		if !e.dialled {
-			for _, problem := range config.CheckGRPC(e.Resource) {
+			for _, problem := range check.GRPC(e.Resource) {
 				if problem.Severity == config.Error {
 					t.blame(culprit, problem, "").forGRPC = true
 				}
@@ -69,7 +70,7 @@ func (g *Gate) grpcWarnings(c *content) config.Problems {
 			}
 		}
 		slices.Sort(dialledAs)
-		for _, problem := range config.CheckGRPC(e.Resource, slices.Compact(dialledAs)...) {
+		for _, problem := range check.GRPC(e.Resource, slices.Compact(dialledAs)...) {
 			if problem.Severity == config.Warning {
 				warnings = append(warnings, problem)
 			}

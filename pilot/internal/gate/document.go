@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
@@ -112,7 +113,7 @@ type slot struct {
 
 func (e *entry) slot() slot { return slot{e.key, e.Selector.ID, e.Rank.Priority, e.Resource == nil} }
 
-func readContent(reader *config.Reader, name string, data []byte) *content {
+func readContent(reader *check.Reader, name string, data []byte) *content {
 	c := &content{digest: Digest(data)}
 	if len(data) == 0 {
 		return c

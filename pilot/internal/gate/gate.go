@@ -12,6 +12,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/krt"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
@@ -19,7 +20,7 @@ import (
 // Options configures a [Gate]. The callbacks are optional. They are called one at a time and with
 // the gate locked, so they must not call it.
 type Options struct {
-	Reader  *config.Reader
+	Reader  *check.Reader
 	Sources []Source
 	// ExternalClusters holds glob patterns for the clusters that proxies have in their bootstrap.
 	ExternalClusters []string
@@ -105,7 +106,7 @@ type Gate struct {
 // New returns a gate that is ready once each source has reported.
 func New(opts Options) *Gate {
 	if opts.Reader == nil {
-		opts.Reader = &config.Reader{}
+		opts.Reader = &check.Reader{}
 	}
 	g := &Gate{
 		opts:    opts,

@@ -10,6 +10,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/tests/harness/conf"
@@ -179,7 +180,7 @@ func scoped(name, match string, priority int, resources ...string) string {
 
 func generatedFrom(t testingT, resources ...string) []Generated {
 	t.Helper()
-	file, problems := config.Reader{}.Read("generated", []byte(conf.File(resources...)))
+	file, problems := check.Reader{}.Read("generated", []byte(conf.File(resources...)))
 	if err := problems.Err(); err != nil {
 		t.Fatalf("%v", err)
 	}

@@ -102,7 +102,7 @@ func (g *Gate) attemptAlone(p *pending) bool {
 
 // attempt drops the documents at fault from members until the rest pass, and accepts those. It
 // reports whether there were any.
-func (g *Gate) attempt(members []*pending, stages [][]check) bool {
+func (g *Gate) attempt(members []*pending, stages [][]rule) bool {
 	for len(members) > 0 {
 		t := g.beginTrial(members)
 		for _, checks := range stages {
@@ -187,7 +187,7 @@ func (g *Gate) adoptLastGood(staged []*pending) {
 			members[len(members)-1].compare()
 		}
 	}
-	if g.attempt(members, [][]check{standaloneChecks}) {
+	if g.attempt(members, [][]rule{standaloneChecks}) {
 		g.commit()
 	}
 }

@@ -36,16 +36,16 @@ type verdict struct {
 	forGRPC       bool   // any edit to a resource that it leads to may mend it
 }
 
-type check func(*trial)
+type rule func(*trial)
 
 // Checks run in stages, and a trial ends with the first stage that finds a fault. So a document is
 // not blamed for a clash with one that is dropped anyway, and nobody is asked to approve a removal
 // that could not go through.
 var (
-	standaloneChecks = []check{(*trial).checkDuplicates, (*trial).checkSecrets}
-	ownChecks        = []check{(*trial).checkSecrets, (*trial).checkReferences}
-	jointChecks      = []check{(*trial).checkDuplicates, (*trial).checkAddresses, (*trial).checkGRPC}
-	fullChecks       = [][]check{
+	standaloneChecks = []rule{(*trial).checkDuplicates, (*trial).checkSecrets}
+	ownChecks        = []rule{(*trial).checkSecrets, (*trial).checkReferences}
+	jointChecks      = []rule{(*trial).checkDuplicates, (*trial).checkAddresses, (*trial).checkGRPC}
+	fullChecks       = [][]rule{
 		ownChecks,
 		jointChecks,
 		{(*trial).checkStillUsed},
@@ -82,9 +82,9 @@ func (t *trial) undo() {
 	}
 }
 
-func (t *trial) run(checks []check) {
-	for _, check := range checks {
-		check(t)
+func (t *trial) run(checks []rule) {
+	for _, rule := range checks {
+		rule(t)
 	}
 }
 

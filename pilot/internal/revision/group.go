@@ -1,6 +1,7 @@
 package revision
 
 import (
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -60,4 +61,16 @@ func (c *Config) ViewOf(g Group) *View {
 	key := c.keyOf(g.Sees)
 	key.kind = kind{proxyless: g.proxyless, trusted: g.Trusted}
 	return c.View(key)
+}
+
+// Views yields the base view, and then for each selector the view of the proxies that match it and
+// no narrower one.
+func (c *Config) Views() iter.Seq[*View] {
+	return func(yield func(*View) bool) {
+		for _, s := range c.scopes {
+			if !yield(c.ViewOf(s.Group())) {
+				return
+			}
+		}
+	}
 }

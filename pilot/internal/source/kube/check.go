@@ -8,7 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
 )
@@ -27,7 +27,7 @@ func Check(ctx context.Context, cluster Options, options gate.Options, documents
 		return gate.Result{}, fmt.Errorf("reading Kubernetes at %s: %w", s.client.Server(), err)
 	}
 	s.Configure(&options)
-	options.Reader = cmp.Or(options.Reader, &config.Reader{})
+	options.Reader = cmp.Or(options.Reader, &check.Reader{})
 	configGate := gate.New(options)
 	configGate.Generate(s.takeGenerated)
 	configGate.Apply(gate.Batch{Source: SourceName, Changed: envoyconfig.InService(w.configs.Take())})
