@@ -6,21 +6,26 @@ import (
 	"hash/fnv"
 	"slices"
 	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 )
 
 // canaries is the bookkeeping of who is in the waves. A canary that reconnects
 // is known by its node id, which several proxies may share.
 type canaries struct {
-	concerned int  // proxies that the revision changes anything for
-	last      bool // the waves have reached all of them
+	concerned int              // proxies that the revision changes anything for
+	seen      wave.Observation // its Short, Idle and Last
+	nack      *ProxyRefusal
 
-	waiting map[*member]*trial // have yet to acknowledge
-	onTrial map[*member]bool   // joined in the present wave
-	vacant  map[string][]seat  // by node id
+	waiting map[*member]*arrival // have yet to acknowledge
+	watched map[*member]bool     // joined in the present wave
+	vacant  map[string][]seat    // by node id
 }
 
-type trial struct {
-	arrived       time.Time // when it was first seen on its new view
+type arrival struct {
+	at            time.Time // when it was first seen on its new view
 	refusedBefore bool
 }
 
@@ -30,11 +35,11 @@ type seat struct {
 }
 
 func newCanaries() canaries {
-	return canaries{waiting: map[*member]*trial{}, onTrial: map[*member]bool{}, vacant: map[string][]seat{}}
+	return canaries{waiting: map[*member]*arrival{}, watched: map[*member]bool{}, vacant: map[string][]seat{}}
 }
 
 func (s *canaries) admit(m *member, refusing bool) {
-	s.waiting[m], s.onTrial[m] = &trial{refusedBefore: refusing}, true
+	s.waiting[m], s.watched[m] = &arrival{refusedBefore: refusing}, true
 }
 
 // reclaim gives m the seat of a canary with its node id, if one is vacant.
@@ -52,80 +57,78 @@ func (s *canaries) reclaim(m *member) bool {
 }
 
 // leave keeps the seat of a canary that has disconnected. Fleets shrink all
-// the time, so its absence only counts while the revision is being tried on it.
+// the time, so its absence only counts while it is under watch.
 func (r *rollout) leave(m *member, sentAway bool) {
 	var s seat
 	switch {
 	case sentAway:
-		r.repeat = r.repeat || r.onTrial[m]
-	case r.waiting[m] != nil || r.onTrial[m] && !r.last:
+		r.seen.Short = r.seen.Short || r.watched[m]
+	case r.waiting[m] != nil || r.watched[m] && !r.seen.Last:
 		s.since = time.Now()
 	}
 	id := NodeID(m.proxy)
 	r.vacant[id] = append(r.vacant[id], s)
 	delete(r.waiting, m)
-	delete(r.onTrial, m)
+	delete(r.watched, m)
 }
 
-// settle ends the trial of the present wave.
-func (s *canaries) settle() { clear(s.onTrial) }
-
-// dropUnclaimed gives up the seats that nobody is blamed for leaving.
-func (s *canaries) dropUnclaimed() (dropped bool) {
-	for id, seats := range s.vacant {
-		kept := slices.DeleteFunc(seats, func(s seat) bool { return s.since.IsZero() })
-		dropped = dropped || len(kept) < len(seats)
-		if s.vacant[id] = kept; len(kept) == 0 {
-			delete(s.vacant, id)
-		}
+// observe sums up what the canaries have done.
+func (r *rollout) observe(now time.Time) (wave.Observation, *ProxyRefusal) {
+	if now.Before(r.notBefore) && r.nack == nil {
+		return wave.Observation{Reconnecting: true}, nil
 	}
-	return dropped
-}
-
-func (s *canaries) longestAway() (id string, since time.Time, found bool) {
-	for owner, seats := range s.vacant {
+	r.collectAnswers(now)
+	seen := r.seen
+	for id, seats := range r.vacant {
 		for _, seat := range seats {
-			if !seat.since.IsZero() && (!found || seat.since.Before(since)) {
-				id, since, found = owner, seat.since, true
+			switch {
+			case seat.since.IsZero() && !r.notBefore.IsZero():
+				// Who has not returned from our own restart went to another replica.
+				r.seen.Short, seen.Short = true, true
+				delete(r.vacant, id)
+			case !seat.since.IsZero() && (seen.Away == "" || seat.since.Before(seen.AwaySince)):
+				seen.Away, seen.AwaySince = id, seat.since
 			}
 		}
 	}
-	return id, since, found
+	if r.notBefore, seen.Tally = (time.Time{}), r.tally(); r.nack != nil {
+		seen.NACK = r.nack.Proxy
+	}
+	return seen, r.nack
 }
 
 // collectAnswers stops waiting for the canaries that have acknowledged. It
-// returns one that refuses without having said so anew, which happens when a
+// notes one that refuses without having said so anew, which happens when a
 // rollout is tried again and the stream knows better than to resend.
-func (s *canaries) collectAnswers(now time.Time) (*member, *Refusal) {
-	for m, trial := range s.waiting {
+func (s *canaries) collectAnswers(now time.Time) {
+	for m, arrival := range s.waiting {
 		if m.proxy.View() != m.view.out {
 			continue
 		}
-		if trial.arrived.IsZero() {
-			trial.arrived = now
+		if arrival.at.IsZero() {
+			arrival.at = now
 		}
 		status := m.proxy.Status()
-		if len(status.Types) == 0 || !m.caughtUp(status, trial.arrived) {
+		if len(status.Types) == 0 || !m.caughtUp(status, arrival.at) {
 			continue
 		}
-		if status.Refusing() && !trial.refusedBefore {
+		if status.Refusing() && !arrival.refusedBefore {
 			if refusals := m.standingRefusals(status); len(refusals) > 0 {
-				return m, refusals[0]
+				s.nack = &ProxyRefusal{NodeID(m.proxy), refusals[0]}
 			}
-			continue // its event is on the way
+			continue // or else its event is on the way
 		}
 		delete(s.waiting, m)
 	}
-	return nil, nil
 }
 
-// fillWave brings each view up to the size of the present wave, and returns
-// how many canaries that added.
-func (c *Controller) fillWave(r *rollout) (added int) {
-	reason := fmt.Sprintf("rollout: wave %d, for %s", r.wave, r.target.cause)
-	r.concerned, r.last = 0, true
+// fillWave brings each view up to the size of the present wave.
+func (c *Controller) fillWave(r *rollout) {
+	reason := fmt.Sprintf("rollout: wave %d, for %s", r.Wave, r.target.cause)
+	added := 0
+	r.concerned, r.seen = 0, wave.Observation{Last: true}
 	for _, group := range c.candidates(r) {
-		size := c.opts.Waves[r.wave-1].of(len(group))
+		size := c.opts.Waves[r.Wave-1].Of(len(group))
 		for i, candidate := range group {
 			switch {
 			case candidate.canary:
@@ -134,12 +137,14 @@ func (c *Controller) fillWave(r *rollout) (added int) {
 				c.assign(candidate.member, r.track, reason)
 				added++
 			default:
-				r.last = false
+				r.seen.Last = false
 			}
 		}
 		r.concerned += len(group)
 	}
-	return added
+	if r.seen.Idle = added == 0; added > 0 {
+		c.log.Info("wave begun", zap.String("revision", r.Revision), zap.Int("wave", r.Wave), zap.Int("proxies", added))
+	}
 }
 
 type candidate struct {
@@ -162,19 +167,19 @@ func (c *Controller) candidates(r *rollout) map[Transition][]candidate {
 		}
 		rank := fnv.New64a()
 		_, _ = rank.Write([]byte(m.proxy.Node().GetId())) // a hash never fails
-		groups[transition] = append(groups[transition], candidate{
-			member: m, canary: r.carries(m), rank: mix(rank.Sum64()),
-			refusing: m.proxy.Status().Refusing(),
-		})
+		next := candidate{member: m, canary: r.carries(m), refusing: m.proxy.Status().Refusing()}
+		// Canaries come first, and last those that already refuse something, whose answer would prove little.
+		if !next.canary {
+			next.rank = mix(rank.Sum64())>>1 | 1
+		}
+		if !next.canary && next.refusing {
+			next.rank |= 1 << 63
+		}
+		groups[transition] = append(groups[transition], next)
 	}
 	for _, group := range groups {
 		slices.SortFunc(group, func(a, b candidate) int {
-			return cmp.Or(
-				-compareBool(a.canary, b.canary),
-				compareBool(a.refusing, b.refusing), // its answer would prove little
-				cmp.Compare(a.rank, b.rank),
-				cmp.Compare(a.proxy.ID(), b.proxy.ID()),
-			)
+			return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.proxy.ID(), b.proxy.ID()))
 		})
 	}
 	return groups
@@ -183,13 +188,3 @@ func (c *Controller) candidates(r *rollout) map[Transition][]candidate {
 // mix spreads ids that differ only at their end, as those of one rack do, and
 // which FNV leaves side by side.
 func mix(hash uint64) uint64 { return hash * 0x9e3779b97f4a7c15 }
-
-func compareBool(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
-}

@@ -10,6 +10,7 @@ import (
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 
@@ -22,13 +23,9 @@ const (
 
 // Options configure a Controller.
 type Options struct {
-	// Waves is empty if each revision goes to everyone at once.
-	Waves Plan
-	// Pause is the time from one wave's last acknowledgement to the next wave.
-	Pause time.Duration
-	// Grace is how long a canary may stay away, and how long proxies get to
-	// reconnect after a restart. Zero means DefaultGrace.
-	Grace time.Duration
+	// Without waves, each revision goes to everyone at once. The grace is also how long
+	// proxies get to reconnect after a restart, and zero means DefaultGrace.
+	wave.Policy
 	// History is how many revisions to keep. Zero means DefaultHistory.
 	History int
 	// Store may be nil, and then nothing survives a restart.

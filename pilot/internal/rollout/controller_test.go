@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 )
 
 func TestOneRefusalMovesNobodyElse(t *testing.T) {
@@ -25,7 +26,7 @@ func TestOneRefusalMovesNobodyElse(t *testing.T) {
 			}
 		})
 		f.edit(version("v2"))
-		f.expect(Complete, labels{"v1": 1, "v2": 2})
+		f.expect(wave.Complete, labels{"v1": 1, "v2": 2})
 		for _, p := range f.Proxies() {
 			if refusing := len(p.Refusals(p.Status())) > 0; p.Fallback || refusing != (NodeID(p.Proxy) == "p0") {
 				f.Errorf("%s: fallback %t, refusing %t", NodeID(p.Proxy), p.Fallback, refusing)
@@ -56,11 +57,11 @@ func TestANewProxyFallsBackToTheNewestAcceptedRevision(t *testing.T) {
 			f.edit(version(fmt.Sprint("bad", i)))
 		}
 		f.connect("new")
-		f.expect(Complete, labels{"v2": 2})
+		f.expect(wave.Complete, labels{"v2": 2})
 
 		f.restart(f.content)
 		f.connect("newer")
-		f.expect(Complete, labels{"v2": 1})
+		f.expect(wave.Complete, labels{"v2": 1})
 		if p := f.Proxies()[0]; !p.Fallback || len(p.Refusals(p.Status())) != 1 || len(f.History()) != 3 {
 			f.Errorf("the fallback does not show, or history has %d revisions", len(f.History()))
 		}
@@ -69,7 +70,7 @@ func TestANewProxyFallsBackToTheNewestAcceptedRevision(t *testing.T) {
 		}
 
 		f.edit(version("v3"))
-		f.expect(Complete, labels{"v3": 1})
+		f.expect(wave.Complete, labels{"v3": 1})
 		if f.Proxies()[0].Fallback || len(f.fallbacks) != 0 {
 			f.Error("the fallback has not ended")
 		}
@@ -80,7 +81,7 @@ func TestARevisionThatNoPeerAcceptedIsNoFallback(t *testing.T) {
 	inBubble(t, "", func(f *fleet) {
 		f.edit(version("bad"))
 		f.connect("p")
-		f.expect(Complete, labels{"": 1})
+		f.expect(wave.Complete, labels{"": 1})
 	})
 }
 
@@ -93,7 +94,7 @@ func TestARefusalDoesNotWinBackARevokedSecret(t *testing.T) {
 		f.connect("kept-1")
 		f.edit(version("bad") + only("kept-*", secret))
 		f.connect("kept-2", "revoked")
-		f.expect(Complete, labels{"v1": 2, "": 1})
+		f.expect(wave.Complete, labels{"v1": 2, "": 1})
 		for _, p := range f.Proxies() {
 			if has := p.Content.Snapshot().Len(discovery.Cluster) > 1; has == (NodeID(p.Proxy) == "revoked") {
 				f.Errorf("%s has the secret: %t", NodeID(p.Proxy), has)
@@ -107,7 +108,7 @@ func TestAMatchOnEndpointsDoesNotHideAFallback(t *testing.T) {
 		f.connect("p")
 		f.edit(version("bad") + only("*", strings.TrimPrefix(assignment(80), "---\n")))
 		f.connect("new")
-		f.expect(Complete, labels{"v1": 2})
+		f.expect(wave.Complete, labels{"v1": 2})
 	})
 }
 
@@ -116,7 +117,7 @@ func TestAChangedMatchMovesProxiesStraightToTheirNewView(t *testing.T) {
 		f.edit(version("v1") + only("a", cluster("main", "own")))
 		f.connect("a", "b")
 		f.edit(version("v1") + only("b", cluster("main", "theirs")))
-		f.expect(Complete, labels{"v1": 1, "theirs": 1})
+		f.expect(wave.Complete, labels{"v1": 1, "theirs": 1})
 		f.disconnect("a")
 		f.disconnect("b")
 		if f.offered("theirs") > 1 || len(f.Views()) != 0 || len(f.Proxies()) != 0 {
@@ -140,18 +141,18 @@ func TestRollback(t *testing.T) {
 		for range 2 { // as after a command that missed a replica
 			f.must(f.Rollback(f.Context(), ""))
 			time.Sleep(moment)
-			f.expect(RolledBack, labels{"v1": 2})
+			f.expect(wave.RolledBack, labels{"v1": 2})
 		}
 
 		f.edit(version("v2") + assignment(80))
 		f.restart(f.content)
 		f.connect("p", "q")
-		f.expect(RolledBack, labels{"v1": 2})
+		f.expect(wave.RolledBack, labels{"v1": 2})
 
 		f.edit(version("v3"))
-		f.expect(Progressing, labels{"v1": 1, "v3": 1})
+		f.expect(wave.Progressing, labels{"v1": 1, "v3": 1})
 		f.edit(version("v2")) // what was rolled back from, asked for anew
-		f.expect(Progressing, labels{"v1": 1, "v2": 1})
+		f.expect(wave.Progressing, labels{"v1": 1, "v2": 1})
 	})
 }
 
@@ -163,13 +164,13 @@ func TestARollbackReachesACanaryThatHadFallenBack(t *testing.T) {
 		f.disconnect("p")
 		f.edit(version("bad")) // concerns nobody, so it completes
 		f.connect("x", "y")
-		f.expect(Complete, labels{"v2": 2})
+		f.expect(wave.Complete, labels{"v2": 2})
 		f.edit(version("v3"))
-		f.expect(Progressing, labels{"v2": 1, "v3": 1})
+		f.expect(wave.Progressing, labels{"v2": 1, "v3": 1})
 
 		f.must(f.Rollback(f.Context(), first))
 		time.Sleep(moment)
-		f.expect(RolledBack, labels{"v1": 2})
+		f.expect(wave.RolledBack, labels{"v1": 2})
 	})
 }
 
@@ -200,7 +201,7 @@ func TestAnEditWhileDownEndsARollback(t *testing.T) {
 		f.must(f.Rollback(f.Context(), ""))
 		f.restart(version("v3"))
 		f.connect("p")
-		f.expect(Complete, labels{"v3": 1})
+		f.expect(wave.Complete, labels{"v3": 1})
 	})
 }
 
@@ -226,22 +227,22 @@ func TestALaterReplicaFollowsASharedRollback(t *testing.T) {
 		later.content = version("v0")
 		later.start()
 		later.connect("p")
-		later.expect(Complete, labels{"v0": 1})
+		later.expect(wave.Complete, labels{"v0": 1})
 		later.edit(version("v2"))
-		later.expect(RolledBack, labels{"v1": 1})
+		later.expect(wave.RolledBack, labels{"v1": 1})
 
 		first.edit(version("v3"))
 		// The edit has yet to reach it, so it must not serve what was rolled back from.
 		later.FollowRollback(read())
 		time.Sleep(moment)
-		later.expect(RolledBack, labels{"v1": 1})
+		later.expect(wave.RolledBack, labels{"v1": 1})
 		later.edit(version("v3"))
-		later.expect(Complete, labels{"v3": 1})
+		later.expect(wave.Complete, labels{"v3": 1})
 
 		// The rollback does not wake up when its revision is asked for anew.
 		later.restart(version("v2"))
 		later.connect("p")
-		later.expect(Complete, labels{"v2": 1})
+		later.expect(wave.Complete, labels{"v2": 1})
 	})
 }
 
@@ -254,7 +255,7 @@ func TestUnreadableHistoryIsNoObstacle(t *testing.T) {
 		f.archive.dir = nil // so that stopping does not mend it
 		f.restart(version("v3"))
 		f.connect("p")
-		f.expect(Complete, labels{"v3": 1})
+		f.expect(wave.Complete, labels{"v3": 1})
 	})
 }
 
@@ -292,7 +293,7 @@ func TestAnySequenceConverges(t *testing.T) {
 				f.edit(version("final"))
 				_ = f.Resume()
 				time.Sleep(3 * testPause)
-				f.expect(Complete, labels{"final": len(f.proxies)})
+				f.expect(wave.Complete, labels{"final": len(f.proxies)})
 				if len(f.Views()) != 1 || len(f.Proxies()) != len(f.proxies) {
 					f.Errorf("%d views and %d members for %d proxies", len(f.Views()), len(f.Proxies()), len(f.proxies))
 				}

@@ -24,6 +24,7 @@ import (
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 
@@ -62,7 +63,7 @@ func inBubble(t *testing.T, waves string, test func(*fleet)) {
 
 func newFleet(t testing.TB, waves string) *fleet {
 	f := &fleet{TB: t, dir: t.TempDir(), content: version("v1"), prepare: func(*Controller) {}}
-	f.opts = Options{Pause: testPause, Grace: testGrace}
+	f.opts = Options{Policy: wave.Policy{Pause: testPause, Grace: testGrace}}
 	f.must(f.opts.Waves.Set(waves))
 	t.Cleanup(func() { f.stop() })
 	return f
@@ -254,7 +255,7 @@ func (f *fleet) offered(label string) (n int) {
 }
 
 // expect checks the phase, and how many proxies hold each label.
-func (f *fleet) expect(phase Phase, want map[string]int) {
+func (f *fleet) expect(phase wave.Phase, want map[string]int) {
 	f.Helper()
 	got := map[string]int{}
 	f.each(func(_ string, p *proxy) { got[p.label]++ })

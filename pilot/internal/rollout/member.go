@@ -133,7 +133,8 @@ func (c *Controller) refused(m *member, event discovery.Event) {
 
 	switch {
 	case c.rollout.carries(m):
-		c.haltOnRefusal(m, v.refusal)
+		c.rollout.nack = &ProxyRefusal{NodeID(m.proxy), v.refusal}
+		c.advance(c.rollout)
 	case m.proxy.Aggregated() && !m.pushes.everAccepted(event.Type):
 		c.fallBack(m, v.refusal)
 	}

@@ -6,6 +6,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 )
 
 // A record is what a Controller needs after a restart. It is a file format.
@@ -38,13 +39,9 @@ type pinRecord struct {
 }
 
 type rolloutRecord struct {
-	Revision string        `json:"revision"`
-	Phase    Phase         `json:"phase"`
-	Since    time.Time     `json:"since"`
-	Why      string        `json:"why,omitempty"`
+	wave.State
 	Refusal  *ProxyRefusal `json:"refusal,omitempty"`
-	Wave     int           `json:"wave"`
-	Tally    Tally         `json:"tally"`
+	Tally    wave.Tally    `json:"tally"`
 	Canaries []string      `json:"canaries,omitempty"` // node ids
 }
 
@@ -77,10 +74,7 @@ func (c *Controller) record() *record {
 		rec.Pin = &pinRecord{Revision: p.revision.name, Over: p.over, Since: p.since}
 	}
 	if r := c.rollout; r != nil {
-		rec.Rollout = &rolloutRecord{
-			Revision: r.target.name, Phase: r.phase, Since: r.since,
-			Why: r.why, Refusal: r.refusal, Wave: r.wave, Tally: r.tally(), Canaries: r.canaryIDs(),
-		}
+		rec.Rollout = &rolloutRecord{r.State, r.refusal, r.tally(), r.canaryIDs()}
 	}
 	return rec
 }
@@ -130,11 +124,8 @@ func (c *Controller) restore(rec *record) {
 		c.pin = &pin{revision: c.history.named(p.Revision), over: p.Over, since: p.Since}
 	}
 	if r := rec.Rollout; r != nil && c.history.named(r.Revision) != nil {
-		c.rollout = &rollout{
-			target: c.history.named(r.Revision), phase: r.Phase, since: r.Since,
-			why: r.Why, refusal: r.Refusal, wave: r.Wave, stoppedAt: r.Tally,
-		}
-		if r.Phase == Progressing || r.Phase == Paused {
+		c.rollout = &rollout{State: r.State, target: c.history.named(r.Revision), refusal: r.Refusal, stoppedAt: r.Tally}
+		if r.Phase == wave.Progressing || r.Phase == wave.Paused {
 			c.rollout.track, c.rollout.canaries = newTrack(c.rollout.target), newCanaries()
 			for _, id := range r.Canaries {
 				c.rollout.vacant[id] = append(c.rollout.vacant[id], seat{})

@@ -7,29 +7,23 @@ import (
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 )
 
 // State says which revision goes to whom.
 type State struct {
-	Phase           Phase
+	Phase           wave.Phase
 	Latest, Serving string // empty until the first Publish
 	Since           time.Time
 	Message         string // what it waits for, or why it stopped
-	Waves           Plan
+	Waves           wave.Plan
 	Wave            int // how many have begun
 	NextWave        time.Time
 	Refusal         *ProxyRefusal // the one that halted it
-	Tally
+	wave.Tally                    // that of a stopped rollout is as it was then
 }
 
-// A Tally counts proxies. That of a stopped rollout is as it was then.
-type Tally struct {
-	Concerned    int `json:"concerned"`
-	Reached      int `json:"reached"`
-	Acknowledged int `json:"acknowledged"`
-}
-
-func (r *rollout) tally() Tally {
+func (r *rollout) tally() wave.Tally {
 	if !r.running() {
 		return r.stoppedAt
 	}
@@ -37,49 +31,32 @@ func (r *rollout) tally() Tally {
 	for _, v := range r.track.views {
 		reached += len(v.members)
 	}
-	return Tally{max(r.concerned, reached), reached, reached - len(r.waiting)}
+	return wave.Tally{Concerned: max(r.concerned, reached), Reached: reached, Acknowledged: reached - len(r.waiting)}
 }
 
 // State returns the state of the rollout or rollback.
 func (c *Controller) State() State {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	s := State{Phase: Complete, Waves: c.opts.Waves}
+	s := State{Phase: wave.Complete, Waves: c.opts.Waves}
 	if c.latest == nil {
 		return s
 	}
 	s.Latest, s.Serving, s.Since = c.latest.name, c.stable.revision.name, c.latest.at
 	if c.rolledBack() {
-		s.Phase, s.Since = RolledBack, c.pin.since
+		s.Phase, s.Since = wave.RolledBack, c.pin.since
 		s.Message = "until the config is next edited, or pilot rollback --clear"
 	}
 	r := c.rollout
 	if r == nil {
 		return s
 	}
-	s.Phase, s.Since, s.Wave, s.Message, s.Refusal = r.phase, r.since, r.wave, r.why, r.refusal
+	s.Phase, s.Since, s.Wave, s.Message, s.Refusal = r.Phase, r.Since, r.Wave, r.Why, r.refusal
 	s.Tally = r.tally()
-	if r.running() {
-		s.Message = r.waitingFor()
-		if r.phase == Progressing {
-			s.NextWave = r.nextWave
-		}
+	if r.Phase == wave.Progressing {
+		s.NextWave = r.NextWave
 	}
 	return s
-}
-
-func (r *rollout) waitingFor() string {
-	switch id, _, lost := r.longestAway(); {
-	case !r.notBefore.IsZero():
-		return "waiting for proxies to reconnect after a restart"
-	case lost:
-		return fmt.Sprintf("waiting for canary %s to reconnect", id)
-	case len(r.waiting) > 0:
-		return fmt.Sprintf("waiting for %d to acknowledge", len(r.waiting))
-	case r.phase == Paused:
-		return "waiting for pilot rollout resume"
-	}
-	return "watching the canaries before the next wave"
 }
 
 // A Proxy is a stream, and what the Controller knows of it.

@@ -6,19 +6,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-)
 
-// Phase is the stage that the latest revision is in.
-type Phase string
-
-// The phases. Complete also stands for no rollout at all.
-const (
-	Complete    Phase = "complete"
-	Progressing Phase = "progressing"
-	Paused      Phase = "paused"
-	Halted      Phase = "halted"
-	Aborted     Phase = "aborted"
-	RolledBack  Phase = "rolled-back"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 )
 
 // ErrNotNow is returned for a command that makes no sense in the present phase.
@@ -30,20 +19,15 @@ const checkInterval = 50 * time.Millisecond
 
 // A rollout takes the latest revision to the proxies in waves.
 type rollout struct {
+	wave.State
 	target    *entry
-	phase     Phase
-	since     time.Time
-	why       string // it was stopped
 	refusal   *ProxyRefusal
-	stoppedAt Tally
+	stoppedAt wave.Tally
 
 	// These are unset once it is stopped.
 	canaries
 	track     *track
-	wave      int       // how many have begun
-	repeat    bool      // the wave lost a canary through no fault, and needs another
 	notBefore time.Time // proxies are still reconnecting after a restart
-	nextWave  time.Time // zero until the wave is acknowledged
 	timer     *time.Timer
 }
 
@@ -67,9 +51,9 @@ func (r *rollout) stopTimer() {
 func (c *Controller) rollOut(reason string, starting bool) {
 	r := c.rollout
 	if r == nil || r.target != c.latest {
-		phase := Progressing
-		if r != nil && r.phase == Paused {
-			phase = Paused // an edit does not overrule the operator
+		phase := wave.Progressing
+		if r != nil && r.Phase == wave.Paused {
+			phase = wave.Paused // an edit does not overrule the operator
 		}
 		r = c.begin(phase, reason)
 	} else if r.running() {
@@ -83,11 +67,11 @@ func (c *Controller) rollOut(reason string, starting bool) {
 	}
 }
 
-func (c *Controller) begin(phase Phase, reason string) *rollout {
+func (c *Controller) begin(phase wave.Phase, reason string) *rollout {
 	c.endRollout(reason)
 	c.rollout = &rollout{
-		target: c.latest, phase: phase, since: time.Now(),
-		canaries: newCanaries(), track: newTrack(c.latest),
+		State:  wave.State{Revision: c.latest.name, Phase: phase, Since: time.Now()},
+		target: c.latest, canaries: newCanaries(), track: newTrack(c.latest),
 	}
 	c.log.Info("rollout begun", zap.String("revision", c.latest.name), zap.Stringer("waves", c.opts.Waves))
 	return c.rollout
@@ -110,53 +94,25 @@ func (c *Controller) advance(r *rollout) {
 	})
 }
 
-// step reports whether it began a wave.
+// step carries out what package wave decides, and reports whether that added canaries.
 func (c *Controller) step(r *rollout, now time.Time) bool {
-	if now.Before(r.notBefore) {
-		return false
-	}
-	if !r.notBefore.IsZero() {
-		// Who has not returned from our own restart went to another replica.
-		r.repeat = r.dropUnclaimed() || r.repeat
-		r.notBefore = time.Time{}
-	}
-	if m, refusal := r.collectAnswers(now); refusal != nil {
-		c.haltOnRefusal(m, refusal)
-		return false
-	}
-	if id, since, lost := r.longestAway(); lost || len(r.waiting) > 0 {
-		if lost && now.Sub(since) >= c.opts.Grace {
-			c.stop(Halted, fmt.Sprintf("canary %s disconnected and stayed away for %s", id, c.opts.Grace))
-		}
-		r.nextWave = time.Time{}
-		return false
-	}
-	if r.wave > 0 && r.nextWave.IsZero() {
-		r.nextWave = now.Add(c.opts.Pause)
-	}
-
-	switch {
-	case r.phase == Paused:
-		return false
-	case r.repeat && r.wave > 0:
-	case r.last:
+	seen, refusal := r.observe(now)
+	var effect wave.Effect
+	switch r.State, effect = wave.Step(c.opts.Policy, r.State, seen, now); effect {
+	case wave.Recall:
+		r.refusal = refusal
+		c.stop(r.Phase, r.Why)
+	case wave.Finish:
 		c.complete(r)
-		return false
-	case now.Before(r.nextWave):
-		return false
-	default:
-		r.wave++
-		r.settle()
+	case wave.Grow:
+		clear(r.watched)
+		fallthrough
+	case wave.Refill:
+		c.fillWave(r)
+		c.archive.saveSoon()
+		return true
 	}
-	r.repeat, r.nextWave = false, time.Time{}
-	r.wave = min(r.wave, len(c.opts.Waves)) // the plan may have changed in a restart
-	if added := c.fillWave(r); added == 0 {
-		r.nextWave = now // nothing new to watch
-	} else {
-		c.log.Info("wave begun", zap.String("revision", r.target.name), zap.Int("wave", r.wave), zap.Int("proxies", added))
-	}
-	c.archive.saveSoon()
-	return true
+	return false
 }
 
 // complete makes the canaries' track the stable one.
@@ -174,16 +130,11 @@ func (c *Controller) complete(r *rollout) {
 	c.archive.saveSoon()
 }
 
-func (c *Controller) haltOnRefusal(m *member, refusal *Refusal) {
-	c.rollout.refusal = &ProxyRefusal{Proxy: NodeID(m.proxy), Refusal: refusal}
-	c.stop(Halted, fmt.Sprintf("canary %s refused it", NodeID(m.proxy)))
-}
-
 // stop returns the canaries to the stable revision, and keeps the rollout for
 // the record, and so that its revision is not tried again unasked.
-func (c *Controller) stop(phase Phase, why string) {
+func (c *Controller) stop(phase wave.Phase, why string) {
 	r := c.rollout
-	r.phase, r.why, r.stoppedAt = phase, why, r.tally()
+	r.Phase, r.Why, r.stoppedAt = phase, why, r.tally()
 	c.recall(r, fmt.Sprintf("rollout: revision %s %s", r.target.name, phase))
 	c.log.Warn("rollout "+string(phase), zap.String("revision", r.target.name), zap.String("reason", why),
 		zap.String("serving", c.stable.revision.name))
@@ -200,7 +151,7 @@ func (c *Controller) endRollout(reason string) {
 func (c *Controller) recall(r *rollout, reason string) {
 	r.stopTimer()
 	if t := r.track; t != nil {
-		r.track, r.canaries, r.nextWave = nil, canaries{}, time.Time{}
+		r.track, r.canaries, r.NextWave = nil, canaries{}, time.Time{}
 		c.evacuate(t, reason)
 	}
 }
@@ -211,7 +162,7 @@ func (c *Controller) Pause() error {
 		if !c.rollout.running() {
 			return c.nothingTo("pause")
 		}
-		c.rollout.phase = Paused
+		c.rollout.Phase = wave.Paused
 		return nil
 	})
 }
@@ -224,9 +175,9 @@ func (c *Controller) Resume() error {
 		case c.rollout == nil:
 			return c.nothingTo("resume")
 		case c.rollout.running():
-			c.rollout.phase = Progressing
+			c.rollout.Phase = wave.Progressing
 		default:
-			c.begin(Progressing, "rollout: resumed")
+			c.begin(wave.Progressing, "rollout: resumed")
 		}
 		c.advance(c.rollout)
 		return nil
@@ -239,7 +190,7 @@ func (c *Controller) Abort() error {
 		if c.rollout == nil {
 			return c.nothingTo("abort")
 		}
-		c.stop(Aborted, "an operator aborted it")
+		c.stop(wave.Aborted, "an operator aborted it")
 		return nil
 	})
 }
@@ -250,7 +201,7 @@ func (c *Controller) nothingTo(verb string) error {
 	case c.rolledBack():
 		why = "a rollback is active"
 	case c.rollout != nil:
-		why = "it is " + string(c.rollout.phase)
+		why = "it is " + string(c.rollout.Phase)
 	case len(c.opts.Waves) == 0:
 		why = "the server runs without --rollout"
 	}

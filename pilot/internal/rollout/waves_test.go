@@ -3,40 +3,29 @@ package rollout
 import (
 	"errors"
 	"slices"
-	"strings"
 	"testing"
 	"time"
-)
 
-func TestPlan(t *testing.T) {
-	for text, want := range map[string]string{
-		"1,10%,100%": "1,10%,100%", " 2, 5 ": "2,5,100%", "100%": "100%", "10%,1": "10%,1,100%", "": "",
-		"0": "neither", "101%": "neither", "1,,2": "neither", "0.5%": "neither",
-		"5,5": "adds nobody", "50%,10%": "adds nobody", "100%,1": "adds nobody",
-	} {
-		var plan Plan
-		if err := plan.Set(text); err != nil && (!strings.Contains(err.Error(), want) || strings.Contains(want, "%")) || err == nil && plan.String() != want {
-			t.Errorf("%q gives %q, %v; want %q", text, plan, err, want)
-		}
-	}
-}
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
+)
 
 func TestWavesGrowAfterEachPause(t *testing.T) {
 	inBubble(t, "1,25%,100%", func(f *fleet) {
 		f.connect(ids("p", 10)...)
 		f.edit(version("v2"))
-		f.expect(Progressing, labels{"v1": 9, "v2": 1})
+		f.expect(wave.Progressing, labels{"v1": 9, "v2": 1})
 		first := f.holding("v2")
 
 		time.Sleep(testPause - 2*moment)
-		f.expect(Progressing, labels{"v1": 9, "v2": 1})
+		f.expect(wave.Progressing, labels{"v1": 9, "v2": 1})
 		time.Sleep(2 * moment)
-		f.expect(Progressing, labels{"v1": 7, "v2": 3})
+		f.expect(wave.Progressing, labels{"v1": 7, "v2": 3})
 		if s := f.State(); s.Wave != 2 || s.Concerned != 10 || s.Acknowledged != 3 {
 			f.Errorf("state: %+v", s)
 		}
 		time.Sleep(testPause)
-		f.expect(Complete, labels{"v2": 10})
+		f.expect(wave.Complete, labels{"v2": 10})
 
 		// The choice does not depend on the revision, or on who connected first.
 		f.restart(version("v2"))
@@ -69,7 +58,7 @@ func TestACanaryIsOneThatWouldNotice(t *testing.T) {
 		}
 		f.connect("p", "q")
 		f.edit(version("bad"))
-		if f.State().Phase != Halted || f.offered("bad") != 1 {
+		if f.State().Phase != wave.Halted || f.offered("bad") != 1 {
 			f.Errorf("%s, having reached %d", f.State().Phase, f.offered("bad"))
 		}
 	})
@@ -81,19 +70,19 @@ func TestARefusalReturnsEveryWave(t *testing.T) {
 		f.edit(version("v2"))
 		f.each(func(_ string, p *proxy) { p.refuses = "v2" })
 		time.Sleep(10 * testPause)
-		f.expect(Halted, labels{"v1": 6})
+		f.expect(wave.Halted, labels{"v1": 6})
 		if refusal := f.State().Refusal; f.offered("v2") > 3 || refusal.Suspects.String() != "main (main.yaml:2)" {
 			f.Errorf("it reached %d, and was traced to %s", f.offered("v2"), refusal.Suspects)
 		}
 
 		f.must(f.Resume())
 		time.Sleep(moment)
-		f.expect(Halted, labels{"v1": 6})
+		f.expect(wave.Halted, labels{"v1": 6})
 
 		f.each(func(_ string, p *proxy) { p.refuses = "" })
 		f.must(f.Resume())
 		time.Sleep(3 * testPause)
-		f.expect(Complete, labels{"v2": 6})
+		f.expect(wave.Complete, labels{"v2": 6})
 	})
 }
 
@@ -109,13 +98,13 @@ func TestACanaryThatStaysAwayHalts(t *testing.T) {
 		time.Sleep(testGrace - 3*moment)
 		f.connect(canary)
 		time.Sleep(testPause / 2)
-		f.expect(Progressing, labels{"v1": 2, "v2": 2})
+		f.expect(wave.Progressing, labels{"v1": 2, "v2": 2})
 
 		f.disconnect(canary)
 		time.Sleep(testGrace)
-		f.expect(Halted, labels{"v1": 3})
+		f.expect(wave.Halted, labels{"v1": 3})
 		f.connect(canary)
-		f.expect(Halted, labels{"v1": 4})
+		f.expect(wave.Halted, labels{"v1": 4})
 	})
 }
 
@@ -123,18 +112,14 @@ func TestACanaryThatTheServerSendsAwayIsReplaced(t *testing.T) {
 	inBubble(t, "1", func(f *fleet) {
 		f.connect(ids("p", 3)...)
 		f.edit(version("v2"))
-		f.mu.Lock()
-		for _, m := range f.members {
-			if f.rollout.carries(m) {
-				f.rollout.leave(m, true)
-				f.detach(m)
-				delete(f.members, m.proxy)
-				delete(f.proxies, NodeID(m.proxy))
+		for _, p := range f.Proxies() {
+			if p.Canary {
+				f.Observe(discovery.Event{Kind: discovery.Disconnected, Proxy: p.Proxy, ByServer: true})
+				delete(f.proxies, NodeID(p.Proxy))
 			}
 		}
-		f.unlock()
 		time.Sleep(2 * testGrace)
-		f.expect(Progressing, labels{"v1": 1, "v2": 1})
+		f.expect(wave.Progressing, labels{"v1": 1, "v2": 1})
 	})
 }
 
@@ -144,7 +129,7 @@ func TestASilentCanaryHoldsTheRollout(t *testing.T) {
 		f.each(func(_ string, p *proxy) { p.silent = true })
 		f.edit(version("v2"))
 		time.Sleep(3 * testPause)
-		if f.State().Phase != Progressing || f.offered("v2") != 1 {
+		if f.State().Phase != wave.Progressing || f.offered("v2") != 1 {
 			f.Errorf("%s, having reached %d", f.State().Phase, f.offered("v2"))
 		}
 	})
@@ -155,11 +140,11 @@ func TestAnEditInMidRolloutStartsOver(t *testing.T) {
 		f.connect(ids("p", 6)...)
 		f.edit(version("v2"))
 		time.Sleep(testPause)
-		f.expect(Progressing, labels{"v1": 3, "v2": 3})
+		f.expect(wave.Progressing, labels{"v1": 3, "v2": 3})
 		f.edit(version("v3"))
-		f.expect(Progressing, labels{"v1": 5, "v3": 1})
+		f.expect(wave.Progressing, labels{"v1": 5, "v3": 1})
 		f.edit(version("v1"))
-		f.expect(Complete, labels{"v1": 6})
+		f.expect(wave.Complete, labels{"v1": 6})
 	})
 }
 
@@ -168,9 +153,9 @@ func TestANewProxyInMidRolloutGetsThePreviousRevision(t *testing.T) {
 		f.connect("p", "q")
 		f.edit(version("v2"))
 		f.connect(ids("new", 4)...)
-		f.expect(Progressing, labels{"v1": 5, "v2": 1})
+		f.expect(wave.Progressing, labels{"v1": 5, "v2": 1})
 		time.Sleep(testPause)
-		f.expect(Progressing, labels{"v1": 3, "v2": 3})
+		f.expect(wave.Progressing, labels{"v1": 3, "v2": 3})
 	})
 }
 
@@ -188,9 +173,9 @@ func TestARestartInMidRolloutGoesOn(t *testing.T) {
 			f.Fatalf("the canaries were %v, and are now %v", canaries, again)
 		}
 		time.Sleep(testPause)
-		f.expect(Progressing, labels{"v1": 3, "v2": 3})
+		f.expect(wave.Progressing, labels{"v1": 3, "v2": 3})
 		time.Sleep(testGrace)
-		f.expect(Complete, labels{"v2": 6})
+		f.expect(wave.Complete, labels{"v2": 6})
 	})
 }
 
@@ -201,7 +186,7 @@ func TestCanariesThatARestartLostAreReplaced(t *testing.T) {
 		f.restart(version("v2"))
 		f.connect("x", "y", "z")
 		time.Sleep(testGrace)
-		f.expect(Progressing, labels{"v1": 2, "v2": 1})
+		f.expect(wave.Progressing, labels{"v1": 2, "v2": 1})
 	})
 }
 
@@ -210,7 +195,7 @@ func TestAnEditMadeWhileTheServerWasDownGoesInWaves(t *testing.T) {
 		f.restart(version("bad"))
 		f.connect(ids("p", 3)...)
 		time.Sleep(testGrace)
-		f.expect(Halted, labels{"v1": 3})
+		f.expect(wave.Halted, labels{"v1": 3})
 		if f.offered("bad") != 1 {
 			f.Errorf("it reached %d", f.offered("bad"))
 		}
@@ -226,20 +211,20 @@ func TestPauseOutlastsEditsAndRestarts(t *testing.T) {
 		f.edit(version("v2"))
 		f.must(f.Pause())
 		time.Sleep(3 * testPause)
-		f.expect(Paused, labels{"v1": 1, "v2": 1})
+		f.expect(wave.Paused, labels{"v1": 1, "v2": 1})
 
 		f.edit(version("v3"))
 		f.restart(version("v3"))
 		f.connect("p", "q")
 		time.Sleep(3 * testPause)
-		f.expect(Paused, labels{"v1": 2})
+		f.expect(wave.Paused, labels{"v1": 2})
 
 		f.must(f.Resume())
 		time.Sleep(moment)
-		f.expect(Progressing, labels{"v1": 1, "v3": 1})
+		f.expect(wave.Progressing, labels{"v1": 1, "v3": 1})
 		f.must(f.Abort())
 		time.Sleep(3 * testPause)
-		f.expect(Aborted, labels{"v1": 2})
+		f.expect(wave.Aborted, labels{"v1": 2})
 	})
 }
 
@@ -250,7 +235,7 @@ func TestEndpointsBypassWavesAndHistory(t *testing.T) {
 		f.each(func(_ string, p *proxy) { p.endpoints = 0 })
 		f.edit(version("v2") + assignment(80))
 		f.edit(version("v2") + assignment(81))
-		f.expect(Progressing, labels{"v1": 2, "v2": 1})
+		f.expect(wave.Progressing, labels{"v1": 2, "v2": 1})
 		f.each(func(id string, p *proxy) {
 			if p.endpoints != 2 {
 				f.Errorf("%s got %d assignments, want 2", id, p.endpoints)

@@ -1,4 +1,4 @@
-package rollout
+package wave
 
 import (
 	"fmt"
@@ -8,24 +8,25 @@ import (
 
 // A Plan lists the waves of a rollout. It is a flag value, written as
 // "1,10%,100%": how many proxies of each view have the revision after a wave.
-type Plan []wave
+type Plan []Wave
 
-type wave struct {
+// A Wave is one step of a Plan.
+type Wave struct {
 	size    int
 	percent bool
 }
 
-var everyone = wave{100, true}
+var everyone = Wave{100, true}
 
-// of returns how many of n proxies the wave covers: at least one.
-func (w wave) of(n int) int {
+// Of returns how many of n proxies the wave covers: at least one.
+func (w Wave) Of(n int) int {
 	if w.percent {
 		return (n*w.size + 99) / 100
 	}
 	return min(w.size, n)
 }
 
-func (w wave) String() string {
+func (w Wave) String() string {
 	if w.percent {
 		return strconv.Itoa(w.size) + "%"
 	}
@@ -39,14 +40,14 @@ func (p *Plan) Set(text string) error {
 		return nil
 	}
 	var plan Plan
-	largest := map[bool]wave{} // of counts, and of percentages
+	largest := map[bool]Wave{} // of counts, and of percentages
 	for part := range strings.SplitSeq(text, ",") {
 		number, percent := strings.CutSuffix(strings.TrimSpace(part), "%")
 		size, err := strconv.Atoi(number)
 		if err != nil || size < 1 || percent && size > 100 {
 			return fmt.Errorf("wave %q is neither a number of proxies nor a whole percentage from 1%% to 100%%", part)
 		}
-		w := wave{size, percent}
+		w := Wave{size, percent}
 		if largest[true] == everyone || size <= largest[percent].size {
 			return fmt.Errorf("wave %s adds nobody after %s: each wave includes those before it", w, plan)
 		}
