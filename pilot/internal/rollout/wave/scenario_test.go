@@ -58,6 +58,8 @@ type scenario struct {
 	outside Verdict
 }
 
+func (s *scenario) Name() string { return "outside" }
+
 func (s *scenario) Judge(Situation) Verdict { return s.outside }
 
 func (s *scenario) must(err error) {
@@ -79,7 +81,7 @@ func (s *scenario) run(words []string) (output string) {
 	case "see":
 		s.see(args)
 	case "gate":
-		s.outside = Verdict{Answer(args[0]), strings.Join(args[1:], " ")}
+		s.outside = Verdict{Answer: Answer(args[0]), Reason: strings.Join(args[1:], " ")}
 	case "phase":
 		s.state.Phase = Phase(args[0])
 	case "step":

@@ -22,6 +22,7 @@ const (
 	Halted      Phase = "halted"
 	Aborted     Phase = "aborted"
 	RolledBack  Phase = "rolled-back"
+	Frozen      Phase = "frozen"
 )
 
 // A Policy is how rollouts are run.
@@ -93,7 +94,7 @@ func Step(p Policy, s State, seen Observation, now time.Time) (State, Effect) {
 	}
 
 	s.Why = ""
-	situation := Situation{State: s, Observation: seen, Now: now}
+	situation := Situation{Now: now, Candidate: s.Revision, Wave: s.Wave, Last: seen.Last, Tally: seen.Tally, state: s, seen: seen}
 	for _, gate := range slices.Concat([]Gate{connected{p.Grace}, acknowledged{}, person{}, pause{}}, p.Gates) {
 		switch verdict := gate.Judge(situation); {
 		case verdict.Answer == Halt:
