@@ -38,9 +38,21 @@ spec:
               properties:
                 match:
                   description: >-
-                    The proxies that get the resources, by id, cluster, identity, locality and
-                    metadata. All keys must hold; in a list, any value; * is a glob.
+                    The proxies that get the resources, by id, cluster, identity, locality,
+                    metadata and version. All keys must hold; in a list, any value; * is a glob.
+                    To select every proxy, leave match out.
                   x-kubernetes-preserve-unknown-fields: true
+                  # kubectl drops a key that has no value, and an empty match would select every
+                  # proxy. Without nullable, the API server would drop such keys too.
+                  minProperties: 1
+                  nullable: true
+                  properties:
+                    locality: {x-kubernetes-preserve-unknown-fields: true, minProperties: 1, nullable: true}
+                    version:
+                      description: Envoy releases, in quotes, such as "1.36" or ">=1.35 <1.38".
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                    metadata: {x-kubernetes-preserve-unknown-fields: true, minProperties: 1, nullable: true}
                 priority:
                   description: Of two resources with one type and name, the higher priority wins.
                   type: integer

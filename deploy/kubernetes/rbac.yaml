@@ -15,6 +15,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # To tell a namespace that was deleted from one that the server may not read.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
   # To check the tokens of proxies, and to go on checking them during an outage.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -34,9 +38,9 @@ rules:
   - apiGroups: [xdspilot.dev]
     resources: [envoyconfigs/status]
     verbs: [patch]
-  # The server asks for labelled Secrets only, but RBAC cannot say so.
+  # The server asks for labelled ones only, but RBAC cannot say so.
   - apiGroups: [""]
-    resources: [secrets]
+    resources: [secrets, configmaps]
     verbs: [list, watch]
 ---
 # Granted in the server's namespace alone.

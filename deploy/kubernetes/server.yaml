@@ -8,7 +8,6 @@ spec:
   replicas: 2
   serviceName: xdspilot-replicas
   podManagementPolicy: Parallel
-  minReadySeconds: 10
   selector:
     matchLabels: {app.kubernetes.io/name: xdspilot}
   template:

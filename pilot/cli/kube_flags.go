@@ -17,13 +17,14 @@ func addKubeFlags(flags *pflag.FlagSet, enabled *bool, o *kube.Options, purpose 
 	flags.StringSliceVar(&o.ServiceNamespaces, "service-namespace", nil, "read Services in this `NAMESPACE` only (repeatable; default: all)")
 	flags.StringVar(&o.ClusterID, "cluster-id", defaults.ClusterID, "`ID` of the local cluster among the remote ones")
 	flags.StringVar(&o.ClusterDomain, "cluster-domain", defaults.ClusterDomain, "`DOMAIN` that ends the long names of Services")
+	flags.BoolVar(&o.NoExternalNames, "no-external-names", false, "serve no ExternalName Service, since DNS can lead its name to any address")
 	positiveVar(flags, &o.SyncTimeout, "kube-sync-timeout", defaults.SyncTimeout, "longest wait at start for a remote cluster, or for the local one if its state is saved")
 }
 
 // checkKubeFlags refuses flags that would be ignored for want of --kube. The two that find the
 // cluster are left out, since token checks use them too.
 func checkKubeFlags(flags *pflag.FlagSet, enabled bool, o kube.Options) error {
-	for _, name := range []string{"namespace", "config-namespace", "service-namespace", "cluster-id", "cluster-domain", "kube-sync-timeout", "prefer-local"} {
+	for _, name := range []string{"namespace", "config-namespace", "service-namespace", "cluster-id", "cluster-domain", "kube-sync-timeout", "prefer-local", "no-external-names"} {
 		if !enabled && flags.Changed(name) {
 			return usageError("--%s needs --kube", name)
 		}

@@ -50,6 +50,13 @@ func TestKubernetes(t *testing.T) {
 		{"config namespaces", c.testConfigNamespaces},
 		{"slow first listing", c.testSlowListing},
 		{"validate", c.testValidate},
+		{"CAs", c.testAuthorities},
+		{"no right to ConfigMaps", c.testWithoutConfigMaps},
+		{"an expired certificate", c.testExpiredCertificate},
+		{"the last Pods terminate", c.testLastPodsTerminating},
+		{"the proxy's own host", c.testOwnHost},
+		{"node-local Services", c.testNodeLocalServices},
+		{"a late status write", c.testLateStatusWrite},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()

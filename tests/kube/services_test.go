@@ -2,18 +2,12 @@ package kube_test
 
 import (
 	"fmt"
-	"net"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
-
-	"k8s.io/client-go/rest"
 
 	"github.com/xdspilot/xdspilot/tests/harness"
 	"github.com/xdspilot/xdspilot/tests/harness/conf"
@@ -99,9 +93,10 @@ func (c *cluster) testServiceKinds(t *testing.T) {
 	watchEndpoints(t, p, s.portName("headless")).await(addr + " earth/zone-a")
 
 	xdsgrpc.StartBackendAt(t, "pod", addr)
-	_, port, err := net.SplitHostPort(xdsgrpc.StartBackend(t, "outside").Addr)
-	must(t, err)
-	s.apply("v1", "Service", "external", "", "spec: {type: ExternalName, externalName: localhost, ports: [{appProtocol: grpc, port: "+port+"}]}")
+	outsideIP, outside := newPodIP()
+	xdsgrpc.StartBackendAt(t, "outside", outside)
+	port := fmt.Sprint(backendPort)
+	s.apply("v1", "Service", "external", "", "spec: {type: ExternalName, externalName: "+outsideIP+", ports: [{appProtocol: grpc, port: "+port+"}]}")
 	s.apply("v1", "Service", "dual", "", "spec: {ipFamilyPolicy: RequireDualStack, "+strings.Replace(selects, "port: 80", "port: 80, appProtocol: grpc", 1)+"}")
 
 	// Envoy and gRPC must both accept each kind of resource.
@@ -209,13 +204,7 @@ func (c *cluster) testSlowListing(t *testing.T) {
 	s := c.newSpace(t, "slow")
 	ip, addr := newPodIP()
 	name := s.selectorless("web", endpoint(ip))
-	upstream, err := url.Parse(c.Config.Host)
-	must(t, err)
-	proxy := httputil.NewSingleHostReverseProxy(upstream)
-	proxy.Transport, err = rest.TransportFor(c.Config)
-	must(t, err)
-
-	for _, slow := range []string{"services", "endpointslices", "secrets"} {
+	for _, slow := range []string{"services", "endpointslices", "secrets", "configmaps"} {
 		released := make(chan struct{})
 		var othersListed sync.WaitGroup
 		others := map[string]func(){}
@@ -225,20 +214,17 @@ func (c *cluster) testSlowListing(t *testing.T) {
 				others[kind] = sync.OnceFunc(othersListed.Done)
 			}
 		}
-		front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		kubeconfig := c.front(t, func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
 			if kind := filepath.Base(r.URL.Path); kind == slow {
 				select {
 				case <-released:
 				case <-r.Context().Done():
 				}
-			} else if r.URL.Query().Has("watch") {
+			} else if r.URL.Query().Has("watch") && others[kind] != nil {
 				others[kind]()
 			}
-			proxy.ServeHTTP(w, r)
-		}))
-		t.Cleanup(front.Close)
-		kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-		harness.WriteFile(t, kubeconfig, plainKubeconfig(front.URL, ""))
+			forward.ServeHTTP(w, r)
+		})
 
 		p := harness.NewPilot(t, s.flags("--kubeconfig", kubeconfig)...)
 		p.Start()

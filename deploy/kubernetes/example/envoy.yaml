@@ -32,6 +32,8 @@ spec:
             - --service-node
             - $(POD_NAME)
             - --disable-hot-restart
+            # Or a field that is newer than this Envoy would be dropped without a word.
+            - --reject-unknown-dynamic-fields
           env:
             - name: POD_NAME
               valueFrom:

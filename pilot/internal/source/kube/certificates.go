@@ -1,18 +1,14 @@
 package kube
 
 import (
-	"crypto/ecdsa"
-	"crypto/rsa"
-	"crypto/tls"
-	"errors"
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/xdspilot/xdspilot/discovery"
@@ -21,133 +17,196 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
 
-// sdsLabel opts a TLS Secret in.
+// sdsLabel opts a Secret or a ConfigMap in.
 const sdsLabel = "xdspilot.dev/sds=true"
 
-// keyPair is a stripped TLS Secret.
-type keyPair struct {
-	Certificate, Key string
+// sdsKind is one of the ways in which an object gives an SDS secret.
+type sdsKind struct {
+	// name and origin are formats that take the object's namespace and name. An object's name has no
+	// slash, so the names of two kinds cannot clash.
+	name, origin string
+	isCA         bool
 }
 
-func stripKeyPair(secret *corev1.Secret) *keyPair {
-	return &keyPair{string(secret.Data[corev1.TLSCertKey]), string(secret.Data[corev1.TLSPrivateKeyKey])}
+var (
+	secretKeyPair = sdsKind{"%s/%s", "Secret %s/%s", false}
+	secretCA      = sdsKind{"%s/%s/" + caKey, caKey + " of Secret %s/%s", true}
+	configMapCA   = sdsKind{"%s/configmap/%s/" + caKey, caKey + " of ConfigMap %s/%s", true}
+)
+
+// sdsID identifies a secret by its kind and its object's "namespace/name".
+type sdsID struct {
+	kind   sdsKind
+	object string
 }
 
-// check refuses what Envoy would, since it would refuse every other secret in
-// the same response too.
-func (p *keyPair) check() error {
-	if p.Certificate == "" || p.Key == "" {
-		return errors.New("it needs both tls.crt and tls.key")
+func (id sdsID) format(format string) string {
+	namespace, name, _ := strings.Cut(id.object, "/")
+	return fmt.Sprintf(format, namespace, name)
+}
+
+func (id sdsID) name() string   { return id.format(id.kind.name) }
+func (id sdsID) origin() string { return id.format(id.kind.origin) }
+
+// offer is a stripped Secret or ConfigMap: the kinds of secret that it has data for.
+type offer map[sdsKind]pemData
+
+func stripSecret(secret *corev1.Secret) *offer {
+	o := offer{}
+	if ca := secret.Data[caKey]; len(ca) > 0 {
+		o[secretCA] = pemData{Certificate: string(ca)}
 	}
-	pair, err := tls.X509KeyPair([]byte(p.Certificate), []byte(p.Key))
-	if err != nil {
-		return err
+	// A Secret that has nothing at all counts as a broken key pair, so that it gets a warning.
+	if pair := (pemData{string(secret.Data[corev1.TLSCertKey]), string(secret.Data[corev1.TLSPrivateKeyKey])}); pair != (pemData{}) || len(o) == 0 {
+		o[secretKeyPair] = pair
 	}
-	// Go passes over a block that it cannot decode.
-	if strings.Count(p.Certificate, "-----BEGIN CERTIFICATE-----") != len(pair.Certificate) {
-		return errors.New("a certificate in tls.crt is cut short or damaged")
+	return &o
+}
+
+func stripConfigMap(configMap *corev1.ConfigMap) *offer {
+	return &offer{configMapCA: {Certificate: cmp.Or(configMap.Data[caKey], string(configMap.BinaryData[caKey]))}}
+}
+
+// version is one content of a secret.
+type version struct {
+	data     pemData
+	resource *discovery.Resource
+	periods  []validity // it is good while any of them lasts
+	err      error      // why it can never be served
+}
+
+func newVersion(id sdsID, data pemData) *version {
+	parse := data.keyPair
+	if id.kind.isCA {
+		parse = data.authority
 	}
-	switch key := pair.PrivateKey.(type) {
-	case *rsa.PrivateKey:
-		if key.N.BitLen() >= 2048 {
-			return nil
+	secret, periods, err := parse()
+	v := &version{data: data, periods: periods, err: err}
+	if err == nil {
+		secret.Name = id.name()
+		v.resource, v.err = discovery.NewResource(secret, registry.Origin(id.origin()))
+	}
+	return v
+}
+
+// problem says why the version is no good at the given time.
+func (v *version) problem(now time.Time) error {
+	err := v.err
+	for _, period := range v.periods {
+		if err = period.check(now); err == nil {
+			break
 		}
-	case *ecdsa.PrivateKey:
-		if key.Params().BitSize >= 256 {
-			return nil
-		}
 	}
-	return errors.New("its key must be RSA of 2048 bits or more, or ECDSA on P-256, P-384 or P-521")
+	return err
 }
 
-func (p *keyPair) resource(name string) (*discovery.Resource, error) {
-	if err := p.check(); err != nil {
-		return nil, err
-	}
-	inline := func(pem string) *corev3.DataSource {
-		return &corev3.DataSource{Specifier: &corev3.DataSource_InlineBytes{InlineBytes: []byte(pem)}}
-	}
-	return discovery.NewResource(&tlsv3.Secret{Name: name, Type: &tlsv3.Secret_TlsCertificate{TlsCertificate: &tlsv3.TlsCertificate{
-		CertificateChain: inline(p.Certificate),
-		PrivateKey:       inline(p.Key),
-	}}}, registry.Origin("Secret "+name))
-}
-
-// certificates keeps the last good version of each TLS Secret. That takes a
-// memory of the past, so it is no krt collection.
+// certificates keeps the last good version of each secret. That takes a memory of the past, so it
+// is no krt collection.
 type certificates struct {
-	mu      sync.Mutex
-	secrets map[string]certificate // by "namespace/name"
-	pending map[string]*discovery.Resource
-	taken   map[string]*discovery.Resource
-}
-
-type certificate struct {
-	good    *keyPair // nil if it never was
-	problem error    // with the newest version
+	mu     sync.Mutex
+	newest map[sdsID]*version
+	served map[sdsID]*version
+	taken  map[sdsID]*version // what the gate has
 }
 
 func newCertificates() *certificates {
-	return &certificates{secrets: map[string]certificate{}, pending: map[string]*discovery.Resource{}, taken: map[string]*discovery.Resource{}}
+	return &certificates{newest: map[sdsID]*version{}, served: map[sdsID]*version{}}
 }
 
-func (c *certificates) apply(changes client.Changes[keyPair]) {
+// apply takes in changes to the objects that give the listed kinds.
+func (c *certificates) apply(changes client.Changes[offer], kinds ...sdsKind) {
+	if changes.Empty() {
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for name, pair := range client.Against(changes, c.secrets) {
-		if pair == nil {
-			delete(c.secrets, name)
-			c.pending[name] = nil
-		} else if resource, err := pair.resource(name); err != nil {
-			c.secrets[name] = certificate{good: c.secrets[name].good, problem: err}
-		} else {
-			c.secrets[name], c.pending[name] = certificate{good: pair}, resource
+	for id := range c.newest {
+		if o, changed := changes.Items[id.object]; slices.Contains(kinds, id.kind) && (changed || changes.Omits(id.object)) {
+			if delete(c.newest, id); o == nil {
+				delete(c.served, id)
+			} else if c.served[id] != nil { // a key that is emptied by mistake is a bad version like any other
+				c.newest[id] = newVersion(id, pemData{})
+			}
 		}
 	}
+	for object, o := range changes.Items {
+		if o != nil {
+			for kind, data := range *o {
+				c.newest[sdsID{kind, object}] = newVersion(sdsID{kind, object}, data)
+			}
+		}
+	}
+}
+
+// promote puts in service the newest versions that may be, and reports whether take has anything.
+// A version outside its period of validity waits for as long as the one in service is good.
+func (c *certificates) promote(now time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for id, v := range c.newest {
+		if old := c.served[id]; v != old && v.err == nil && (v.problem(now) == nil || old == nil || old.problem(now) != nil) {
+			c.served[id] = v
+		}
+	}
+	return !maps.Equal(c.served, c.taken)
 }
 
 // take returns the resources that changed since the last call.
 func (c *certificates) take() (set, removed []gate.Generated) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, name := range slices.Sorted(maps.Keys(c.pending)) {
-		switch old, resource := c.taken[name], c.pending[name]; {
-		case old.Equal(resource):
-		case resource == nil:
-			removed = append(removed, gate.Generated{Resource: old})
-			delete(c.taken, name)
-		default:
-			set = append(set, gate.Generated{Resource: resource})
-			c.taken[name] = resource
+	for id, v := range c.served {
+		if old := c.taken[id]; old == nil || !old.resource.Equal(v.resource) {
+			set = append(set, gate.Generated{Resource: v.resource})
 		}
 	}
-	clear(c.pending)
+	for id, old := range c.taken {
+		if c.served[id] == nil {
+			removed = append(removed, gate.Generated{Resource: old.resource})
+		}
+	}
+	c.taken = maps.Clone(c.served)
 	return set, removed
 }
 
-func (c *certificates) contents() map[string]*keyPair {
+// contents returns the data in service of one kind, by object.
+func (c *certificates) contents(kind sdsKind) map[string]pemData {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	pairs := map[string]*keyPair{}
-	for name, secret := range c.secrets {
-		if secret.good != nil {
-			pairs[name] = secret.good
+	contents := map[string]pemData{}
+	for id, v := range c.served {
+		if id.kind == kind {
+			contents[id.object] = v.data
 		}
 	}
-	return pairs
+	return contents
 }
 
-func (c *certificates) warnings() []string {
+// restore is the reverse of contents.
+func (c *certificates) restore(kind sdsKind, contents map[string]pemData) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for object, data := range contents {
+		id := sdsID{kind, object}
+		if v := newVersion(id, data); v.err == nil {
+			c.newest[id], c.served[id] = v, v
+		}
+	}
+}
+
+func (c *certificates) warnings(now time.Time) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var warnings []string
-	for name, secret := range c.secrets {
-		switch {
-		case secret.problem == nil:
-		case secret.good == nil:
-			warnings = append(warnings, fmt.Sprintf("Secret %s is not served: %v", name, secret.problem))
+	for id, v := range c.newest {
+		switch problem := v.problem(now); {
+		case problem == nil:
+		case c.served[id] == nil:
+			warnings = append(warnings, fmt.Sprintf("%s is not served: %v", id.origin(), problem))
+		case c.served[id] == v:
+			warnings = append(warnings, fmt.Sprintf("%s is served for want of a better version: %v", id.origin(), problem))
 		default:
-			warnings = append(warnings, fmt.Sprintf("Secret %s is served in its last good version: %v", name, secret.problem))
+			warnings = append(warnings, fmt.Sprintf("%s is served in its last good version: %v", id.origin(), problem))
 		}
 	}
 	return warnings

@@ -38,15 +38,15 @@ func generated(outputs []registry.Output) []gate.Generated {
 	all := make([]gate.Generated, len(outputs))
 	for i, o := range outputs {
 		all[i].Resource = o.Resource
-		if o.Audience == (registry.Vantage{}) {
+		if o.Vantage == (registry.Vantage{}) {
 			continue
 		}
 		all[i].Match = &config.Match{}
-		if zone := o.Audience.Zone; zone != "" {
+		if zone := o.Vantage.Zone; zone != "" {
 			all[i].Match.Locality.Zone = []string{zone}
 			all[i].Priority++
 		}
-		if cluster := o.Audience.Cluster; cluster != "" {
+		if cluster := o.Vantage.Cluster; cluster != "" {
 			all[i].Match.Metadata = map[string][]string{clusterMetadata: {cluster}}
 			all[i].Priority += 2
 		}

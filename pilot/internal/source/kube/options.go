@@ -21,8 +21,8 @@ type Options struct {
 	Namespace string
 	// ServiceNamespaces defaults to all.
 	ServiceNamespaces []string
-	// ConfigNamespaces are those, besides Namespace, whose EnvoyConfigs and TLS
-	// Secrets count.
+	// ConfigNamespaces are those, besides Namespace, whose EnvoyConfigs and
+	// certificates count.
 	ConfigNamespaces []string
 	// ClusterID names the local cluster among the remote ones.
 	ClusterID string
@@ -30,6 +30,8 @@ type Options struct {
 	ClusterDomain string
 	// PreferLocal sends each proxy to its own zone and cluster first.
 	PreferLocal bool
+	// NoExternalNames leaves out the Services of type ExternalName.
+	NoExternalNames bool
 	// SyncTimeout bounds the wait at start for a remote cluster, and for the
 	// local one if there is saved state.
 	SyncTimeout time.Duration

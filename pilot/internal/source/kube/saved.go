@@ -13,7 +13,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/multicluster"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
@@ -35,7 +34,9 @@ type record struct {
 	// Scope tells whether these are the objects that a server would watch.
 	Scope          string                          `json:"scope,omitempty"`
 	ClusterSecrets map[string]*multicluster.Secret `json:"clusterSecrets,omitempty"`
-	Certificates   map[string]*keyPair             `json:"certificates,omitempty"`
+	Certificates   map[string]pemData              `json:"certificates,omitempty"`
+	SecretCAs      map[string]pemData              `json:"secretCAs,omitempty"`
+	ConfigMapCAs   map[string]pemData              `json:"configMapCAs,omitempty"`
 
 	updates []registry.Update
 }
@@ -109,7 +110,10 @@ func (s *Source) restore(journal *state.Journal, w *watches) (bool, error) {
 		updates = append(updates, r.updates...)
 	}
 	s.registry.Apply(updates...)
-	s.certificates.apply(client.Everything(records[0].Certificates))
+	s.certificates.restore(secretKeyPair, records[0].Certificates)
+	s.certificates.restore(secretCA, records[0].SecretCAs)
+	s.certificates.restore(configMapCA, records[0].ConfigMapCAs)
+	w.clusters.Restored()
 	s.unsaved.clusterSecrets = records[0].ClusterSecrets
 	w.clusters.Reconcile(records[0].ClusterSecrets)
 	return true, nil
@@ -153,7 +157,8 @@ func (s *Source) takeRecord(whole bool) (next *record) {
 	u.Lock()
 	defer u.Unlock()
 	if whole || u.whole {
-		next = &record{s.scope(), u.clusterSecrets, s.certificates.contents(), s.registry.Contents()}
+		c := s.certificates
+		next = &record{s.scope(), u.clusterSecrets, c.contents(secretKeyPair), c.contents(secretCA), c.contents(configMapCA), s.registry.Contents()}
 	} else if len(u.updates) > 0 {
 		next = &record{updates: u.updates}
 	}

@@ -57,7 +57,9 @@ func New(options Options) (*Source, error) {
 	if s.client, err = client.New(config); err != nil {
 		return nil, err
 	}
-	s.registry = registry.New(registry.Options{Local: s.options.ClusterID, Domain: s.options.ClusterDomain, PreferLocal: s.options.PreferLocal})
+	s.registry = registry.New(registry.Options{
+		Local: s.options.ClusterID, Domain: s.options.ClusterDomain, PreferLocal: s.options.PreferLocal, NoExternalNames: s.options.NoExternalNames,
+	})
 	s.subsets = newSubsets(s.registry)
 	s.status.Store(&Status{Error: errNotListed.Error(), Clusters: []multicluster.Status{{ID: s.options.ClusterID, SyncStatus: multicluster.Syncing}}})
 	return s, nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -34,10 +35,16 @@ func (r *run) report() {
 	status := Status{
 		Serving:  r.serving,
 		Clusters: w.clusters.Statuses(),
-		Warnings: slices.Concat(w.clusters.Warnings(), r.source.registry.Warnings(), r.source.certificates.warnings()),
+		Warnings: slices.Concat(w.clusters.Warnings(), r.source.registry.Warnings(), r.source.certificates.warnings(time.Now())),
 	}
 	if err := w.err(); err != nil || !w.settings.Synced() || !w.clusters.LocalSynced() {
 		status.Error = cmp.Or(err, errNotListed).Error()
+	}
+	if err := w.configMaps.Waived(); err != nil {
+		status.Warnings = append(status.Warnings, fmt.Sprintf("no CA is read from ConfigMaps, which needs the rights to list and watch them: %v", err))
+	}
+	for _, namespace := range w.settings.DeletedNamespaces() {
+		status.Warnings = append(status.Warnings, fmt.Sprintf("--config-namespace %s has been deleted", namespace))
 	}
 	for _, c := range status.Remotes() {
 		if c.Error != "" {

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
@@ -22,7 +24,8 @@ type watches struct {
 	settings *client.Watcher
 
 	configs        *client.Informer[envoyconfig.Object]
-	certificates   *client.Informer[keyPair]
+	secrets        *client.Informer[offer]
+	configMaps     *client.Informer[offer]
 	clusterSecrets *multicluster.Secrets
 	rollback       *client.Informer[[]byte]
 }
@@ -47,8 +50,12 @@ func (s *Source) watch(optional func(error) bool) *watches {
 	w.configs = envoyconfig.Watch(w.settings, o.ConfigNamespaces, func(err error) bool {
 		return apierrors.IsNotFound(err) || optional != nil && optional(err) // not found: there is no CRD
 	})
-	w.certificates = client.Watch(w.settings,
-		client.Query{Kind: client.Secrets(), Namespaces: o.ConfigNamespaces, Labels: sdsLabel, Optional: optional}, stripKeyPair)
+	w.secrets = client.Watch(w.settings,
+		client.Query{Kind: client.Secrets(), Namespaces: o.ConfigNamespaces, Labels: sdsLabel, Optional: optional}, stripSecret)
+	// An installation that serves no CA from a ConfigMap need not grant the right to list them.
+	configMaps := client.NewKind(corev1.SchemeGroupVersion, "configmaps", &corev1.ConfigMap{}, &corev1.ConfigMapList{})
+	w.configMaps = client.Watch(w.settings,
+		client.Query{Kind: configMaps, Namespaces: o.ConfigNamespaces, Labels: sdsLabel, Optional: apierrors.IsForbidden}, stripConfigMap)
 	w.clusterSecrets = multicluster.WatchSecrets(w.settings, o.Namespace, optional)
 	w.rollback = watchRollback(w.settings, o.Namespace, optional)
 	return w
@@ -61,8 +68,9 @@ func (s *Source) read(w *watches, settingsSynced bool) (changed bool) {
 	u.Lock()
 	defer u.Unlock()
 	if settingsSynced {
-		if certificates := w.certificates.Take(); !certificates.Empty() {
-			s.certificates.apply(certificates)
+		s.certificates.apply(w.secrets.Take(), secretKeyPair, secretCA)
+		s.certificates.apply(w.configMaps.Take(), configMapCA)
+		if s.certificates.promote(time.Now()) {
 			u.whole, changed = true, true
 		}
 		if secrets := w.clusterSecrets.Take(); secrets != nil {

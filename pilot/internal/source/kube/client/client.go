@@ -16,9 +16,11 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -131,6 +133,34 @@ func (c *Client) Patch(ctx context.Context, kind *Kind, how types.PatchType, nam
 		request.Param("force", "true")
 	}
 	return request.Do(ctx).Error()
+}
+
+// isDeleted reports whether a namespace is known to be gone, or on its way out.
+func (c *Client) isDeleted(ctx context.Context, name string) bool {
+	if name == metav1.NamespaceAll {
+		return false
+	}
+	var namespace corev1.Namespace
+	kind := NewKind(corev1.SchemeGroupVersion, "namespaces", &corev1.Namespace{}, &corev1.NamespaceList{})
+	err := c.Request(http.MethodGet, kind, "").Name(name).Timeout(RequestTimeout).Do(ctx).Into(&namespace)
+	return apierrors.IsNotFound(err) || namespace.DeletionTimestamp != nil
+}
+
+// Defines reports whether the API server takes new objects of a kind. It does not while their CRD
+// is missing or terminating. The answer comes from API discovery, which every account may read.
+func (c *Client) Defines(ctx context.Context, kind *Kind) (bool, error) {
+	data, err := rest.NewRequestWithClient(c.server, kind.path, kind.content, c.http).Verb(http.MethodGet).
+		SetHeader("Accept", runtime.ContentTypeJSON).Timeout(RequestTimeout).DoRaw(ctx)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	var list metav1.APIResourceList
+	if err == nil {
+		err = json.Unmarshal(data, &list)
+	}
+	return slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool {
+		return r.Name == kind.resource && slices.Contains(r.Verbs, "create")
+	}), err
 }
 
 // Close drops the connections that are not in use.

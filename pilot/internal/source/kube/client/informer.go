@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"math"
 	"net/url"
+	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -15,13 +17,14 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// Jitter may double these. client-go's own cap would leave endpoints stale for
-// up to a minute after an outage.
+// The bounds of the pause between retries, which jitter may double. client-go's
+// default would leave endpoints stale for up to a minute after an outage.
 const firstRetry, slowestRetry = 250 * time.Millisecond, 4 * time.Second
 
 // Informer collects the changes to some objects, each stripped to a T.
 type Informer[T any] struct {
 	watcher *Watcher
+	states  []*watchState // one for each namespace
 	pending Changes[T]
 }
 
@@ -30,8 +33,8 @@ type Informer[T any] struct {
 func Watch[O metav1.Object, T any](w *Watcher, query Query, strip func(O) *T) *Informer[T] {
 	informer := &Informer[T]{watcher: w}
 	for _, namespace := range query.namespaces() {
-		f := &feed[O, T]{Informer: informer, query: query, namespace: namespace, strip: strip}
-		w.update(func() { w.watches = append(w.watches, &f.state) })
+		f := &feed[O, T]{Informer: informer, query: query, strip: strip, state: watchState{namespace: namespace}}
+		w.update(func() { w.watches, informer.states = append(w.watches, &f.state), append(informer.states, &f.state) })
 		reflector := cache.NewReflectorWithOptions(f, nil, f, cache.ReflectorOptions{
 			Name:    query.Kind.resource,
 			Logger:  &klog.Logger{},
@@ -51,15 +54,22 @@ func (i *Informer[T]) Take() Changes[T] {
 	return changes
 }
 
+// Waived returns why the informer does without a listing, or nil. See [Query.Optional].
+func (i *Informer[T]) Waived() error {
+	if s := i.watcher.find(func(s *watchState) bool { return s.waived && slices.Contains(i.states, s) }); s != nil {
+		return s.err
+	}
+	return nil
+}
+
 // feed is both ends of one reflector: where it lists and watches, and the
 // store that it writes to.
 type feed[O metav1.Object, T any] struct {
 	*Informer[T]
 
-	query     Query
-	namespace string
-	strip     func(O) *T
-	state     watchState
+	query Query
+	strip func(O) *T
+	state watchState
 }
 
 // List hands the objects to the informer itself, and to the reflector only the
@@ -67,28 +77,34 @@ type feed[O metav1.Object, T any] struct {
 // until the last has come, and accept a listing older than what was served.
 func (f *feed[O, T]) List(metav1.ListOptions) (runtime.Object, error) {
 	items := map[string]*T{}
-	version, err := readPages(f.watcher.ctx, f.watcher.client, f.query, f.namespace, func(object O) {
+	version, err := readPages(f.watcher.ctx, f.watcher.client, f.query, f.state.namespace, func(object O) {
 		if item := f.strip(object); item != nil {
 			items[Key(object)] = item
 		}
 	})
+	// The RoleBindings of a namespace go with it, so its deletion shows as a refusal.
+	deleted := apierrors.IsForbidden(err) && f.watcher.client.isDeleted(f.watcher.ctx, f.state.namespace)
 	f.watcher.update(func() {
-		neverRead := !f.state.listed || f.state.waived
-		waive := err != nil && neverRead && f.query.Optional != nil && f.query.Optional(err)
-		if err == nil || waive && !f.state.listed {
-			f.pending.replace(f.namespace, items)
-			f.state.listed, f.state.waived = true, waive
+		s := &f.state
+		switch {
+		case err == nil || deleted:
+			if err == nil || !s.deleted {
+				f.pending.replace(s.namespace, items)
+			}
+			s.listed, s.waived = true, false
+		case !s.listed && f.query.Optional != nil && f.query.Optional(err):
+			s.waived = true
+		case s.waived:
+			return // an outage does not make the kind any more necessary
 		}
-		if err == nil || waive || !f.state.waived {
-			f.state.err = f.describe("listing", err)
-		}
+		s.err, s.deleted = f.describe("listing", err), deleted
 	})
 	return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: version}}, err
 }
 
 func (f *feed[O, T]) Watch(options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
-	stream, err := f.query.request(f.watcher.client, f.namespace, options).Watch(f.watcher.ctx)
+	stream, err := f.query.request(f.watcher.client, f.state.namespace, options).Watch(f.watcher.ctx)
 	if _, open := stream.(*watch.StreamWatcher); err == nil && !open {
 		// client-go hides a timeout or a broken connection behind an empty watch.
 		err = errors.New("the API server does not answer")

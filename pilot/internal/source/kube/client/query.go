@@ -25,8 +25,8 @@ type Query struct {
 	// Namespaces is empty for all of them.
 	Namespaces     []string
 	Labels, Fields string // selectors
-	// Optional, if set, tells the errors that make the kind count as empty
-	// until it can first be listed.
+	// Optional, if set, tells the errors for which the watcher does not wait
+	// for a first listing. The informer then reports no changes, and keeps trying.
 	Optional func(error) bool
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 )
 
@@ -22,11 +23,13 @@ type Watcher struct {
 
 // watchState is the health of the watch of one kind in one namespace.
 type watchState struct {
-	listed bool
-	err    error // of the last request
-	// waived means that err is one that the query can do without, and that
-	// the kind has counted as empty from the start.
+	namespace string
+	listed    bool  // it has had a full listing
+	err       error // of the last request
+	// waived means that the kind has never been listed, for a reason that the query can do without.
 	waived bool
+	// deleted means that the namespace no longer exists, so its objects count as deleted.
+	deleted bool
 }
 
 // NewWatcher returns a group without informers. It calls notify, which must
@@ -37,26 +40,43 @@ func (c *Client) NewWatcher(notify func()) *Watcher {
 	return &Watcher{client: c, notify: notify, ctx: ctx, cancel: cancel}
 }
 
-// Synced reports whether every informer has had its first full listing.
+// Synced reports whether every informer has had its first full listing, or can do without.
 func (w *Watcher) Synced() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return !slices.ContainsFunc(w.watches, func(s *watchState) bool { return !s.listed })
+	return w.find(func(s *watchState) bool { return !s.listed && !s.waived }) == nil
+}
+
+// Answered is like Synced, but does not wait for what the API server has forbidden.
+func (w *Watcher) Answered() bool {
+	return w.find(func(s *watchState) bool { return !s.listed && !s.waived && !apierrors.IsForbidden(s.err) }) == nil
 }
 
 // Err returns why some informer is not up to date, or nil.
-func (w *Watcher) Err() error { return w.firstError(false) }
+func (w *Watcher) Err() error {
+	if s := w.find(func(s *watchState) bool { return s.err != nil && !s.waived && !s.deleted }); s != nil {
+		return s.err
+	}
+	return nil
+}
 
-// Waived returns why some informer counts as empty, or nil. See [Query.Optional].
-func (w *Watcher) Waived() error { return w.firstError(true) }
-
-func (w *Watcher) firstError(waived bool) error {
+// DeletedNamespaces lists the watched namespaces that no longer exist.
+func (w *Watcher) DeletedNamespaces() []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	var namespaces []string
 	for _, s := range w.watches {
-		if s.err != nil && s.waived == waived {
-			return s.err
+		if s.deleted && !slices.Contains(namespaces, s.namespace) {
+			namespaces = append(namespaces, s.namespace)
 		}
+	}
+	return namespaces
+}
+
+// find returns a copy of the first state that fits, or nil.
+func (w *Watcher) find(fits func(*watchState) bool) *watchState {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if i := slices.IndexFunc(w.watches, fits); i >= 0 {
+		return new(*w.watches[i])
 	}
 	return nil
 }

@@ -39,7 +39,11 @@ func Watch(w *client.Watcher, namespaces []string, optional func(error) bool) *c
 }
 
 func strip(e *EnvoyConfig) *Object {
-	return &Object{UID: e.UID, Generation: e.Generation, Spec: cmp.Or(string(e.Spec), "{}"), Status: e.Status}
+	o := &Object{UID: e.UID, Generation: e.Generation, Spec: cmp.Or(string(e.Spec), "{}"), Status: e.Status}
+	if o.Status.LastAccepted.generation() > o.Generation {
+		o.Status.LastAccepted = nil // it belongs to an earlier object of this name
+	}
+	return o
 }
 
 // Objects is the EnvoyConfigs that have been given to a gate.

@@ -3,6 +3,7 @@ package envoyconfig
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -23,7 +24,7 @@ import (
 )
 
 const (
-	reportPeriod                = time.Second
+	reportPeriod, longestPause  = time.Second, 10 * time.Second
 	writesPerSecond, writeBurst = 20, 50
 )
 
@@ -54,8 +55,10 @@ type write struct {
 
 // versioned is a patch, and the object that it was made for.
 type versioned struct {
-	uid    types.UID
-	status patch
+	uid types.UID
+	// first means that the status lacks the mappings that the patch writes into.
+	first bool
+	patch patch
 }
 
 // NewReporter returns a reporter for one replica.
@@ -85,7 +88,8 @@ func (r *Reporter) Run(ctx context.Context) {
 		}
 		started := time.Now()
 		writes := r.plan()
-		pause = max(reportPeriod, 50*time.Since(started)) // counting a large fleet must not slow its pushes
+		// Counting a large fleet must not slow its pushes, and one slow round must not stall the status.
+		pause = min(max(reportPeriod, 50*time.Since(started)), longestPause)
 		if writes != nil {
 			join()
 		}
@@ -125,7 +129,7 @@ func (r *Reporter) plan() map[write]versioned {
 	writes := map[write]versioned{}
 	add := func(name, part string, p patch) {
 		if len(p) > 0 {
-			writes[write{name, part}] = versioned{objects[name].UID, p}
+			writes[write{name, part}] = versioned{objects[name].UID, objects[name].Status.Replicas == nil, p}
 		}
 	}
 	for name, o := range objects {
@@ -160,11 +164,19 @@ func (r *Reporter) send(ctx context.Context, w write, p versioned) error {
 	if err := r.limiter.Wait(ctx); err != nil {
 		return err
 	}
-	namespace, name, _ := strings.Cut(w.name, "/")
-	// The UID keeps the patch off a later object of the same name.
-	body := patch{"metadata": patch{"uid": p.uid}, "status": p.status}
-	err := r.client.Patch(ctx, r.kind, types.MergePatchType, types.NamespacedName{Namespace: namespace, Name: name}, body, "status")
-	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+	var name types.NamespacedName
+	name.Namespace, name.Name, _ = strings.Cut(w.name, "/")
+	var err error
+	if p.first { // this is harmless on any object, whatever its status
+		err = r.client.Patch(ctx, r.kind, types.MergePatchType, name, json.RawMessage(`{"status": {"replicas": {}}}`), "status")
+	}
+	if err == nil {
+		// The test keeps the patch off a later object of the same name. A UID in a merge patch would
+		// not, as the status subresource ignores metadata.
+		guarded := append(patch{{"test", "/metadata/uid", p.uid}}, p.patch...)
+		err = r.client.Patch(ctx, r.kind, types.JSONPatchType, name, guarded, "status")
+	}
+	if apierrors.IsNotFound(err) {
 		err = nil // the object is gone
 	}
 	r.record(w, err)

@@ -18,8 +18,17 @@ const (
 	maxMessage = 4 << 10
 )
 
-// patch is a JSON merge patch of a status. A nil value deletes.
-type patch map[string]any
+// patch is a JSON patch (RFC 6902) of a status.
+type patch []operation
+
+type operation struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value any    `json:"value,omitempty"`
+}
+
+// set adds or replaces a field of the status.
+func set(field string, value any) operation { return operation{"add", "/status/" + field, value} }
 
 // reportPatch returns what brings a replica's own entry up to date.
 func (o judged) reportPatch(replica string, report Report) patch {
@@ -31,17 +40,18 @@ func (o judged) reportPatch(replica string, report Report) patch {
 	if written, ok := o.Status.Replicas[replica]; ok && written == report {
 		return nil
 	}
-	return patch{"replicas": patch{replica: report}}
+	return patch{set("replicas/"+replica, report)}
 }
 
 // summaryPatch returns the leader's part: it sums up the reports of the live
 // replicas and removes those of the dead.
 func (o judged) summaryPatch(replicas []string, dead map[string]bool) patch {
-	p, pruned := patch{}, patch{}
+	var p patch
 	for name := range o.Status.Replicas {
 		if dead[name] {
-			pruned[name] = nil
-			p["replicas"] = pruned
+			// Removing what another leader has just removed would fail the whole patch.
+			entry := set("replicas/"+name, Report{})
+			p = append(p, entry, operation{Op: "remove", Path: entry.Path})
 		}
 	}
 
@@ -58,15 +68,17 @@ func (o judged) summaryPatch(replicas []string, dead map[string]bool) patch {
 		}
 	}
 	if o.Status.Proxies == nil || *o.Status.Proxies != total.Counts {
-		p["proxies"] = total.Counts
+		p = append(p, set("proxies", total.Counts))
 	}
 
 	conditions := slices.Clone(o.Status.Conditions)
+	changed := false
 	for _, c := range []metav1.Condition{acceptedCondition(o.verdict), syncedCondition(o.verdict, total, lagging)} {
 		c.ObservedGeneration, c.Message = o.Generation, truncate(c.Message)
-		if meta.SetStatusCondition(&conditions, c) {
-			p["conditions"] = conditions
-		}
+		changed = meta.SetStatusCondition(&conditions, c) || changed
+	}
+	if changed {
+		p = append(p, set("conditions", conditions))
 	}
 	return p
 }
@@ -76,7 +88,7 @@ func (o judged) acceptedPatch() patch {
 	if o.served.generation() <= o.Status.LastAccepted.generation() {
 		return nil
 	}
-	return patch{"lastAccepted": o.served}
+	return patch{set("lastAccepted", o.served)}
 }
 
 func acceptedCondition(verdict gate.DocumentStatus) metav1.Condition {

@@ -60,7 +60,7 @@ type Report struct {
 // Accepted is a spec that was put in service.
 type Accepted struct {
 	Generation int64 `json:"generation"`
-	// Spec is JSON in a string, so that a merge patch replaces it whole.
+	// Spec is JSON in a string, which the API server stores as it is.
 	Spec string `json:"spec"`
 }
 

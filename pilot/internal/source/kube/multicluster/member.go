@@ -55,6 +55,8 @@ type member struct {
 	current *connection // has synced, and feeds the registry
 	next    *connection // replaces current once it has synced
 	refused error       // what is wrong with the newest kubeconfig
+	// restored means that the registry has saved objects of this cluster.
+	restored bool
 	// behind is when the member was last up to date, or zero if it is now.
 	behind time.Time
 	// left is when its Secret went, or zero.
@@ -64,7 +66,7 @@ type member struct {
 // advance promotes a connection that has synced, and notes when the member
 // falls behind.
 func (m *member) advance() {
-	if m.next != nil && m.next.Synced() {
+	if m.next != nil && (m.next.Synced() || m.restored && m.next.Answered()) {
 		m.current.close()
 		m.current, m.next = m.next, nil
 	}

@@ -79,7 +79,7 @@ type Options struct {
 type Set struct {
 	options  Options
 	members  map[string]*member
-	removals []string
+	removals []string // the clusters that have left since the last Take
 	// duplicates reports the ids that more than one Secret has.
 	duplicates []string
 }
@@ -99,6 +99,10 @@ func NewSet(local *client.Client, options Options) *Set {
 func (s *Set) open(c *client.Client, id string) *connection {
 	return &connection{registry.Watch(c.NewWatcher(s.options.Notify), id, s.options.Namespaces), c}
 }
+
+// Restored tells the set that saved Services stand in for what it cannot list. A namespace that the
+// local cluster forbids then no longer holds up the others.
+func (s *Set) Restored() { s.members[s.options.Local].restored = true }
 
 // Reconcile makes the remote clusters those that secrets describe.
 func (s *Set) Reconcile(secrets map[string]*Secret) {
@@ -188,8 +192,11 @@ func (s *Set) Warnings() []string {
 		if m.current == nil {
 			continue
 		}
-		if err := m.current.Waived(); err != nil {
+		if err := m.current.NodesWaived(); err != nil {
 			warnings = append(warnings, fmt.Sprintf("cluster %s: endpoints have no region: %v", id, err))
+		}
+		for _, namespace := range m.current.DeletedNamespaces() {
+			warnings = append(warnings, fmt.Sprintf("cluster %s: --service-namespace %s has been deleted", id, namespace))
 		}
 	}
 	slices.Sort(warnings)

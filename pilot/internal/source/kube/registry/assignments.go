@@ -48,9 +48,9 @@ func (r *Registry) assignmentsOf(ctx *krt.Context, p port) []Output {
 	for i, b := range backends {
 		endpoints[i] = lbEndpoint(b, r.labelsOf(ctx, b, subset.Keys))
 	}
-	assign := func(from, audience Vantage) Output {
+	assign := func(from, servedTo Vantage) Output {
 		assignment := &endpointv3.ClusterLoadAssignment{ClusterName: p.name(), Endpoints: group(backends, endpoints, from)}
-		return output(assignment, p.service.origin(), audience)
+		return output(assignment, p.service.origin(), servedTo)
 	}
 
 	if !r.options.PreferLocal && !p.service.PreferClose {
@@ -59,12 +59,12 @@ func (r *Registry) assignmentsOf(ctx *krt.Context, p port) []Output {
 	// A proxy that names no cluster is in the local one.
 	outputs := []Output{assign(Vantage{Cluster: r.options.Local}, Vantage{})}
 	for from := range vantages(backends) {
-		audience := from
+		servedTo := from
 		if from.Cluster == r.options.Local {
-			audience.Cluster = ""
+			servedTo.Cluster = ""
 		}
-		if audience != (Vantage{}) {
-			outputs = append(outputs, assign(from, audience))
+		if servedTo != (Vantage{}) {
+			outputs = append(outputs, assign(from, servedTo))
 		}
 	}
 	return outputs

@@ -37,6 +37,12 @@ func (r *Registry) backendsOf(ctx *krt.Context, p port) []backend {
 	})
 	backends = slices.CompactFunc(backends, func(a, b backend) bool { return a.address == b.address })
 	backends = slices.DeleteFunc(backends, func(b backend) bool { return b.health == notReady })
+	// Like kube-proxy, use Pods that are terminating but still serve while no other is ready.
+	if !slices.ContainsFunc(backends, func(b backend) bool { return b.health == ready }) {
+		for i := range backends {
+			backends[i].health = ready
+		}
+	}
 
 	taken := map[netip.AddrPort]bool{}
 	for i := range backends {
@@ -112,7 +118,7 @@ func (r *Registry) podOf(ctx *krt.Context, b backend) *Pod {
 	}
 	pod := r.pods.fetch(ctx, b.cluster, e.Pod)
 	if pod != nil && e.PodUID != "" && e.PodUID != pod.UID {
-		return nil // a namesake
+		return nil // another Pod of the same name
 	}
 	return pod
 }
@@ -123,7 +129,7 @@ func (r *Registry) isConfirmed(ctx *krt.Context, b backend) bool {
 	return pod != nil && slices.Contains(pod.IPs[:], b.address.Addr())
 }
 
-// isOutdated reports whether a backend's Pod says that it has moved on.
+// isOutdated reports whether a backend's Pod says that it has another address now.
 func (r *Registry) isOutdated(ctx *krt.Context, b backend) bool {
 	pod := r.podOf(ctx, b)
 	return pod != nil && pod.IPs[0].IsValid() && !slices.Contains(pod.IPs[:], b.address.Addr())

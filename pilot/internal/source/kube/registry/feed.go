@@ -72,6 +72,9 @@ func Watch(w *client.Watcher, cluster string, namespaces []string) *Feed {
 	}
 }
 
+// NodesWaived returns why the feed does without Nodes, or nil.
+func (f *Feed) NodesWaived() error { return f.nodes.Waived() }
+
 // Take returns the changes since the last call, and whether there are any.
 func (f *Feed) Take() (Update, bool) {
 	u := Update{Cluster: f.cluster, Services: f.services.Take(), Slices: f.slices.Take(), Pods: f.pods.Take(), Nodes: f.nodes.Take()}

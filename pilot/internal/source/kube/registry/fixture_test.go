@@ -140,10 +140,10 @@ func (c *consumer) names(t discovery.Type) []string {
 	return names
 }
 
-func (c *consumer) message(t testing.TB, typ discovery.Type, name string, audience Vantage) proto.Message {
+func (c *consumer) message(t testing.TB, typ discovery.Type, name string, vantage Vantage) proto.Message {
 	t.Helper()
 	for _, o := range c.outputs {
-		if o.Resource.Key() == (discovery.Key{Type: typ, Name: name}) && o.Audience == audience {
+		if o.Resource.Key() == (discovery.Key{Type: typ, Name: name}) && o.Vantage == vantage {
 			m := must(o.Resource.Message())
 			if err := m.(interface{ ValidateAll() error }).ValidateAll(); err != nil {
 				t.Errorf("%s is invalid: %v", o.key(), err)
@@ -151,19 +151,19 @@ func (c *consumer) message(t testing.TB, typ discovery.Type, name string, audien
 			return m
 		}
 	}
-	t.Fatalf("no %s %q for %+v among %q", typ, name, audience, slices.Sorted(maps.Keys(c.outputs)))
+	t.Fatalf("no %s %q for %+v among %q", typ, name, vantage, slices.Sorted(maps.Keys(c.outputs)))
 	return nil
 }
 
 // endpoints describes an assignment with a line for each endpoint, leaving out
 // what has its usual value.
-func (c *consumer) endpoints(t testing.TB, name string, audience Vantage) []string {
+func (c *consumer) endpoints(t testing.TB, name string, vantage Vantage) []string {
 	t.Helper()
 	address := func(a *corev3.Address) string {
 		return fmt.Sprintf("%s:%d", a.GetSocketAddress().GetAddress(), a.GetSocketAddress().GetPortValue())
 	}
 	var lines []string
-	for _, group := range c.message(t, discovery.Endpoint, name, audience).(*endpointv3.ClusterLoadAssignment).GetEndpoints() {
+	for _, group := range c.message(t, discovery.Endpoint, name, vantage).(*endpointv3.ClusterLoadAssignment).GetEndpoints() {
 		if group.GetLocality() == nil || group.GetLoadBalancingWeight().GetValue() == 0 {
 			t.Errorf("gRPC would skip a locality of %s: %v", name, group)
 		}

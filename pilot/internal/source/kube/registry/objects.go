@@ -31,6 +31,8 @@ type Service struct {
 	SecondFamily    discoveryv1.AddressType
 	PublishNotReady bool
 	PreferClose     bool
+	PreferSameNode  bool `json:",omitempty"`
+	NodeLocal       bool `json:",omitempty"` // internalTrafficPolicy is Local
 }
 
 // ServicePort is a port that clients dial.
@@ -97,6 +99,7 @@ func stripService(service *corev1.Service) *Service {
 		Created:         service.CreationTimestamp.Unix(),
 		Aliases:         service.Annotations[aliasAnnotation],
 		PublishNotReady: spec.PublishNotReadyAddresses,
+		NodeLocal:       valueOr(spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal,
 	}
 	if spec.Type == corev1.ServiceTypeExternalName {
 		s.ExternalName = share(spec.ExternalName)
@@ -105,7 +108,8 @@ func stripService(service *corev1.Service) *Service {
 		s.SecondFamily = discoveryv1.AddressType(spec.IPFamilies[1])
 	}
 	if d := spec.TrafficDistribution; d != nil {
-		s.PreferClose = *d == "PreferClose" || *d == corev1.ServiceTrafficDistributionPreferSameZone
+		s.PreferSameNode = *d == corev1.ServiceTrafficDistributionPreferSameNode
+		s.PreferClose = *d == "PreferClose" || *d == corev1.ServiceTrafficDistributionPreferSameZone || s.PreferSameNode
 	}
 	// Names have no room for a protocol, so where two share a number, TCP wins.
 	for _, protocol := range []corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP} {
@@ -138,11 +142,11 @@ func stripSlice(slice *discoveryv1.EndpointSlice) *Slice {
 		s.Ports = append(s.Ports, SlicePort{Name: valueOr(p.Name, ""), Number: valueOr(p.Port, 0)})
 	}
 	for _, e := range slice.Endpoints {
-		if len(e.Addresses) == 0 {
+		// Kubernetes gives no meaning to a host name. It also lets "127.0.0.1" pass for one.
+		if len(e.Addresses) == 0 || slice.AddressType == discoveryv1.AddressTypeFQDN {
 			continue
 		}
-		// Kubernetes gives a meaning to the first address alone, and none to a host name.
-		address, err := netip.ParseAddr(e.Addresses[0])
+		address, err := netip.ParseAddr(e.Addresses[0]) // only the first one counts
 		if err != nil {
 			continue
 		}

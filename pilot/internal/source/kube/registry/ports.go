@@ -41,9 +41,13 @@ func (r *Registry) IsPortName(name string) bool {
 
 var portName = regexp.MustCompile(`^[a-z0-9-]+\.[a-z0-9-]+:[0-9]+$`)
 
-// portsOf leaves to the local cluster the ports that it has too. Among the
-// other clusters, krt picks the first.
+// portsOf returns the ports that a Service defines. Where several clusters have
+// one port, the local cluster defines it, or else the first by id: of outputs
+// with equal keys, krt keeps that of the first input.
 func (r *Registry) portsOf(ctx *krt.Context, service row[Service]) []port {
+	if r.externalNameProblem(service.object) != "" {
+		return nil
+	}
 	var local *Service
 	if service.cluster() != r.options.Local {
 		local = r.services.fetch(ctx, r.options.Local, service.object.key())
@@ -66,7 +70,7 @@ func (s *Service) port(number int32) (ServicePort, bool) {
 	return ServicePort{}, false
 }
 
-// A claim is a port's wish to be known by a name.
+// A claim is one name that a port asks for. Several ports may claim one alias.
 type claim struct {
 	name  string
 	port  port
@@ -135,6 +139,16 @@ func parseAliases(s *Service) (aliases []alias, problems []string) {
 func (r *Registry) warningsOf(ctx *krt.Context, service row[Service]) []string {
 	s := service.object
 	aliases, problems := parseAliases(s)
+	if problem := r.externalNameProblem(s); problem != "" {
+		aliases, problems = nil, []string{problem}
+	}
+	// A proxy does not say which Node it runs on.
+	if s.PreferSameNode {
+		problems = append(problems, "trafficDistribution: PreferSameNode is served as PreferSameZone")
+	}
+	if s.NodeLocal {
+		problems = append(problems, "internalTrafficPolicy: Local is ignored: proxies get the endpoints on every Node")
+	}
 	for _, a := range aliases {
 		if _, claimed := krt.FetchOne(ctx, r.claims, krt.FilterIndex(r.claimsByName, a.name)); !claimed {
 			continue // another cluster defines the port

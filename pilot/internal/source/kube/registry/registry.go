@@ -25,20 +25,22 @@ type Options struct {
 	Domain string
 	// PreferLocal ranks the endpoints of every Service by distance.
 	PreferLocal bool
+	// NoExternalNames leaves out the Services of type ExternalName.
+	NoExternalNames bool
 }
 
-// Output is a generated resource. Of those with one type and name, a proxy
-// should get the one whose audience names its cluster and zone, else its
-// cluster, else its zone, else nothing.
+// Output is a generated resource. Several may have one type and name, each for
+// another vantage. A proxy should get the most specific one that fits it: that
+// for its cluster and zone, else its cluster, else its zone, else anywhere.
 type Output struct {
 	Resource *discovery.Resource
-	Audience Vantage
+	Vantage  Vantage
 }
 
 func (o Output) key() string {
 	key := o.Resource.Key().Type.String() + " " + o.Resource.Key().Name
-	if o.Audience != (Vantage{}) {
-		key += " from " + o.Audience.Cluster + "/" + o.Audience.Zone
+	if o.Vantage != (Vantage{}) {
+		key += " from " + o.Vantage.Cluster + "/" + o.Vantage.Zone
 	}
 	return key
 }
@@ -110,10 +112,12 @@ func New(options Options) *Registry {
 }
 
 // Apply applies updates as one transaction, and reports whether any field that
-// is used has changed. One with a listing must be its cluster's first.
+// is used has changed. An update that has a listing must come before the other
+// updates of its cluster.
 func (r *Registry) Apply(updates ...Update) bool {
 	return r.update(func(tx *krt.Tx) {
 		r.subsets.MarkSynced(tx)
+		r.nodes.MarkSynced(tx) // the server may lack the right to list them
 		for _, u := range updates {
 			r.services.apply(tx, u.Cluster, u.Services)
 			r.slices.apply(tx, u.Cluster, u.Slices)
@@ -187,7 +191,7 @@ func (r *Registry) Contents() []Update {
 		r.nodes.export(func(u *Update) *client.Changes[Node] { return &u.Nodes }))
 }
 
-// Warnings lists the aliases that are ignored, and why.
+// Warnings lists what is ignored of each Service, and why.
 func (r *Registry) Warnings() []string { return r.warnings.List() }
 
 // Dump returns the collections, for debugging.

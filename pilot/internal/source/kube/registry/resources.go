@@ -97,8 +97,8 @@ func ads() *corev3.ConfigSource {
 	}
 }
 
-func output(m proto.Message, from Origin, audience Vantage) Output {
-	return Output{Resource: must(discovery.NewResource(m, from)), Audience: audience}
+func output(m proto.Message, from Origin, vantage Vantage) Output {
+	return Output{Resource: must(discovery.NewResource(m, from)), Vantage: vantage}
 }
 
 // must is for encoding, which fails only on a missing name or invalid UTF-8.
