@@ -59,6 +59,10 @@ const (
 	opBody
 	opAbsent
 	opNames
+	opHandover
+	opEmptyLayers
+	opDefaultFilters
+	opSlowClusters
 )
 
 func (op operation) on(inputs ...digest) digest {

@@ -14,7 +14,7 @@
 //     it. Snapshots may follow each other at any pace, and a proxy may skip some.
 //   - A refusal loses nothing. The proxy goes back to what it last accepted of
 //     the refused resources, which are not sent again until one of them
-//     changes. Whatever does not depend on them keeps flowing.
+//     changes or, if the cause lies on the proxy, until a retry. Whatever does not depend on them keeps flowing.
 //   - Nothing is sent from a view that has not been set.
 //   - Versions are hashes of content, so replicas and restarts agree on them,
 //     and a snapshot that changes nothing sends nothing.

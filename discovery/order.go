@@ -28,14 +28,14 @@ func (m *machine) holdBack(w *watch, view Snapshot, want *set, staged [numTypes]
 	w.waitingOn = h.waitingOn
 	if h.blocked == nil {
 		w.heldSince = time.Time{}
-		return m.keepClaims(w, want, nil)
+		return m.keepBindings(w, want, nil)
 	}
 	w.heldSince = cmp.Or(w.heldSince, m.now)
 	m.before(w.heldSince.Add(m.ackTimeout))
 
 	ready := m.overlay(m.replace(want, h.blocked, m.standing(w)), h.instead)
 	if w.typ.fullState() {
-		return m.keepClaims(w, ready, h.blocked)
+		return m.keepBindings(w, ready, h.blocked)
 	}
 
 	return m.overlay(ready, m.forWarming(w, view, m.without(h.blocked, w.sent)))
@@ -54,37 +54,4 @@ func (m *machine) forWarming(w *watch, view Snapshot, warming *set) *set {
 		warming = m.without(warming, left)
 	}
 	return m.overlay(warming, earlier)
-}
-
-// keepClaims keeps a listener until the one that takes over its port can be
-// sent, and the other way round: Envoy needs both in one response.
-func (m *machine) keepClaims(w *watch, want, blocked *set) *set {
-	if w.refusal != nil {
-		blocked = m.overlay(blocked, w.refusal.suspects)
-	}
-	if blocked == nil || !w.typ.fullState() {
-		return want
-	}
-	claims := map[string]bool{}
-	for r := range blocked.all() {
-		claims[claimOf(r)], claims[claimOf(want.get(r.key.Name))] = true, true
-	}
-	delete(claims, "")
-
-	var tied []*Resource
-	for before, after := range w.sent.changes(want) {
-		r := cmp.Or(before, after)
-		was, is := claimOf(before), claimOf(after)
-		if blocked.get(r.key.Name) == nil && was != is && (claims[was] || claims[is]) {
-			tied = append(tied, r)
-		}
-	}
-	return m.replace(want, newSet(tied...), w.sent)
-}
-
-func claimOf(r *Resource) string {
-	if r == nil {
-		return ""
-	}
-	return r.claim
 }

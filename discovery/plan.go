@@ -11,6 +11,7 @@ import "time"
 func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 	m.now, m.wakeAt = now, time.Time{}
 	m.cause = m.cause.then(why)
+	view = m.fillIn(view)
 
 	var wanted [numTypes]*set
 	for t, w := range m.watches {
@@ -28,7 +29,7 @@ func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 		if w == nil {
 			continue
 		}
-		ready := m.holdBack(w, view, wanted[t], staged)
+		ready := m.handOver(w, m.holdBack(w, view, wanted[t], staged))
 		complete := ready.equal(w.selected.set)
 		if w.typ == VirtualHost && m.framing == delta {
 			ready = m.withOpeners(ready, view)
@@ -36,6 +37,7 @@ func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 		if m.offer(w, view, m.retain(w, view, ready)) && complete {
 			w.catchUp()
 		}
+		w.dropSettledRefusal()
 		m.keepAlive(w)
 	}
 	m.report()

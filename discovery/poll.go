@@ -153,7 +153,14 @@ func (s *Server) poll(ctx context.Context, t Type, req *discoveryv3.DiscoveryReq
 	for i, name := range list {
 		list[i] = canonicalName(name)
 	}
-	picked := listed(t, newNames(list...), false).pick(s.shared.cache, snapshot.sets[t])
+	sub := listed(t, newNames(list...), false)
+	switch t {
+	case Runtime:
+		snapshot = s.shared.withEmptyLayers(snapshot, sub)
+	case Extension:
+		snapshot = s.shared.withDefaultFilters(snapshot, sub)
+	}
+	picked := sub.pick(s.shared.cache, snapshot.sets[t])
 	return s.shared.body(contents{typ: t, version: picked.digest(), resources: picked}), nil
 }
 

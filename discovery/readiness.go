@@ -140,7 +140,7 @@ func (c *readiness) delivered(k Key) bool {
 
 // wait notes what is in the way, and returns false.
 func (c *readiness) wait(k Key) bool {
-	if w := c.watches[k.Type]; w != nil && (w.refusal.suspect(k.Name) || w.refusal.isUnproven(k.Name)) {
+	if w := c.watches[k.Type]; w != nil && w.refusal.inDoubt(k.Name) {
 		c.refused = true
 	}
 	if len(c.waitingOn) < maxWaitingOn && !slices.Contains(c.waitingOn, k) {

@@ -134,7 +134,7 @@ func (f field) references(yield func(Reference, step) bool) {
 		return
 	}
 	to := func(name protoreflect.Value) Reference {
-		return Reference{Key: Key{n.target, canonicalName(name.String())}, Optional: n.optional}
+		return Reference{Key: Key{n.target, canonicalName(name.String())}, Optional: n.optional || n.target == Cluster && f.unvalidated}
 	}
 	value := f.owner.Get(f.desc)
 	if !f.desc.IsList() {
@@ -154,13 +154,18 @@ func (f field) naming() (n naming, source *corev3.ConfigSource, ok bool) {
 	if n, ok = namings[f.desc.FullName()]; !ok || n.source == "" {
 		return n, nil, ok
 	}
-	switch sibling := f.owner.Get(f.owner.Descriptor().Fields().ByName(n.source)).Message().Interface().(type) {
+	switch sibling := f.sibling(n.source).(type) {
 	case *corev3.ExtensionConfigSource:
 		source, n.optional = sibling.GetConfigSource(), sibling.GetDefaultConfig() != nil
 	case *corev3.ConfigSource:
 		source = sibling
 	}
 	return n, source, servedHere(source)
+}
+
+// sibling returns the message in another field of f's owner.
+func (f field) sibling(name protoreflect.Name) proto.Message {
+	return f.owner.Get(f.owner.Descriptor().Fields().ByName(name)).Message().Interface()
 }
 
 // fetch returns the subscription that f makes Envoy share, if any.

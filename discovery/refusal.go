@@ -1,6 +1,8 @@
 package discovery
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 	"time"
 )
@@ -24,11 +26,15 @@ type refusal struct {
 	// sending it twice in a row is what rules out a loop.
 	last    digest
 	hasLast bool
+
+	retry retries
 }
 
 func (r *refusal) suspect(name string) bool { return r != nil && r.suspects.get(name) != nil }
 
 func (r *refusal) isUnproven(name string) bool { return r != nil && r.unproven.get(name) != nil }
+
+func (r *refusal) inDoubt(name string) bool { return r.suspect(name) || r.isUnproven(name) }
 
 func (r *refusal) repeats(want *set) bool {
 	if r == nil {
@@ -47,23 +53,35 @@ func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
 		return
 	}
 	fresh := m.diff(w.acked, m.overlay(w.acked, f.put)).put
-	suspects, named := blame(fresh, message)
-	report := &Refusal{Message: m.scrub(message, f.put, w.sent), Resources: byName(suspects), At: m.now}
-	m.events = append(m.events, Event{Kind: Refused, Type: w.typ, Version: f.version.String(), Refusal: report})
+	blamed, named := blame(fresh, message)
+	var suspects *set
+	if blamed != nil {
+		list := slices.Clone(blamed.list())
+		for i, sent := range list {
+			list[i] = w.inView(sent)
+		}
+		suspects = blamed.subset(list)
+	}
+	report := &Refusal{Message: m.scrub(message, f.put, w.sent), Resources: reported(suspects), At: m.now}
 
 	if w.refusal == nil {
 		w.refusal = &refusal{}
 	}
 	r := w.refusal
-	if r.report == nil || suspects != nil {
-		r.report = report
+	r.last, r.hasLast = f.version, true
+	if !m.attemptFailed(w, suspects, message) {
+		m.events = append(m.events, Event{Kind: Refused, Type: w.typ, Version: f.version.String(), Refusal: report})
+		if r.report == nil || suspects != nil {
+			r.report = report
+		}
+	} else if !addressTrouble.MatchString(message) {
+		// The NACK is no news, but its cause may have changed.
+		r.report = &Refusal{Message: report.Message, Resources: r.report.Resources, At: r.report.At}
 	}
 	// After holding its replies, Envoy may pin an earlier response's error on
 	// the last one. Sending that once more, alone, gets a clear answer.
 	if m.framing == stateOfTheWorld && w.typ == Cluster && merged {
-		suspects, w.mustReply = nil, true
-	} else {
-		r.last, r.hasLast = f.version, true
+		suspects, blamed, w.mustReply, r.hasLast = nil, nil, true, false
 	}
 	r.suspects = m.overlay(r.suspects, suspects)
 	r.instead = m.overlay(m.without(r.instead, suspects), m.fallback(w, suspects, named))
@@ -81,11 +99,11 @@ func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
 		w.sent = m.replace(w.sent, fresh, w.acked)
 		return
 	}
-	w.doubted = m.overlay(w.doubted, m.without(suspects, m.common(suspects, r.instead)))
+	w.doubted = m.overlay(w.doubted, m.without(blamed, m.common(blamed, r.instead)))
 	w.partlyApplied = true
 	m.linger(w.typ, fresh, m.matching(w.sent, fresh)) // what later flights have replaced already
 	w.sent = m.overlay(w.sent, m.without(f.gone, w.sent))
-	w.owed = m.overlay(w.owed, m.overlay(m.without(fresh, suspects), f.gone))
+	w.owed = m.overlay(w.owed, m.overlay(m.without(fresh, blamed), f.gone))
 	if w.typ == Cluster {
 		m.setAcked(w, m.without(w.acked, f.gone))
 	}
@@ -157,7 +175,7 @@ func (m *machine) withoutRefused(w *watch) *set {
 	}
 	// A suspect is cleared when the view changes it, or the proxy accepts it after all.
 	changed := m.without(r.suspects, m.common(r.suspects, want))
-	cleared := m.overlay(changed, m.common(r.suspects, w.acked))
+	cleared := m.overlay(m.overlay(changed, m.common(r.suspects, w.acked)), m.endAttempt(w))
 	switch {
 	case w.typ.fullState() && changed != nil && r.retriedFor != want.digest():
 		// Clusters and listeners can be at odds with each other, so all get another try.
@@ -183,11 +201,14 @@ func (m *machine) withoutRefused(w *watch) *set {
 		r.suspects, r.instead = m.without(r.suspects, cleared), m.without(r.instead, cleared)
 		m.updateReport(r)
 	}
-	if r.suspects == nil && r.unproven == nil && !r.hasLast {
+	return m.overlay(m.replace(want, r.suspects, r.instead), m.nextAttempt(w))
+}
+
+// dropSettledRefusal forgets a NACK once nothing follows from it any more.
+func (w *watch) dropSettledRefusal() {
+	if r := w.refusal; r != nil && r.suspects == nil && r.unproven == nil && !r.hasLast {
 		w.refusal = nil
-		return want
 	}
-	return m.replace(want, r.suspects, r.instead)
 }
 
 // standing returns what to repeat of a resource that cannot change yet: the
@@ -207,7 +228,16 @@ func (w *watch) dropDoubts() {
 func (m *machine) updateReport(r *refusal) {
 	if suspects := m.overlay(r.suspects, r.unproven); suspects != nil {
 		report := *r.report // events and statuses share the old one
-		report.Resources = byName(suspects)
+		report.Resources = reported(suspects)
 		r.report = &report
 	}
+}
+
+// reported lists suspects as their authors know them, with no stand-ins.
+func reported(suspects *set) []*Resource {
+	list := byName(suspects)
+	for i, r := range list {
+		list[i] = cmp.Or(r.original, r)
+	}
+	return list
 }

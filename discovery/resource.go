@@ -1,12 +1,14 @@
 package discovery
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
@@ -27,9 +29,10 @@ type Resource struct {
 	ttl        time.Duration
 	staleAfter time.Duration // when Envoy empties an assignment that has not been sent again
 
-	// claim is what only one resource of this type may have at a time: a
-	// listener's port, or a scope's key.
-	claim string
+	binding *binding
+	// original is set on a stand-in: an edited copy that is sent for a short time
+	// in place of a resource of the view.
+	original *Resource
 	// awaits lists the collections that Envoy waits for on receiving this
 	// resource, without always asking: of virtual hosts, or of endpoints.
 	awaits []string
@@ -38,6 +41,9 @@ type Resource struct {
 
 	sensitive bool
 	proxyless bool
+	// slowToWarm is set for a cluster that warms on more than this server: on DNS,
+	// a health check or an extension's own discovery.
+	slowToWarm bool
 }
 
 var deterministic = proto.MarshalOptions{Deterministic: true}
@@ -134,15 +140,34 @@ func inspect(m proto.Message, wrapper *discoveryv3.Resource, origin any) (*Resou
 	r.refs = slices.Clip(sortedKeys(r.refs))
 
 	switch m := m.(type) {
+	case *clusterv3.Cluster:
+		dns := m.GetType() == clusterv3.Cluster_STRICT_DNS || m.GetType() == clusterv3.Cluster_LOGICAL_DNS
+		custom := m.GetClusterType() != nil && m.GetClusterType().GetName() != "envoy.clusters.aggregate"
+		r.slowToWarm = dns || custom || len(m.GetHealthChecks()) > 0
 	case *endpointv3.ClusterLoadAssignment:
 		r.staleAfter = max(m.GetPolicy().GetEndpointStaleAfter().AsDuration(), 0)
 	case *listenerv3.Listener:
-		r.claim = listenerClaim(m)
+		r.binding = listenerBinding(m)
 		r.proxyless = m.GetApiListener() != nil || isGRPCServerListener(name)
 	case *routev3.ScopedRouteConfiguration:
-		r.claim = fmt.Sprint(m.GetKey().GetFragments())
+		r.binding = &binding{addresses: []address{{slot: fmt.Sprint(m.GetKey().GetFragments())}}}
 	}
 	return r, nil
+}
+
+// standIn returns an edited copy of r, or r itself if that cannot be made.
+func (r *Resource) standIn(change func(proto.Message)) *Resource {
+	m, err := r.Message()
+	if err != nil {
+		return r
+	}
+	change(m)
+	copied, err := NewResource(m, r.origin)
+	if err != nil {
+		return r
+	}
+	copied.original = cmp.Or(r.original, r)
+	return copied
 }
 
 // placeholder returns a resource with a name and no content.
@@ -168,15 +193,6 @@ func (r *Resource) seal(value []byte, aliases []string) {
 	}
 	r.digest = digestOf([]byte(r.key.Type.URL()), []byte(r.key.Name), value, extras)
 	r.wire = newEntry(r, aliases, value, true)
-}
-
-// listenerClaim leaves out the IP address, because a wildcard address
-// conflicts with every other.
-func listenerClaim(l *listenerv3.Listener) string {
-	if socket := l.GetAddress().GetSocketAddress(); socket.GetPortValue() != 0 {
-		return fmt.Sprintf("%s/%d", socket.GetProtocol(), socket.GetPortValue())
-	}
-	return l.GetAddress().GetPipe().GetPath()
 }
 
 // isGRPCServerListener knows the names that gRPC's usual bootstrap templates give.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -24,6 +25,9 @@ func TestScenarios(t *testing.T) {
 		}
 	}
 }
+
+// standInSuffix matches the hash in a temporary name, which scenarios leave out.
+var standInSuffix = regexp.MustCompile(`~[0-9a-f]{16}$`)
 
 type scenario struct {
 	*testing.T
@@ -187,9 +191,9 @@ func (s *scenario) show(u update) string {
 		case r.GetResource() == nil:
 			word = "(" + r.GetName() + ")"
 		case !known: // made by the server
-			word = r.GetName()
+			word = standInSuffix.ReplaceAllString(r.GetName(), "~")
 			for _, ref := range must(NewResource(r, nil)).refs {
-				word += ">" + ref.Name
+				word += ">" + standInSuffix.ReplaceAllString(ref.Name, "~")
 			}
 		}
 		for _, alias := range r.GetAliases() {
@@ -202,7 +206,7 @@ func (s *scenario) show(u update) string {
 	}
 	slices.Sort(words)
 	for _, name := range slices.Sorted(slices.Values(u.removed)) {
-		words = append(words, "-"+name)
+		words = append(words, "-"+standInSuffix.ReplaceAllString(name, "~"))
 	}
 	return strings.Join(append([]string{u.typ.String()}, words...), " ")
 }

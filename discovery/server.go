@@ -131,6 +131,10 @@ func (s *Server) Reselect(reason string) {
 // Drain turns the server unready and refuses new streams. It ends the open ones
 // evenly over the given time, so that other replicas are not stampeded, or at
 // once when ctx ends. Proxies keep their config and reconnect.
+//
+// A proxy opens its next stream on the same connection if it can. So start the
+// gRPC server's GracefulStop first: it sends GOAWAY, which leaves open streams
+// alone and makes the next ones go to another replica.
 func (s *Server) Drain(ctx context.Context, over time.Duration) {
 	s.health.Shutdown()
 	s.mu.Lock()

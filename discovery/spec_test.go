@@ -22,6 +22,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/structpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
 var ads = &corev3.ConfigSource{ConfigSourceSpecifier: &corev3.ConfigSource_Ads{Ads: &corev3.AggregatedConfigSource{}}}
@@ -112,6 +113,10 @@ func (s spec) message() proto.Message {
 	case LocalityEndpoint:
 		return &endpointv3.LbEndpoint{HostIdentifier: &endpointv3.LbEndpoint_EndpointName{EndpointName: s.Name + s.edition}}
 	case Secret:
+		if s.has("file") {
+			file := &corev3.DataSource{Specifier: &corev3.DataSource_Filename{Filename: "/keys/" + s.Name + s.edition}}
+			return &tlsv3.Secret{Name: s.Name, Type: &tlsv3.Secret_TlsCertificate{TlsCertificate: &tlsv3.TlsCertificate{PrivateKey: file}}}
+		}
 		return &tlsv3.Secret{Name: s.Name, Type: &tlsv3.Secret_TlsCertificate{TlsCertificate: inlineKey(s.edition)}}
 	case Listener:
 		return s.listener()
@@ -149,7 +154,9 @@ func (s spec) locality() *endpointv3.LocalityLbEndpoints {
 
 func (s spec) cluster() *clusterv3.Cluster {
 	c := &clusterv3.Cluster{Name: s.Name, AltStatName: s.edition, TransportSocket: s.tls()}
-	if eds := s.named(Endpoint); eds != nil {
+	if s.has("dns") {
+		c.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STRICT_DNS}
+	} else if eds := s.named(Endpoint); eds != nil {
 		c.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS}
 		c.EdsClusterConfig = &clusterv3.Cluster_EdsClusterConfig{EdsConfig: ads, ServiceName: eds[0]}
 	} else if members := s.named(Cluster); members != nil {
@@ -186,9 +193,11 @@ func (s spec) listener() *listenerv3.Listener {
 		manager.RouteSpecifier = &hcmv3.HttpConnectionManager_Rds{Rds: &hcmv3.Rds{RouteConfigName: rds[0], ConfigSource: s.source()}}
 	}
 	for _, name := range s.named(Extension) {
-		manager.HttpFilters = append(manager.HttpFilters, &hcmv3.HttpFilter{Name: name, ConfigType: &hcmv3.HttpFilter_ConfigDiscovery{
-			ConfigDiscovery: &corev3.ExtensionConfigSource{ConfigSource: ads},
-		}})
+		source := &corev3.ExtensionConfigSource{ConfigSource: ads}
+		if s.has("default") {
+			source.DefaultConfig = tcpProxy("default", s.options["default"])
+		}
+		manager.HttpFilters = append(manager.HttpFilters, &hcmv3.HttpFilter{Name: name, ConfigType: &hcmv3.HttpFilter_ConfigDiscovery{ConfigDiscovery: source}})
 	}
 	l := &listenerv3.Listener{Name: s.Name, StatPrefix: s.edition}
 	if s.has("grpc") {
@@ -199,6 +208,9 @@ func (s spec) listener() *listenerv3.Listener {
 	l.Address = &corev3.Address{Address: &corev3.Address_SocketAddress{SocketAddress: &corev3.SocketAddress{
 		PortSpecifier: &corev3.SocketAddress_PortValue{PortValue: uint32(port)},
 	}}}
+	if s.has("exclusive") {
+		l.EnableReusePort = wrapperspb.Bool(false)
+	}
 	l.FilterChains = []*listenerv3.FilterChain{{
 		TransportSocket: s.tls(),
 		Filters:         []*listenerv3.Filter{{ConfigType: &listenerv3.Filter_TypedConfig{TypedConfig: must(anypb.New(manager))}}},

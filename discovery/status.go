@@ -27,6 +27,8 @@ type TypeStatus struct {
 	// Pending is set while the proxy has not acknowledged what its view has.
 	Pending bool
 	// WaitingOn lists some of what it must acknowledge before it is sent more.
+	// Envoy acknowledges no cluster while any is warming, so the clusters here
+	// are those that may be warming, whichever the change needs.
 	WaitingOn []Key
 	// Refusal is set while it is without something because it refused it.
 	Refusal *Refusal
@@ -74,12 +76,13 @@ func (p *Proxy) Status() Status {
 // since the last plan.
 func (m *machine) status(view Snapshot, changedAt time.Time) Status {
 	status := Status{Stuck: m.stuck}
+	filled, warming := m.fillIn(view), m.slowClusters(view)
 	for t, w := range m.watches {
 		if w == nil {
 			continue
 		}
 		since := w.pendingSince()
-		selected := w.selected.update(m.cache, w.Subscription, view.sets[t])
+		selected := w.selected.update(m.cache, w.Subscription, filled.sets[t])
 		changed := !selected.equal(w.selected.set)
 		if changed {
 			since = earliest(since, changedAt)
@@ -89,7 +92,7 @@ func (m *machine) status(view Snapshot, changedAt time.Time) Status {
 			NonceSent:  w.sentNonce.String(),
 			NonceAcked: w.ackedNonce.String(),
 			Pending:    !since.IsZero(),
-			WaitingOn:  w.waitingOn,
+			WaitingOn:  m.holdingUp(w, warming),
 			Missing:    m.missingNames(w, view),
 		}
 		if w.sentNonce != 0 {
@@ -108,6 +111,45 @@ func (m *machine) status(view Snapshot, changedAt time.Time) Status {
 	return status
 }
 
+// slowClusters returns the unacknowledged clusters that may take long to warm,
+// those of the oldest response first.
+func (m *machine) slowClusters(view Snapshot) []Key {
+	w := m.watches[Cluster]
+	if w == nil || m.grpc {
+		return nil
+	}
+	var slow []Key
+	for _, f := range w.flights {
+		key := opSlowClusters.on(f.put.digest(), view.sets[Endpoint].digest(), view.sets[Secret].digest())
+		slow = append(slow, cached(m.cache, key, func() (keys []Key, size int) {
+			for _, r := range byName(f.put) {
+				starved := slices.ContainsFunc(r.refs, func(ref Key) bool { return ref.Type.Live() && view.Get(ref) == nil })
+				if (r.slowToWarm || starved) && len(keys) < maxWaitingOn {
+					keys = append(keys, r.key)
+				}
+			}
+			return keys, editCost(1)
+		})...)
+	}
+	return slow
+}
+
+// holdingUp returns what w waits on, with the slow clusters in place of those
+// that only wait behind them.
+func (m *machine) holdingUp(w *watch, slow []Key) []Key {
+	behind := func(k Key) bool { return k.Type == Cluster && !m.watches[Cluster].refusal.inDoubt(k.Name) }
+	if slow == nil || w.typ != Cluster && !slices.ContainsFunc(w.waitingOn, behind) {
+		return w.waitingOn
+	}
+	var keys []Key
+	for _, k := range slices.Concat(slow, slices.DeleteFunc(slices.Clone(w.waitingOn), behind)) {
+		if len(keys) < maxWaitingOn && !slices.Contains(keys, k) {
+			keys = append(keys, k)
+		}
+	}
+	return keys
+}
+
 // missingNames returns the names that w subscribes to and view lacks.
 func (m *machine) missingNames(w *watch, view Snapshot) []string {
 	if w.typ == VirtualHost || w.typ == LocalityEndpoint {
@@ -124,7 +166,7 @@ func (m *machine) missingNames(w *watch, view Snapshot) []string {
 			outgoing = m.without(outgoing, m.namedBy(outgoing, parent.pick(m.cache, view.sets[t])))
 		}
 	}
-	if w.typ.referable() && !w.typ.Live() {
+	if w.typ.referable() && !w.typ.Live() && w.typ != Extension {
 		// A draining listener or a gRPC call may still use one that nothing names.
 		outgoing = m.overlay(outgoing, m.without(m.matching(absent, w.sent), m.named(absent)))
 	}

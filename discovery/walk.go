@@ -10,6 +10,7 @@ import (
 	udpav1 "github.com/cncf/xds/go/udpa/type/v1"
 	xdsv3 "github.com/cncf/xds/go/xds/type/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -27,6 +28,8 @@ type field struct {
 
 	secret   bool // the field's value is sensitive
 	inSource bool // it is part of a ConfigSource, whose clusters are static
+	// unvalidated is set within routes that say validate_clusters: false.
+	unvalidated bool
 }
 
 type step struct {
@@ -73,6 +76,8 @@ func (visit walker) message(m protoreflect.Message, at field) {
 		return
 	case *corev3.ConfigSource:
 		at.inSource = true
+	case *routev3.RouteConfiguration:
+		at.unvalidated = typed.GetValidateClusters() != nil && !typed.GetValidateClusters().GetValue()
 	case *tlsv3.SdsSecretConfig:
 		at.secret = false
 	case *corev3.DataSource:

@@ -30,6 +30,11 @@ type watch struct {
 	mustReply bool   // even with nothing to say
 	urgent    bool   // the proxy waits for the next response, so it is not paced
 
+	// Listeners only: the state of a handover of addresses.
+	evicted  *set      // removed to make way, and put back if that comes to nothing
+	closing  bool      // the last step closes sockets that the next one needs
+	closedAt time.Time // when they will have closed; zero until that step is answered
+
 	behindSince time.Time // when the oldest change not yet sent was made
 	heldSince   time.Time // when order began to hold something back
 	waitingOn   []Key
@@ -75,6 +80,15 @@ func (w *watch) launch(c *cache, f flight) {
 func (w *watch) has(name string) bool {
 	return w.acked.get(name).known() &&
 		!slices.ContainsFunc(w.flights, func(f flight) bool { return f.gone.get(name) != nil })
+}
+
+// inView returns the resource of the view that r was sent for: r itself, unless
+// it is a stand-in.
+func (w *watch) inView(r *Resource) *Resource {
+	if r.original == nil || r.Equal(w.selected.get(r.key.Name)) {
+		return r
+	}
+	return r.original
 }
 
 // pendingSince returns when the oldest change that the proxy has not accepted
