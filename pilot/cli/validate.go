@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -35,6 +36,7 @@ func newValidateCommand() *cobra.Command {
 		authenticated bool
 		useKube       bool
 		kubeOpts      kube.Options
+		envoyPaths    []string
 	)
 	cmd := &cobra.Command{
 		Use:   "validate PATH...",
@@ -42,8 +44,11 @@ func newValidateCommand() *cobra.Command {
 		Long: `Run the server's checks on files and directories, taken together as one config, and print every
 problem with its place. A valid config's revision is the one that a server would give it.
 
-Exit codes: 0 valid, with or without warnings; 1 invalid; 2 wrong usage.`,
+With --envoy, a config that passes is also given to that Envoy, view by view, in its validation mode.
+
+Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2 wrong usage.`,
 		Example: `  pilot validate envoy.yaml
+  pilot validate config/ --envoy envoy
   pilot validate config/ --external-cluster jaeger -o json
   pilot validate edge.yaml --kube --namespace xdspilot`,
 		Args: cobra.MinimumNArgs(1),
@@ -53,6 +58,7 @@ Exit codes: 0 valid, with or without warnings; 1 invalid; 2 wrong usage.`,
 	flags.StringSliceVar(&opts.ExternalClusters, "external-cluster", nil, "`NAME` of a cluster that proxies have in their bootstrap; * is a glob (repeatable)")
 	flags.BoolVar(&authenticated, "authenticated", false, "check as a server with client authentication does: each secret must be able to reach an identity")
 	flags.StringSliceVar(&opts.Secrets.To, "secrets-to", nil, "`IDENTITY` that may have every secret; implies --authenticated (repeatable)")
+	flags.StringArrayVar(&envoyPaths, "envoy", nil, "`PATH` of an Envoy binary that must accept the config too (repeatable, for a fleet of several releases)")
 	addKubeFlags(flags, &useKube, &kubeOpts, "check against the Services, EnvoyConfigs and TLS Secrets of a Kubernetes cluster")
 	reading.register(flags)
 
@@ -66,6 +72,10 @@ Exit codes: 0 valid, with or without warnings; 1 invalid; 2 wrong usage.`,
 		}
 		opts.Reader = &reader
 		opts.Secrets.Open = !authenticated && len(opts.Secrets.To) == 0
+		envoys, err := findEnvoys(cmd.Context(), envoyPaths)
+		if err != nil {
+			return err
+		}
 
 		docs, unread := scanDocuments(paths, reader)
 		var result gate.Result
@@ -73,6 +83,17 @@ Exit codes: 0 valid, with or without warnings; 1 invalid; 2 wrong usage.`,
 			result = gate.Check(opts, docs)
 		} else if result, err = kube.Check(cmd.Context(), kubeOpts, opts, docs); err != nil {
 			return err
+		}
+		if result.Config != nil && !unread.HasErrors() {
+			if !anyConfig(opts, docs) {
+				unread = append(unread, nothingToServe(paths))
+			} else if len(envoys) > 0 {
+				said, err := askEnvoys(cmd.Context(), envoys, opts, docs, result.Config)
+				if err != nil {
+					return fmt.Errorf("--envoy: %w", err)
+				}
+				result.Problems = append(result.Problems, said...)
+			}
 		}
 		v := newValidation(len(docs), unread, result)
 		if *format == outputJSON {
@@ -109,6 +130,23 @@ func scanDocuments(paths []string, reader check.Reader) (docs []gate.Document, u
 		}
 	}
 	return docs, unread
+}
+
+// anyConfig reports whether a document holds Envoy config, even if only an empty list of resources.
+func anyConfig(opts gate.Options, docs []gate.Document) bool {
+	return slices.ContainsFunc(docs, func(doc gate.Document) bool {
+		file, _ := opts.Reader.Read(doc.Name, doc.Data)
+		return len(file.Groups) > 0
+	})
+}
+
+func nothingToServe(paths []string) config.Problem {
+	return config.Problem{
+		Severity:   config.Error,
+		Position:   config.Position{File: strings.Join(paths, ", ")},
+		Message:    "there is nothing to serve: no file holds Envoy config",
+		Suggestion: "to serve no resources on purpose, write resources: []",
+	}
 }
 
 func newValidation(fileCount int, unread config.Problems, result gate.Result) validation {
