@@ -1,12 +1,10 @@
-FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+FROM golang:1.26 AS build
 WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 # .git comes along, since `pilot version` takes its information from it.
 COPY . .
-ARG TARGETOS TARGETARCH
-RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
-    go build -trimpath -ldflags '-s -w' -o /out/pilot ./cmd/pilot \
+RUN CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o /out/pilot ./cmd/pilot \
  && mkdir /out/state
 
 FROM scratch

@@ -31,7 +31,10 @@ func newBootstrapCommand() *cobra.Command {
 		Long: `Print an Envoy bootstrap that takes its listeners and clusters from the server.
 
 Given your envoy.yaml, it keeps all that is not served (admin, node, stats, runtime) and the static
-clusters which that needs. Certificate and token paths are printed as given, for the client to read.`,
+clusters which that needs. Certificate and token paths are printed as given, for the client to read.
+
+Start Envoy with --reject-unknown-dynamic-fields. Otherwise it silently drops a field that is newer
+than it is, and a route may then match more than was written.`,
 		Example: `  pilot bootstrap envoy.yaml > bootstrap.yaml
   pilot bootstrap --xds-addr pilot.internal:15010 --tls-ca ca.pem --tls-cert edge.pem --tls-key edge.key
   pilot bootstrap --grpc --node-cluster checkout > xds.json`,

@@ -37,7 +37,7 @@ Serve it:
   pilot serve --config %[2]s
 
 Attach an Envoy, in another terminal:
-  envoy --config-yaml "$(pilot bootstrap %[3]s)"
+  envoy --reject-unknown-dynamic-fields --config-yaml "$(pilot bootstrap %[3]s)"
 
 Try it, then edit the file and try again:
   curl http://127.0.0.1:10000/
