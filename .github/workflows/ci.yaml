@@ -22,6 +22,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0 # the upgrade tests build the first release
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod

@@ -23,6 +23,8 @@ type Pilot struct {
 	StateHome         string   // XDG_STATE_HOME, below which the default state directory lies
 	Args              []string // flags other than the two addresses
 	Env               []string // further variables, as NAME=value
+	Binary            string   // the one under test by default; see [ReleasedBinary]
+	Dir               string   // the working directory; the test's by default
 
 	t testing.TB
 }
@@ -46,7 +48,8 @@ func StartPilot(t testing.TB, args ...string) *Pilot {
 func (p *Pilot) Start() {
 	p.t.Helper()
 	args := slices.Concat([]string{"serve", "--xds-addr", p.XDSAddr, "--http-addr", p.HTTPAddr}, p.Args)
-	cmd := exec.Command(PilotBinary(p.t), args...)
+	cmd := exec.Command(p.binary(), args...)
+	cmd.Dir = p.Dir
 	cmd.Env = slices.Concat(os.Environ(), []string{"XDG_STATE_HOME=" + p.StateHome}, p.Env)
 	p.Process = Start(p.t, cmd)
 }
@@ -80,5 +83,12 @@ func (p *Pilot) Get(path string) string {
 // Run runs an operator's command, such as "status", against this server.
 func (p *Pilot) Run(args ...string) Result {
 	p.t.Helper()
-	return RunPilot(p.t, slices.Concat(args, []string{"--server", p.HTTPAddr})...)
+	return Run(p.t, exec.Command(p.binary(), slices.Concat(args, []string{"--server", p.HTTPAddr})...))
+}
+
+func (p *Pilot) binary() string {
+	if p.Binary != "" {
+		return p.Binary
+	}
+	return PilotBinary(p.t)
 }

@@ -1,0 +1,6 @@
+resources:
+- {"@type": type.googleapis.com/envoy.config.listener.v3.Listener, name: "main", address: {socket_address: {address: "127.0.0.1", port_value: 10000}}, filter_chains: [{filters: [{name: main, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager, stat_prefix: http, rds: {route_config_name: "main", config_source: {ads: {}}}, http_filters: [{name: router, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}}]}}]}]}
+- {"@type": type.googleapis.com/envoy.config.route.v3.RouteConfiguration, name: "main", virtual_hosts: [{name: all, domains: ["*"], routes: [{match: {prefix: /}, route: {cluster: "fourth"}}]}]}
+- {"@type": type.googleapis.com/envoy.config.cluster.v3.Cluster, name: "fourth", type: EDS, eds_cluster_config: {eds_config: {ads: {}}}}
+- {"@type": type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment, cluster_name: "fourth", endpoints: [{locality: {zone: z}, load_balancing_weight: 1, lb_endpoints: [{endpoint: {address: {socket_address: {address: "127.0.0.1", port_value: 1}}}}]}]}
+- {"@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret, name: main, generic_secret: {secret: {inline_string: example}}}
