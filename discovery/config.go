@@ -31,6 +31,15 @@ type Config struct {
 	// Journal keeps recent resource sets across restarts.
 	Journal Journal
 
+	// Recall returns the snapshots that a proxy would have been served lately,
+	// oldest first. It lets the server work out what a proxy has that comes from
+	// another replica in the middle of a change. It may be nil.
+	//
+	// It is called at most once for a stream, and only if the proxy names a version
+	// that the server does not know. The stream is locked meanwhile, so Recall must
+	// not wait for I/O, or for anything that calls Status, Held or Subscription.
+	Recall func(*Proxy) []Snapshot
+
 	// Debounce is how long views must be left alone before a change is pushed,
 	// and DebounceMax is the longest that this may delay it. A change to the
 	// live layer alone does not wait.

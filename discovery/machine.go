@@ -21,8 +21,9 @@ type machine struct {
 	promised  [numTypes]*set // named by something sent, and not yet sent itself
 	lingering []lingering
 	late      *lateFetches
-	cause     *cause    // of changes that have not led to a response yet
-	changedAt time.Time // of the oldest change of view not yet acknowledged
+	recall    func() []Snapshot // Config.Recall for this proxy, run once; may be nil
+	cause     *cause            // of changes that have not led to a response yet
+	changedAt time.Time         // of the oldest change of view not yet acknowledged
 	stuck     bool
 
 	// What the call in progress works with, and what it has produced.

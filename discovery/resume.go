@@ -65,6 +65,15 @@ func (m *machine) stillResuming(view Snapshot) bool {
 	return false
 }
 
+// past returns the proxy's recent snapshots, oldest first, if the order of a change
+// depends on which resources of type t it has.
+func (m *machine) past(t Type) []Snapshot {
+	if m.recall == nil || !m.aggregated || t.Live() || t == Runtime || t == VirtualHost {
+		return nil
+	}
+	return m.recall()
+}
+
 func parseVersion(text string) (uint64, bool) {
 	v, err := strconv.ParseUint(text, 16, 64)
 	return v, err == nil
@@ -77,6 +86,11 @@ func (m *machine) restoreSet(w *watch, version string) *set {
 		}
 		if held, ok := m.archive.set(w.typ, v, m.identity); ok {
 			return held
+		}
+		for _, past := range m.past(w.typ) {
+			if held := w.pick(m.cache, past.sets[w.typ]); held.digest().hi == v {
+				return held
+			}
 		}
 	}
 	if w.typ.Live() {

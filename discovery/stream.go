@@ -125,6 +125,9 @@ func (s *stream) greet(req *request) error {
 		// Envoy may repeat a nonce from its last stream, which must not match one of ours.
 		lastNonce: nonce(rand.Uint32()) << 8,
 	}
+	if recall := s.server.config.Recall; recall != nil {
+		s.machine.recall = sync.OnceValue(func() []Snapshot { return recall(p) })
+	}
 	s.reselect.Store(&cause{})
 	s.proxy.Store(p)
 	s.server.observe(Event{Kind: Connected, Proxy: p})
