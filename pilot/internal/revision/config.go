@@ -159,59 +159,6 @@ func (c *Config) SameSelectors(other *Config) bool {
 	return other != nil && c.selectors == other.selectors
 }
 
-// WithLive returns the revision of c with the live layer and the generated resources of today. An
-// assignment or secret that the revision names, and today lacks, stays as c has it.
-//
-// The cost is that of the difference between the two live layers, so follow a changing Config with
-// old = old.WithLive(today).
-func (c *Config) WithLive(today *Config) *Config {
-	if c == today {
-		return c
-	}
-	var scopes []*scope
-	for old, now := range pairScopes(c, today) {
-		scopes = append(scopes, c.scopeWithLive(old, now))
-	}
-	return c.successor(today.policy, tidy(scopes, false))
-}
-
-func (c *Config) scopeWithLive(old, now *scope) *scope {
-	if old == now {
-		return old
-	}
-	keep, changed := old.layer(Rank{Tier: kept}), old == nil
-	var layers []layer
-	for _, r := range ranksOf(old, now) {
-		was := old.layer(r)
-		resources := was
-		switch r.Tier {
-		case Written:
-			resources = was.WithLive(now.layer(r))
-			for before, after := range was.Changes(resources) {
-				if after == nil && c.names(before.Key()) {
-					keep = keep.With(before)
-				}
-			}
-		case Generated:
-			resources = now.layer(r)
-		case kept:
-			continue
-		}
-		changed = changed || !resources.Equal(was)
-		layers = append(layers, layer{r, resources})
-	}
-	if !changed {
-		return old
-	}
-	s := newScope(cmp.Or(old, now).Selector, append(layers, layer{Rank{Tier: kept}, keep}))
-	s.regrouped = cmp.Or(old, now).regrouped
-	return s
-}
-
-func (c *Config) names(k discovery.Key) bool {
-	return slices.ContainsFunc(c.scopes, func(s *scope) bool { return s.names(k) })
-}
-
 // An Entry is a resource, and who it is for.
 type Entry struct {
 	Resource  *discovery.Resource
@@ -225,7 +172,7 @@ func (c *Config) All() iter.Seq[Entry] {
 	return func(yield func(Entry) bool) {
 		for _, s := range c.scopes {
 			for _, l := range s.layers {
-				if l.Tier == StandIn {
+				if l.Tier >= StandIn {
 					continue
 				}
 				for _, t := range discovery.Types() {
@@ -253,7 +200,7 @@ func (c *Config) Len(t discovery.Type) int {
 	n := 0
 	for _, s := range c.scopes {
 		for _, l := range s.layers {
-			if l.Tier != StandIn {
+			if l.Tier < StandIn {
 				n += l.resources.Len(t)
 			}
 		}

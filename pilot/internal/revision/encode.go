@@ -128,16 +128,23 @@ func Decode(base *Config, data []byte) (*Config, error) {
 	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&layers); err != nil {
 		return nil, fmt.Errorf("decoding a saved config: %w", err)
 	}
-	var edits []Edit
-	for _, l := range layers {
-		more, err := l.Edits()
-		if err != nil {
-			return nil, fmt.Errorf("decoding a saved config: %w", err)
-		}
-		edits = append(edits, more...)
+	edits, err := editsOf(layers)
+	if err != nil {
+		return nil, fmt.Errorf("decoding a saved config: %w", err)
 	}
 	if base == nil {
 		base = Empty(Policy{})
 	}
 	return base.With(edits), nil
+}
+
+func editsOf(layers []Layer) (edits []Edit, err error) {
+	for _, l := range layers {
+		more, err := l.Edits()
+		if err != nil {
+			return nil, err
+		}
+		edits = append(edits, more...)
+	}
+	return edits, nil
 }

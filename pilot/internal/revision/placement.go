@@ -17,6 +17,7 @@ const (
 	Generated             // by a source, outside any document, as for a Kubernetes Service
 	kept                  // written once, and still named by an older revision
 	StandIn               // named by something written; served where nothing else has the key
+	tied                  // never served; marks what does not follow the live layer (see [Config.Keeping])
 )
 
 // A Rank orders the definitions of one key under one selector.

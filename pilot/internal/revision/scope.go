@@ -66,6 +66,16 @@ func (s *scope) layer(r Rank) discovery.Snapshot {
 	return discovery.Snapshot{}
 }
 
+// written returns the definition of k that has the highest priority, or nil.
+func (s *scope) written(k discovery.Key) *discovery.Resource {
+	for _, r := range ranksOf(s) {
+		if found := s.layer(r).Get(k); found != nil && r.Tier == Written {
+			return found
+		}
+	}
+	return nil
+}
+
 // ranksOf lists the ranks that either scope has.
 func ranksOf(scopes ...*scope) []Rank {
 	var ranks []Rank

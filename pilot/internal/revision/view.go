@@ -176,7 +176,7 @@ func (v *View) takes(from Tier, r *discovery.Resource) bool {
 		return servable(r)
 	}
 	if from != Generated {
-		return true
+		return from != tied
 	}
 	k := r.Key()
 	named := func() bool { return slices.ContainsFunc(v.scopes, func(s *scope) bool { return s.names(k) }) }
