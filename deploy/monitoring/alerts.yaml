@@ -120,3 +120,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps turning callers away ({{ $labels.reason }})."
+
+      - alert: PilotProxiesLacking
+        expr: pilot_proxies{state="lacking"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} proxies on {{ $labels.instance }} need something that is withheld, missing or expired."

@@ -233,3 +233,15 @@ tests:
         exp_alerts:
           - exp_labels: {job: pods, namespace: mesh, severity: critical}
             exp_annotations: {summary: "No replica of pods/mesh is ready, so new proxies get no config."}
+
+  # A secret arrives a moment after its listener. Later, one does not arrive.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_proxies{job="pilot", instance="a", state="lacking"}', values: 2x3 0 2x10}
+    alert_rule_test:
+      - {alertname: PilotProxiesLacking, eval_time: 8m}
+      - alertname: PilotProxiesLacking
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: critical, state: lacking}
+            exp_annotations: {summary: "2 proxies on a need something that is withheld, missing or expired."}

@@ -81,7 +81,7 @@ func (s screen) counts(c api.Counts) string {
 		return "none connected"
 	}
 	var parts []string
-	for i, n := range []int{c.Refusing, c.Stuck, c.Pending, c.Synced} {
+	for i, n := range []int{c.Refusing, c.Lacking, c.Stuck, c.Pending, c.Synced} {
 		if state := api.States()[i]; n > 0 {
 			parts = append(parts, s.state(state, fmt.Sprintf("%d %s", n, state)))
 		}
@@ -109,15 +109,31 @@ func (s screen) rollout(r api.Rollout) string {
 	return text
 }
 
-func (s screen) refusal(group api.RefusalGroup) {
-	who := strings.Join(group.Proxies[:min(len(group.Proxies), 3)], ", ")
-	if group.Count > 3 {
+// whoOf names a few of count proxies.
+func whoOf(count int, ids []string) string {
+	who := strings.Join(ids[:min(len(ids), 3)], ", ")
+	if count > 3 {
 		who += ", …"
 	}
-	if group.Count > 1 {
-		who = fmt.Sprintf("%d proxies (%s)", group.Count, who)
+	if count > 1 {
+		who = fmt.Sprintf("%d proxies (%s)", count, who)
 	}
-	s.line("  %s refused a %s update:", who, group.Type)
+	return who
+}
+
+func (s screen) lack(group api.LackGroup) {
+	s.line("  %s", lacked(group))
+	if group.Needed {
+		s.line("    %s", s.red(group.Reason))
+	}
+}
+
+func lacked(group api.LackGroup) string {
+	return fmt.Sprintf("%s is %s for %s", describe(group.Ref), group.Kind, whoOf(group.Count, group.Proxies))
+}
+
+func (s screen) refusal(group api.RefusalGroup) {
+	s.line("  %s refused a %s update:", whoOf(group.Count, group.Proxies), group.Type)
 	for _, ref := range group.Resources {
 		s.line("    %s", describe(ref))
 	}

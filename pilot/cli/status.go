@@ -37,7 +37,7 @@ and line, and the proxies, problems first. Given a node id, show that proxy type
 	}
 	servers, format := addServerFlags(cmd), addOutputFlag(cmd)
 	var filter proxyFilter
-	cmd.Flags().StringVar(&filter.state, "state", "", "list only the proxies that are refusing, stuck, pending or synced")
+	cmd.Flags().StringVar(&filter.state, "state", "", "list only the proxies that are refusing, lacking, stuck, pending or synced")
 	cmd.Flags().StringVar(&filter.cluster, "cluster", "", "list only the proxies of this node cluster")
 	cmd.Flags().StringVar(&filter.search, "search", "", "list only the proxies with this `TEXT` in their id, cluster, address, identity or revision")
 	cmd.Flags().IntVar(&filter.limit, "limit", 20, "list at most this many proxies; 0 for all")
@@ -96,6 +96,7 @@ func askFleet(cmd *cobra.Command, replicas []*replica, filter proxyFilter) (flee
 		f.Replicas = append(f.Replicas, answer[api.Status]{a.Replica, status})
 		f.Counts.Merge(status.Proxies)
 		f.add(status.Held, status.Refusals, status.Problems, status.Rollout)
+		f.addLacks(status.Lacks)
 		f.Matched += a.Value.list.Matched
 		for _, p := range a.Value.list.Proxies {
 			p.Replica = named(a.Replica, replicas)
@@ -223,6 +224,9 @@ func (s screen) proxyStatus(p api.ProxyDetail) {
 	t := troubles{Problems: p.Problems}
 	for _, refusal := range p.Refusals {
 		t.Refusals = append(t.Refusals, api.RefusalGroup{Refusal: refusal, Count: 1, Proxies: []string{p.ID}})
+	}
+	for _, lack := range p.Lacks {
+		t.Lacks = append(t.Lacks, api.LackGroup{Lack: lack, Count: 1, Proxies: []string{p.ID}})
 	}
 	s.troubles(t)
 	section(s, "Withheld", p.Withheld, func(w api.Withheld) { s.line("  %s: %s", describe(w.Ref), w.Reason) })

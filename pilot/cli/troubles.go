@@ -10,7 +10,19 @@ import (
 type troubles struct {
 	Held     []api.Document     `json:"held,omitempty"`
 	Refusals []api.RefusalGroup `json:"refusals,omitempty"`
+	Lacks    []api.LackGroup    `json:"lacks,omitempty"`
 	Problems []api.Problem      `json:"problems,omitempty"`
+}
+
+func (t *troubles) addLacks(groups []api.LackGroup) {
+	for _, group := range groups {
+		if i := slices.IndexFunc(t.Lacks, func(g api.LackGroup) bool { return g.Lack == group.Lack }); i >= 0 {
+			t.Lacks[i].Count += group.Count
+			t.Lacks[i].Proxies = slices.Concat(t.Lacks[i].Proxies, group.Proxies)
+		} else {
+			t.Lacks = append(t.Lacks, group)
+		}
+	}
 }
 
 func (t *troubles) add(held []api.Document, refusals []api.RefusalGroup, problems []api.Problem, rollout api.Rollout) {
@@ -50,6 +62,9 @@ const shownTroubles = 10
 func (s screen) troubles(t troubles) {
 	section(s, "Held (the last good content stays in service)", t.Held, s.held)
 	section(s, "Refused", t.Refusals, s.refusal)
+	needed := func(g api.LackGroup) bool { return g.Needed }
+	section(s, "Lacking", slices.DeleteFunc(slices.Clone(t.Lacks), func(g api.LackGroup) bool { return !needed(g) }), s.lack)
+	section(s, "Asked for, and not found", slices.DeleteFunc(slices.Clone(t.Lacks), needed), s.lack)
 	section(s, "Problems", t.Problems, func(p api.Problem) { s.line("  %s", s.problem(p)) })
 }
 

@@ -128,6 +128,7 @@ func sumUp(answers []answer[standing], replicas []*replica, minProxies int) (res
 		case a.Value.failure != nil:
 			failures = append(failures, replicaError{a.Replica, a.Value.failure})
 			result.add(progress.Held, progress.Refusals, progress.Problems, progress.Rollout)
+			result.addLacks(progress.Lacks)
 		case result.waitingFor != "":
 		case a.Value.waitingFor != "" && name != "":
 			result.waitingFor = name + ": " + a.Value.waitingFor
@@ -155,7 +156,7 @@ func (s screen) waitResult(r waitResult) {
 		s.line("Revision %s is served, but %s.", r.Revision, s.yellow("no proxy is connected"))
 	case r.Done:
 		s.line("Revision %s: %s.", r.Revision, s.green(fmt.Sprintf("%d of %d proxies have acknowledged", r.Counts.Synced, r.Counts.Total)))
-	case len(r.Held)+len(r.Refusals)+len(r.Problems) > 0:
+	case len(r.Held)+len(r.Refusals)+len(r.Lacks)+len(r.Problems) > 0:
 		s.troubles(r.troubles)
 	case len(r.Behind) > 0:
 		s.proxies(r.Behind)

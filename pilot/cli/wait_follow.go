@@ -157,6 +157,8 @@ func failureIn(p api.Progress) error {
 		return fmt.Errorf("some proxies cannot be served%s", firstError(p.Problems))
 	case len(p.Refusals) > 0 && r.Phase == api.Complete: // else the rollout may be bringing the fix
 		return errors.New(refused(p.Refusals[0]))
+	case len(p.Lacks) > 0 && p.Lacks[0].Needed && r.Phase == api.Complete:
+		return errors.New(lacked(p.Lacks[0]))
 	}
 	return nil
 }

@@ -17,9 +17,11 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/metrics"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/web"
+	"github.com/xdspilot/xdspilot/pilot/internal/fleet"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
@@ -30,6 +32,7 @@ type Options struct {
 	Version string
 	Gate    *gate.Gate
 	Rollout *rollout.Controller
+	Fleet   *fleet.Replica
 	Metrics *metrics.Metrics
 	Guard   Guard
 	// Reload reads the sources, and returns once what it found is published.
@@ -61,6 +64,7 @@ type Server struct {
 	opts    Options
 	started time.Time
 	mux     *http.ServeMux
+	roster  *roster
 
 	previewing chan struct{}
 }
@@ -75,12 +79,22 @@ type route struct {
 // New returns the handler of all the routes, and makes its Status the source
 // of the gauges in opts.Metrics.
 func New(opts Options) *Server {
-	s := &Server{opts: opts, started: time.Now(), mux: http.NewServeMux(), previewing: make(chan struct{}, 1)}
+	s := &Server{opts: opts, started: time.Now(), mux: http.NewServeMux(), roster: loadRoster(opts.Store), previewing: make(chan struct{}, 1)}
 	for _, r := range s.routes() {
 		s.mux.Handle(r.pattern, r.guard(r.handler))
 	}
 	opts.Metrics.WatchStatus(s.Status)
 	return s
+}
+
+// Observe takes an event of the xDS server.
+func (s *Server) Observe(e discovery.Event) { s.roster.observe(e) }
+
+// Run does the server's background work until ctx ends.
+func (s *Server) Run(ctx context.Context) {
+	if s.opts.Store != nil {
+		s.roster.keepSaved(ctx, s.opts.Store)
+	}
 }
 
 func (s *Server) routes() []route {
@@ -96,6 +110,7 @@ func (s *Server) routes() []route {
 		{"GET /api/v1/status", read, serve(s.status), "the fleet, sources and rollout at a glance"},
 		{"GET /api/v1/proxies", read, serve(s.proxies), ""},
 		{"GET /api/v1/proxy", read, serve(s.proxy), ""},
+		{"GET /api/v1/roster", read, serve(s.listRoster), ""},
 		{"GET /api/v1/graph", read, serve(s.graph), ""},
 		{"GET /api/v1/convergence", read, serve(s.convergence), ""},
 		{"GET /api/v1/resources", read, serve(s.resources), ""},

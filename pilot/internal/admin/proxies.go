@@ -22,16 +22,19 @@ type stream struct {
 	rollout.Proxy
 	status   discovery.Status
 	refusals []*rollout.Refusal
+	lacks    []api.Lack // what it needs comes first
 	state    api.State
 }
 
 // streamOf judges a proxy by what was meant for it at a time.
-func streamOf(p rollout.Proxy, at time.Time) stream {
+func streamOf(p rollout.Proxy, at time.Time, finder *lackFinder) stream {
 	s := stream{Proxy: p, status: p.Status(), state: api.Pending}
-	s.refusals = p.Refusals(s.status)
+	s.refusals, s.lacks = p.Refusals(s.status), finder.lacksOf(s)
 	switch {
 	case len(s.refusals) > 0:
 		s.state = api.Refusing
+	case len(s.lacks) > 0 && s.lacks[0].Needed:
+		s.state = api.Lacking
 	case s.status.Stuck:
 		s.state = api.Stuck
 	case !s.status.Refusing() && !s.starting() && p.CaughtUp(s.status, at):
@@ -39,6 +42,8 @@ func streamOf(p rollout.Proxy, at time.Time) stream {
 	}
 	return s
 }
+
+func (s stream) id() string { return rollout.NodeID(s.Proxy.Proxy) }
 
 // listenerDelay is how long a new Envoy is expected to ask for listeners,
 // which it does only once it has its clusters.
@@ -58,11 +63,11 @@ func (s stream) starting() bool {
 var endOfTime = time.Unix(1<<40, 0)
 
 func (s *Server) streams(at time.Time) []stream {
-	proxies := s.opts.Rollout.Proxies()
+	proxies, finder := s.opts.Rollout.Proxies(), s.newLackFinder()
 	streams := make([]stream, 0, len(proxies))
 	for _, p := range proxies {
 		if p.Protocol() != "rest" { // a poll is gone in a moment, and never acknowledges
-			streams = append(streams, streamOf(p, at))
+			streams = append(streams, streamOf(p, at, finder))
 		}
 	}
 	return streams
@@ -75,14 +80,15 @@ func (s *Server) find(id string) ([]stream, error) {
 		return nil, badRequest("name a proxy by its node id")
 	}
 	var byNumber, byID []stream
+	finder := s.newLackFinder()
 	number, err := strconv.ParseUint(strings.TrimPrefix(id, "#"), 10, 64)
 	numbered := err == nil && id[0] == '#'
 	for _, p := range s.opts.Rollout.Proxies() {
 		switch {
 		case numbered && p.ID() == number:
-			byNumber = append(byNumber, streamOf(p, endOfTime))
+			byNumber = append(byNumber, streamOf(p, endOfTime, finder))
 		case p.Node().GetId() == id || rollout.NodeID(p.Proxy) == id:
-			byID = append(byID, streamOf(p, endOfTime))
+			byID = append(byID, streamOf(p, endOfTime, finder))
 		}
 	}
 	switch {
@@ -153,7 +159,7 @@ func (s stream) summary() api.Proxy {
 	node := s.Node()
 	place := node.GetLocality()
 	return api.Proxy{
-		Stream: s.ID(), ID: rollout.NodeID(s.Proxy.Proxy), Cluster: rollout.Printable(node.GetCluster()),
+		Stream: s.ID(), ID: s.id(), Cluster: rollout.Printable(node.GetCluster()),
 		Locality: rollout.Printable(strings.TrimRight(place.GetRegion()+"/"+place.GetZone()+"/"+place.GetSubZone(), "/")),
 		Identity: rollout.Printable(s.Identity()), Address: s.Address(), Agent: agentOf(node),
 		Protocol: s.Protocol(), Connected: s.Connected(), State: s.state, Detail: s.detail(),
@@ -167,6 +173,8 @@ func (s stream) detail() string {
 		return ""
 	case s.state == api.Refusing:
 		return strings.TrimSpace(s.refusals[0].Type + " " + s.located(s.refusals[0]).Suspects.String())
+	case s.state == api.Lacking:
+		return fmt.Sprintf("%s %s is %s", s.lacks[0].Type, s.lacks[0].Name, s.lacks[0].Kind)
 	case s.Content == nil:
 		return "the server has no config yet"
 	case s.Content.Problems().HasErrors():
@@ -195,7 +203,7 @@ func (s *Server) proxy(r *http.Request) (answer api.ProxyStreams, err error) {
 }
 
 func (s stream) inDetail() api.ProxyDetail {
-	detail := api.ProxyDetail{Proxy: s.summary()}
+	detail := api.ProxyDetail{Proxy: s.summary(), Lacks: s.lacks}
 	for _, t := range s.status.Types {
 		detail.Types = append(detail.Types, s.typeStatus(t))
 	}

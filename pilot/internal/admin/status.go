@@ -61,7 +61,7 @@ func (s *Server) Status() api.Status {
 		Version: s.opts.Version, Started: s.started, Ready: progress.Ready, NotReady: progress.NotReady,
 		Proxies: progress.Proxies, Views: len(views), Rollout: progress.Rollout,
 		Sources: progress.Sources, Documents: gate.Total, Held: progress.Held, Refusals: progress.Refusals,
-		Agents: countAgents(streams),
+		Lacks: progress.Lacks, Agents: countAgents(streams),
 	}
 	status.Problems = slices.Concat(progress.Problems, s.stateWarnings(), agentWarnings(status.Agents))
 	s.addKubernetes(&status)
@@ -121,7 +121,7 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 	progress := s.progressOf(s.gateStatus(), streams)
 	progress.Rollout = state
 
-	behind := slices.DeleteFunc(streams, func(s stream) bool { return s.state == api.Synced || s.state == api.Refusing })
+	behind := slices.DeleteFunc(streams, func(s stream) bool { return s.state != api.Pending && s.state != api.Stuck })
 	sortProblemsFirst(behind)
 	for _, s := range behind[:min(len(behind), maxListed)] {
 		progress.Behind = append(progress.Behind, s.summary())
@@ -130,7 +130,7 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 }
 
 func (s *Server) progressOf(gate gate.Status, streams []stream) api.Progress {
-	progress := api.Progress{NotReady: s.notReady(), Rollout: s.rolloutState(), Refusals: groupRefusals(streams)}
+	progress := api.Progress{NotReady: s.notReady(), Rollout: s.rolloutState(), Refusals: groupRefusals(streams), Lacks: groupLacks(streams)}
 	progress.Ready = progress.NotReady == ""
 	for _, s := range streams {
 		progress.Proxies.Add(s.state)
@@ -172,18 +172,23 @@ func groupRefusals(streams []stream) []api.RefusalGroup {
 				}
 				places[key], known[r] = i, i
 			}
-			// The first ids in order, so that the examples do not flicker.
-			group, id := &groups[i], rollout.NodeID(s.Proxy.Proxy)
-			group.Count++
-			if at, listed := slices.BinarySearch(group.Proxies, id); !listed && at < maxListed {
-				group.Proxies = slices.Insert(group.Proxies, at, id)[:min(len(group.Proxies)+1, maxListed)]
-			}
+			groups[i].Count++
+			groups[i].Proxies = withExample(groups[i].Proxies, s.id())
 		}
 	}
 	slices.SortFunc(groups, func(a, b api.RefusalGroup) int {
 		return cmp.Or(b.Count-a.Count, cmp.Compare(a.Message, b.Message))
 	})
 	return groups[:min(len(groups), maxProblems)]
+}
+
+// withExample adds an id to a short list. It keeps the first ids in sorted
+// order, so that the list does not change from one request to the next.
+func withExample(ids []string, id string) []string {
+	if at, listed := slices.BinarySearch(ids, id); !listed && at < maxListed {
+		return firstOf(slices.Insert(ids, at, id), maxListed)
+	}
+	return ids
 }
 
 func documentOf(doc gate.DocumentStatus) api.Document {

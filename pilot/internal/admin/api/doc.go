@@ -10,6 +10,7 @@
 //	GET /api/v1/status                                    Status
 //	GET /api/v1/proxies?q=&state=&cluster=&offset=&limit= ProxyList, problems first
 //	GET /api/v1/proxy?id=                                 ProxyStreams
+//	GET /api/v1/roster?connected                          Roster
 //	GET /api/v1/graph?id=&q=                              Graph
 //	GET /api/v1/convergence                               Convergence
 //	GET /api/v1/resources?type=&name=&proxy=              ResourceList

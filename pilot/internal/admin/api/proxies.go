@@ -8,13 +8,14 @@ type State string
 // The states, worst first.
 const (
 	Refusing State = "refusing"
-	Stuck    State = "stuck" // pending past the deadline for an acknowledgement
+	Lacking  State = "lacking" // something that it needs is withheld, missing or expired
+	Stuck    State = "stuck"   // pending past the deadline for an acknowledgement
 	Pending  State = "pending"
 	Synced   State = "synced"
 )
 
 // States lists the states, worst first.
-func States() []State { return []State{Refusing, Stuck, Pending, Synced} }
+func States() []State { return []State{Refusing, Lacking, Stuck, Pending, Synced} }
 
 // Proxy is one xDS stream. A proxy on ADS has exactly one.
 type Proxy struct {
@@ -54,6 +55,7 @@ type ProxyDetail struct {
 	Types    []TypeStatus `json:"types,omitempty"`
 	Refusals []Refusal    `json:"refusals,omitempty"`
 	Withheld []Withheld   `json:"withheld,omitempty"`
+	Lacks    []Lack       `json:"lacks,omitempty"`
 	Problems []Problem    `json:"problems,omitempty"` // why its view cannot be served
 	Pushes   []Push       `json:"pushes,omitempty"`   // newest first
 }
@@ -78,6 +80,50 @@ type Ref struct {
 type Withheld struct {
 	Ref
 	Reason string `json:"reason"`
+}
+
+// LackKind says why a proxy goes without a resource.
+type LackKind string
+
+// The kinds of lack.
+const (
+	LackWithheld LackKind = "withheld" // by the secret policy
+	LackMissing  LackKind = "missing"  // no source has it
+	LackExpired  LackKind = "expired"  // it is sent, but its certificate has expired
+)
+
+// Lack is a resource that a proxy asks for, and does not get in working order.
+type Lack struct {
+	Ref
+	Kind   LackKind `json:"kind"`
+	Reason string   `json:"reason"`
+	// Needed is false for a missing name that nothing in the config refers to,
+	// such as a mistake in the target that a gRPC client dials.
+	Needed bool `json:"needed"`
+}
+
+// LackGroup is one lack, of any number of proxies.
+type LackGroup struct {
+	Lack
+	Count   int      `json:"count"`
+	Proxies []string `json:"proxies"` // a few of their ids
+}
+
+// Roster says which nodes a replica has lately had.
+type Roster struct {
+	// Absent lists those that have left within the last hour, newest first.
+	// They may be connected to another replica.
+	Absent []AbsentProxy `json:"absent,omitempty"`
+	// Connected has the ids of the others, if the request asks for them.
+	Connected []string `json:"connected,omitempty"`
+}
+
+// AbsentProxy is a node that was connected, and is not now.
+type AbsentProxy struct {
+	ID      string    `json:"id"`
+	Cluster string    `json:"cluster,omitempty"`
+	Address string    `json:"address,omitempty"`
+	Since   time.Time `json:"since,omitzero"`
 }
 
 // Refusal is a NACK.

@@ -17,6 +17,7 @@ type Status struct {
 	Resources map[string]int `json:"resources,omitempty"`
 	Held      []Document     `json:"held,omitempty"`
 	Refusals  []RefusalGroup `json:"refusals,omitempty"`
+	Lacks     []LackGroup    `json:"lacks,omitempty"`
 	// Problems are the warnings on accepted documents, and the errors of
 	// views that cannot be served.
 	Problems []Problem `json:"problems,omitempty"`
@@ -39,6 +40,7 @@ type Counts struct {
 	Pending  int `json:"pending"`
 	Stuck    int `json:"stuck"`
 	Refusing int `json:"refusing"`
+	Lacking  int `json:"lacking"`
 }
 
 // Add counts one stream.
@@ -53,6 +55,8 @@ func (c *Counts) Add(s State) {
 		c.Stuck++
 	case Refusing:
 		c.Refusing++
+	case Lacking:
+		c.Lacking++
 	}
 }
 
@@ -63,6 +67,7 @@ func (c *Counts) Merge(other Counts) {
 	c.Pending += other.Pending
 	c.Stuck += other.Stuck
 	c.Refusing += other.Refusing
+	c.Lacking += other.Lacking
 }
 
 // Source is a place that config comes from.
@@ -113,6 +118,7 @@ type Progress struct {
 	Sources  []Source       `json:"sources,omitempty"`
 	Held     []Document     `json:"held,omitempty"`
 	Refusals []RefusalGroup `json:"refusals,omitempty"`
+	Lacks    []LackGroup    `json:"lacks,omitempty"`
 	// Problems are the errors of views that cannot be served.
 	Problems []Problem `json:"problems,omitempty"`
 	// Behind is a few of the proxies that are pending or stuck.

@@ -56,6 +56,7 @@ func (out sink) status(s api.Status) {
 		string(api.Pending):  s.Proxies.Pending,
 		string(api.Stuck):    s.Proxies.Stuck,
 		string(api.Refusing): s.Proxies.Refusing,
+		string(api.Lacking):  s.Proxies.Lacking,
 	})
 	out.gauge("pilot_views", "Distinct configs in service.", s.Views)
 	out.gauges("pilot_resources", "type", "Resources in service.", resourcesByType(s))

@@ -28,7 +28,7 @@ export interface ConvergenceSample {
   maxMs: number;
 }
 
-export type State = "refusing" | "stuck" | "pending" | "synced";
+export type State = "refusing" | "lacking" | "stuck" | "pending" | "synced";
 
 export interface Proxy {
   stream: number;
@@ -61,6 +61,7 @@ export interface ProxyDetail extends Proxy {
   types?: TypeStatus[];
   refusals?: Refusal[];
   withheld?: Withheld[];
+  lacks?: Lack[];
   problems?: Problem[];
   pushes?: Push[];
 }
@@ -81,6 +82,31 @@ export interface Ref {
 
 export interface Withheld extends Ref {
   reason: string;
+}
+
+export type LackKind = "withheld" | "missing" | "expired";
+
+export interface Lack extends Ref {
+  kind: LackKind;
+  reason: string;
+  needed: boolean;
+}
+
+export interface LackGroup extends Lack {
+  count: number;
+  proxies: string[];
+}
+
+export interface Roster {
+  absent?: AbsentProxy[];
+  connected?: string[];
+}
+
+export interface AbsentProxy {
+  id: string;
+  cluster?: string;
+  address?: string;
+  since?: string;
 }
 
 export interface Refusal {
@@ -212,6 +238,7 @@ export interface Status {
   resources?: Record<string, number>;
   held?: Document[];
   refusals?: RefusalGroup[];
+  lacks?: LackGroup[];
   problems?: Problem[];
   agents?: Agent[];
 }
@@ -228,6 +255,7 @@ export interface Counts {
   pending: number;
   stuck: number;
   refusing: number;
+  lacking: number;
 }
 
 export interface Source {
@@ -270,6 +298,7 @@ export interface Progress {
   sources?: Source[];
   held?: Document[];
   refusals?: RefusalGroup[];
+  lacks?: LackGroup[];
   problems?: Problem[];
   behind?: Proxy[];
 }

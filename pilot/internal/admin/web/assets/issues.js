@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { count, plural, proxies } from "./format.js";
 import { ago, andMore, badge, card, href, proxyLink, refText } from "./parts.js";
 
-/** @import { Document, Problem, Refusal, RefusalGroup, Withheld } from "../api.js" */
+/** @import { Document, Lack, Problem, Refusal, RefusalGroup, Withheld } from "../api.js" */
 /** @import { Content } from "./dom.js" */
 
 const mostIssues = 25;
@@ -12,11 +12,13 @@ const mostProblemsOfAFile = 5;
 const mostProxiesNamed = 3;
 
 /**
- * @param {{refusals?: (Refusal | RefusalGroup)[], held?: Document[], problems?: Problem[], withheld?: Withheld[]}} source
+ * @param {{refusals?: (Refusal | RefusalGroup)[], held?: Document[], problems?: Problem[], withheld?: Withheld[], lacks?: Lack[]}} source
  */
-export function issuesCard({ refusals = [], held = [], problems = [], withheld = [] }) {
+export function issuesCard({ refusals = [], held = [], problems = [], withheld = [], lacks = [] }) {
   return listCard("issues", "Needs attention", [
     ...refusals.map(refusalIssue),
+    ...lacks.filter(({ kind }) => kind !== "withheld" || withheld.length === 0)
+      .map((lack) => issue(lack.kind, refText(lack), undefined, h("p.muted", {}, lack.reason))),
     ...problems.filter((problem) => problem.severity === "error").map(problemIssue),
     ...held.map(heldIssue),
     ...withheld.map((item) => issue("withheld", refText(item), undefined, h("p.muted", {}, item.reason))),

@@ -40,6 +40,7 @@ export function verdict({ ready, proxies: fleet, rollout, held = [], sources = [
   if (!ready) return { tone: "warn", title: "Not ready" };
   if (rollout.phase === "halted") return { tone: "bad", title: "Rollout halted" };
   if (fleet.refusing) return { tone: "bad", title: `${proxies(fleet.refusing)} refusing config` };
+  if (fleet.lacking) return { tone: "bad", title: `${proxies(fleet.lacking)} lacking config` };
   if (problems.some(({ severity }) => severity === "error")) return { tone: "bad", title: "Some config cannot be served" };
   if (fleet.stuck) return { tone: "warn", title: `${proxies(fleet.stuck)} stuck` };
   if (held.length) return { tone: "warn", title: `${plural(held.length, "edit")} held` };

@@ -8,7 +8,7 @@ import { abridge, capitalize, clock, count, duration } from "./format.js";
 /** @import { Content } from "./dom.js" */
 
 /** @type {State[]} */
-export const states = ["synced", "pending", "stuck", "refusing"];
+export const states = ["synced", "pending", "stuck", "lacking", "refusing"];
 
 /** @type {Partial<Record<string, string>>} */
 const tones = {
@@ -16,7 +16,7 @@ const tones = {
   pending: "busy", syncing: "busy", progressing: "busy", sent: "busy", changed: "busy", canary: "busy",
   stuck: "warn", stale: "warn", warning: "warn", paused: "warn", aborted: "warn", "rolled-back": "warn",
   held: "warn", fallback: "warn", withheld: "warn",
-  refusing: "bad", refused: "bad", halted: "bad", error: "bad", removed: "bad",
+  lacking: "bad", missing: "warn", expired: "bad", refusing: "bad", refused: "bad", halted: "bad", error: "bad", removed: "bad",
 };
 
 /**
