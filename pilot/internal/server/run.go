@@ -42,7 +42,7 @@ func (s *server) run(ctx context.Context, xdsListener, httpListener net.Listener
 	case <-ctx.Done():
 	case <-running.Done():
 	}
-	s.drain()
+	s.drain(grpcServer)
 	stopServing(grpcServer, httpServer)
 	stop()
 	err := parts.Wait()
@@ -77,13 +77,16 @@ func servingError(what string, err error) error {
 
 // drain turns unready, then ends the streams a few at a time, so that they do not all land on the
 // other replicas at once.
-func (s *server) drain() {
+func (s *server) drain(grpcServer *grpc.Server) {
 	s.log.Info("draining", zap.Int("streams", len(s.xds.Proxies())), zap.Duration("over", s.opts.DrainTime))
 	s.draining.Store(true)
 	s.xds.SetReady(false)
 	s.rollout.Close() // or it would take the canaries that we send away for ones that crashed
 	ctx, cancel := context.WithTimeout(context.Background(), s.opts.DrainTime+shutdownGrace)
 	defer cancel()
+	// This sends GOAWAY, which leaves open streams alone. A proxy whose stream then ends needs a new
+	// connection, and so goes to another replica. It returns by the end of stopServing.
+	go grpcServer.GracefulStop()
 	s.xds.Drain(ctx, s.opts.DrainTime)
 }
 
