@@ -7,18 +7,21 @@ import (
 	"sync"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/xdspilot/xdspilot/pushqueue"
 )
 
 // A Journal keeps a server's recent resource sets across restarts. A proxy that
 // reconnects names what it holds only by version; with a journal, a change that
 // was under way when the server stopped still goes on in order.
 //
-// Calls never overlap. Records may hold private keys. A journal reports its own
-// errors: a lost record only costs the order of one reconnect.
+// Calls never overlap, and no push waits for one, so they may be slow. Records may
+// contain private keys. A journal reports its own errors: a lost record only costs
+// the order of one reconnect.
 type Journal interface {
 	// Records returns what was stored before. It is called once, by NewServer.
 	Records() [][]byte
-	// Append stores a record, before any proxy is sent what it describes.
+	// Append stores a record, at about the time that a proxy is sent what it describes.
 	Append(record []byte)
 	// Replace stores these records in place of all others.
 	Replace(records [][]byte)
@@ -42,7 +45,7 @@ const (
 // transitional ones too. It keeps copies, which share only the resources' bytes:
 // the originals would keep alive their origins and the responses made of them.
 type archive struct {
-	journal Journal // may be nil
+	writer *pushqueue.Debouncer[journalWrite] // nil without a journal
 
 	mu           sync.Mutex
 	sets         map[setID]*archivedSet
@@ -74,16 +77,47 @@ func idOf(t Type, s *set, identity string) setID {
 	return setID{t, s.sum.hi, identity}
 }
 
+// A journalWrite is what the journal has yet to be given. A replacement discards
+// the writes before it, so a stalled journal holds up no more than one archive's worth.
+type journalWrite struct {
+	records [][]byte
+	replace bool
+}
+
+func (w journalWrite) then(later journalWrite) journalWrite {
+	if later.replace {
+		return later
+	}
+	return journalWrite{append(w.records, later.records...), w.replace}
+}
+
+// openArchive reads the journal, which may be nil, and starts the goroutine that writes to it.
 func openArchive(journal Journal) *archive {
-	a := &archive{journal: journal, limit: archiveBudget}
+	a := &archive{limit: archiveBudget}
 	a.reset()
 	if journal != nil {
 		bases := map[string]*set{}
 		for _, record := range journal.Records() {
 			a.replay(record, bases)
 		}
+		a.writer = pushqueue.NewDebouncer(pushqueue.DebounceConfig{}, journalWrite.then, func(w journalWrite) {
+			if w.replace {
+				journal.Replace(w.records)
+				return
+			}
+			for _, record := range w.records {
+				journal.Append(record)
+			}
+		})
 	}
 	return a
+}
+
+// close waits until the journal has been given everything.
+func (a *archive) close() {
+	if a.writer != nil {
+		a.writer.Close()
+	}
 }
 
 func (a *archive) reset() {
@@ -104,12 +138,12 @@ func (a *archive) remember(t Type, s, base *set, identity string) {
 		known.used = a.clock
 		return
 	}
-	record := a.add(id, s, a.nearest(id, s, base))
-	switch {
-	case a.size > a.limit:
-		a.compact()
-	case a.journal != nil:
-		a.journal.Append(record)
+	write := journalWrite{records: [][]byte{a.add(id, s, a.nearest(id, s, base))}}
+	if a.size > a.limit {
+		write = journalWrite{records: a.compact(), replace: true}
+	}
+	if a.writer != nil {
+		a.writer.Add(write)
 	}
 }
 
@@ -167,14 +201,11 @@ func (a *archive) noteListener(r *Resource) {
 }
 
 // compact keeps the sets that were used last.
-func (a *archive) compact() {
+func (a *archive) compact() (records [][]byte) {
 	const minPerType = 4 // however large they are
 	recent := slices.SortedFunc(maps.Values(a.sets), func(a, b *archivedSet) int { return cmp.Compare(b.used, a.used) })
 	a.reset()
-	var (
-		records [][]byte
-		kept    [numTypes]int
-	)
+	var kept [numTypes]int
 	for _, s := range recent {
 		if t := s.id.typ; a.size < archiveBudget/2 || kept[t] < minPerType {
 			records = append(records, a.add(s.id, s.set, a.latest[t]))
@@ -183,9 +214,7 @@ func (a *archive) compact() {
 		}
 	}
 	a.limit = a.size + max(a.size, archiveBudget/2)
-	if a.journal != nil {
-		a.journal.Replace(records)
-	}
+	return records
 }
 
 // replay restores a record. If a record before it was lost, the set comes out

@@ -59,6 +59,7 @@ func newHistory(f framing, seed uint64) *history {
 }
 
 func (h *history) run() string {
+	defer h.close()
 	for i := 0; i < 150 && h.failure == ""; i++ {
 		switch n := h.rng.IntN(100); {
 		case n < 12:

@@ -33,7 +33,14 @@ func newRig(f framing) *rig {
 	return r
 }
 
-func (r *rig) restart() { r.shared = newCommons(Config{Journal: r.journal}.withDefaults()) }
+func (r *rig) restart() {
+	if r.shared != nil {
+		r.close()
+	}
+	r.shared = newCommons(Config{Journal: r.journal}.withDefaults())
+}
+
+func (r *rig) close() { r.shared.archive.close() }
 
 func (r *rig) connect() {
 	r.machine, r.updates = &machine{commons: r.shared, client: r.client}, nil

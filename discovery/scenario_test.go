@@ -40,6 +40,7 @@ type scenario struct {
 
 func newScenario(t *testing.T, f framing) *scenario {
 	s := &scenario{T: t, rig: newRig(f), labels: map[string]string{}}
+	t.Cleanup(s.close)
 	s.peer = testPeer{framing: f, emit: s.receive}
 	return s
 }

@@ -161,6 +161,7 @@ func (s *Server) Close() {
 	s.running.Wait()
 	s.debouncer.Close()
 	_ = s.queue.Shutdown(context.Background()) // fails only if the context ends
+	s.shared.archive.close()
 }
 
 func (s *Server) openStreams() []*stream {

@@ -373,3 +373,33 @@ func TestProxiesThatLeaveLeaveNothingBehind(t *testing.T) {
 		}
 	})
 }
+
+// A stalledJournal takes no write until it is released.
+type stalledJournal struct {
+	memoryJournal
+	released chan struct{}
+}
+
+func (j *stalledJournal) Append(record []byte) {
+	<-j.released
+	j.memoryJournal.Append(record)
+}
+
+func TestAStalledJournalHoldsUpNoPushAndLosesNoRecord(t *testing.T) {
+	onTheWire(t, func(t *testing.T, f framing) {
+		journal := &stalledJournal{released: make(chan struct{})}
+		s := startServer(t, Config{Journal: journal})
+		s.view.Set(snapshotOf("cluster/a"), "start")
+		first := s.open(f, "first")
+		first.sync(Cluster)
+		s.view.Set(snapshotOf("cluster/a@2"), "edit")
+		first.ack(first.next())
+		s.open(f, "second").sync(Cluster)
+
+		close(journal.released)
+		s.Close()
+		if len(journal.records) != 2 {
+			t.Errorf("the journal has %d records, want one for each set", len(journal.records))
+		}
+	})
+}
