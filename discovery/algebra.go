@@ -1,10 +1,11 @@
 package discovery
 
-// The set operations that streams share. A fleet moves through the same states,
-// so each runs once and is then a lookup for every other proxy.
+// These set operations are cached. The proxies of a fleet move through the same
+// states, so each operation runs once and is then a lookup for every other proxy.
 
-// editCost estimates the new nodes in a set that differs from another by n
-// resources: a path for each of the first few, and then little but pointers.
+// editCost estimates, in bytes, what a set takes beyond another that differs from it by
+// n resources. Each of the first few copies a path of the trie; the rest add little but
+// pointers.
 func editCost(n int) int { return min(n, 16)*1024 + n*16 }
 
 // A difference is what takes one set to another.

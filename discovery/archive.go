@@ -41,9 +41,11 @@ const (
 	recordRemoved  protowire.Number = 6 // repeated: a name
 )
 
-// An archive remembers by version the sets that were sent lately, the
-// transitional ones too. It keeps copies, which share only the resources' bytes:
-// the originals would keep alive their origins and the responses made of them.
+// An archive remembers by version the sets that were sent lately, including those in the
+// middle of a change, so that a reconnecting proxy's version can be looked up.
+//
+// It keeps copies that share only the encoded bytes. The originals would keep their
+// origins and their cached responses in memory.
 type archive struct {
 	writer *pushqueue.Debouncer[journalWrite] // nil without a journal
 
@@ -56,8 +58,9 @@ type archive struct {
 	size, limit  int
 }
 
-// A setID includes the identity if the set is sensitive, so that claiming a
-// version gets a proxy nothing that its identity was not sent before.
+// A setID identifies an archived set. For a sensitive set it includes the identity that
+// was sent it, so that a proxy cannot get another's keys by claiming the other's
+// version.
 type setID struct {
 	typ      Type
 	version  uint64
@@ -78,7 +81,7 @@ func idOf(t Type, s *set, identity string) setID {
 }
 
 // A journalWrite is what the journal has yet to be given. A replacement discards
-// the writes before it, so a stalled journal holds up no more than one archive's worth.
+// the writes before it, so what waits for a stalled journal stays bounded.
 type journalWrite struct {
 	records [][]byte
 	replace bool
@@ -125,7 +128,7 @@ func (a *archive) reset() {
 	a.latest, a.size = [numTypes]*set{}, 0
 }
 
-// remember adds s, which is about to be sent to a proxy that holds base.
+// remember adds s, which is about to be sent to a proxy that has base.
 func (a *archive) remember(t Type, s, base *set, identity string) {
 	if s == nil || s.unknown > 0 || t.Live() || t == Runtime || t == VirtualHost {
 		return
@@ -200,7 +203,7 @@ func (a *archive) noteListener(r *Resource) {
 	}
 }
 
-// compact keeps the sets that were used last.
+// compact drops all but the sets that were used last, and returns their records.
 func (a *archive) compact() (records [][]byte) {
 	const minPerType = 4 // however large they are
 	recent := slices.SortedFunc(maps.Values(a.sets), func(a, b *archivedSet) int { return cmp.Compare(b.used, a.used) })
@@ -217,8 +220,9 @@ func (a *archive) compact() (records [][]byte) {
 	return records
 }
 
-// replay restores a record. If a record before it was lost, the set comes out
-// wrong, and so under a version that no proxy will claim.
+// replay adds the set that a record describes. If an earlier record was lost, the set
+// comes out wrong. That is harmless: its version is a hash of its content, so no proxy
+// will claim it.
 func (a *archive) replay(record []byte, bases map[string]*set) {
 	var (
 		t        Type
@@ -255,6 +259,7 @@ func (a *archive) replay(record []byte, bases map[string]*set) {
 	}
 }
 
+// set returns the set with the given version, if the identity may have it.
 func (a *archive) set(t Type, version uint64, identity string) (*set, bool) {
 	if version == 0 {
 		return nil, true
@@ -274,8 +279,9 @@ func (a *archive) hasType(t Type) bool {
 	return a.latest[t] != nil
 }
 
-// resource never returns a sensitive one: Delta can leave a resource in place
-// without knowing what is in it.
+// resource returns the resource with the given version, unless it is sensitive. Only
+// Delta looks here, and it can leave a resource on the proxy without knowing its
+// content.
 func (a *archive) resource(k Key, version uint64) *Resource {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -291,7 +297,7 @@ func (a *archive) namedByListeners() (digest, func(*Resource) bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	refs := a.listenerRefs // compaction replaces the map, and leaves this one whole
-	return opSpared.on(digestOfNumber(uint64(len(refs))), digestOfNumber(uint64(a.limit))), func(r *Resource) bool {
+	return opLingering.on(digestOfNumber(uint64(len(refs))), digestOfNumber(uint64(a.limit))), func(r *Resource) bool {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		return refs[r.key]

@@ -8,16 +8,17 @@ import (
 const (
 	// entryCost is what an entry and its key are taken to weigh.
 	entryCost = 256
-	// generationAge lets go of results soon after the push that shared them,
-	// since each keeps an old version of some set alive.
+	// generationAge drops results soon after the push that needed them, since each keeps
+	// an old version of some set in memory.
 	generationAge = 2 * time.Second
 )
 
-// A cache shares the results of pure functions between streams. Keys are made
-// of content digests alone, so proxies in the same state share one computation
-// whatever their view, and a proxy can be given only what its own inputs give.
+// A cache shares the results of pure functions between streams. A key is made of the
+// digests of the inputs and nothing else. So proxies in the same state share one
+// computation whatever their views, and none can get a result that its own inputs would
+// not give.
 //
-// It keeps two generations, each of at most half the limit: what is used moves
+// It keeps two generations, each of at most half the limit. An entry that is used moves
 // to the young one, and the old one is dropped whole.
 type cache struct {
 	limit int
@@ -45,7 +46,7 @@ const (
 	opPick
 	opNamedBy
 	opLostReferences
-	opSpared
+	opLingering
 	opBlocked
 	opRestoreSet
 	opRestoreResources
@@ -65,6 +66,7 @@ const (
 	opSlowClusters
 )
 
+// on returns the cache key of the operation on the given inputs.
 func (op operation) on(inputs ...digest) digest {
 	key := digest{hi: uint64(op)}
 	for _, d := range inputs {
@@ -82,8 +84,8 @@ func digestOfFlag(set bool) digest {
 	return digest{}
 }
 
-// cached returns the result of compute, which also says how many bytes that
-// holds. Concurrent calls with one key compute it once.
+// cached returns the result of compute, which also returns the size of that result in
+// bytes. Concurrent calls with one key compute it once.
 func cached[V any](c *cache, key digest, compute func() (V, int)) V {
 	e := c.entry(key)
 	e.once.Do(func() {

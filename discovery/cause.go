@@ -8,7 +8,7 @@ import (
 // maxReasons bounds what is kept for a proxy that falls far behind.
 const maxReasons = 8
 
-// A cause is why a push is due. It is immutable, and nil for no reason.
+// A cause says why a push is due. It is immutable; nil means that there is none.
 type cause struct {
 	reasons     []string
 	changedAt   time.Time // of the oldest change

@@ -13,8 +13,8 @@ type codec struct{ encoding.CodecV2 }
 
 func newCodec() codec { return codec{encoding.GetCodecV2(proto.Name)} }
 
-// scratch joins a request's frames. gRPC's own pool would hand out, and zero, a
-// whole MiB for anything over 32 KiB.
+// scratch has the buffers in which a request's frames are joined. gRPC's own pool would
+// hand out, and zero, a whole MiB for anything over 32 KiB.
 var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
 // inbound is where the codec puts a stream's next request.
@@ -24,7 +24,8 @@ type inbound struct {
 	maxNames int
 
 	request request
-	// err is kept from gRPC, which would report it to the client as our fault.
+	// err is a decoding error. If Unmarshal returned it, gRPC would tell the client of an
+	// internal error instead of a bad request.
 	err error
 }
 

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
-// clientStatus is CSDS, through which existing tools ask what each proxy holds.
+// clientStatus is CSDS, through which existing tools ask what each proxy has.
 type clientStatus struct {
 	statusv3.UnimplementedClientStatusDiscoveryServiceServer
 	server *Server
@@ -66,7 +66,7 @@ func (c clientStatus) FetchClientStatus(_ context.Context, req *statusv3.ClientS
 	return resp, nil
 }
 
-// copyWatches lets the slow work be done without holding up the stream.
+// copyWatches copies what CSDS shows, so that the stream is not locked during the slow work.
 func (p *Proxy) copyWatches() []watch {
 	var copies []watch
 	p.inspect(func(m *machine) {
@@ -75,8 +75,8 @@ func (p *Proxy) copyWatches() []watch {
 				continue
 			}
 			c := watch{selected: w.selected, sent: w.sent, acked: w.acked}
-			if w.refusal != nil {
-				c.refusal = &refusal{report: w.refusal.report, suspects: w.refusal.suspects}
+			if w.nack != nil {
+				c.nack = &nackState{report: w.nack.report, suspects: w.nack.suspects}
 			}
 			copies = append(copies, c)
 		}
@@ -88,12 +88,12 @@ func (w *watch) describe(r *Resource) *statusv3.ClientConfig_GenericXdsConfig {
 	name := r.key.Name
 	entry := &statusv3.ClientConfig_GenericXdsConfig{TypeUrl: r.key.Type.URL(), Name: name, VersionInfo: r.Version()}
 	switch {
-	case w.refusal.suspect(name):
+	case w.nack.suspect(name):
 		entry.ConfigStatus, entry.ClientStatus = statusv3.ConfigStatus_ERROR, adminv3.ClientResourceStatus_NACKED
 		entry.ErrorState = &adminv3.UpdateFailureState{
 			VersionInfo:       r.Version(),
-			Details:           w.refusal.report.Message,
-			LastUpdateAttempt: timestamppb.New(w.refusal.report.At),
+			Details:           w.nack.report.Message,
+			LastUpdateAttempt: timestamppb.New(w.nack.report.At),
 		}
 	case r.Equal(w.acked.get(name)):
 		entry.ConfigStatus, entry.ClientStatus = statusv3.ConfigStatus_SYNCED, adminv3.ClientResourceStatus_ACKED

@@ -6,8 +6,9 @@ import (
 	"encoding/hex"
 )
 
-// A digest names content. The digest of a set is the sum of its members', so
-// it ignores order and follows an edit at the cost of the edit.
+// A digest is a 128-bit hash of content. The digest of a set is the sum of its members'
+// digests, so it does not depend on their order, and an edit can update it without
+// visiting the rest.
 type digest struct{ hi, lo uint64 }
 
 func digestOf(parts ...[]byte) digest {

@@ -3,15 +3,15 @@ package discovery
 // maxGRPCResponse stays clear of the 4 MiB at which a gRPC client ends the stream.
 const maxGRPCResponse = 3 << 20
 
-// A draft is a change put into the terms of a framing.
+// A draft is the content of the next response, as the framing requires it.
 type draft struct {
-	difference              // what the proxy's answer will be about
+	difference              // what the ACK or NACK will cover
 	resources, removed *set // what the response lists
-	result             *set // what the proxy holds if it accepts
+	result             *set // what the proxy has if it ACKs
 	postponed          *set // what has to wait for the next response
 }
 
-// draft works out the response that makes change, which leads to want.
+// draft works out the response that applies change, and so takes the proxy to want.
 func (m *machine) draft(w *watch, want *set, change difference) draft {
 	change.put = m.overlay(change.put, m.matching(want, w.owed))
 	if change.put != nil && change.put.unknown > 0 {
@@ -26,8 +26,8 @@ func (m *machine) draft(w *watch, want *set, change difference) draft {
 	return m.draftPart(w, want, change)
 }
 
-// draftWhole lists everything. The response repeats, and so its answer is
-// about, all that is not acknowledged yet.
+// draftWhole is for the SotW types whose responses list everything. Such a response
+// repeats earlier changes that are not ACKed yet, so its ACK or NACK covers those too.
 func (m *machine) draftWhole(w *watch, want *set, change difference) draft {
 	if !w.sent.equal(want) || change.put != nil || w.mustReply {
 		unconfirmed := m.diff(w.acked, want)
@@ -36,8 +36,9 @@ func (m *machine) draftWhole(w *watch, want *set, change difference) draft {
 	return draft{difference: change, resources: want, result: want}
 }
 
-// draftPart lists only what changed, and cannot say that something is gone. The
-// proxy drops a resource when no parent names it, so that is forgotten here.
+// draftPart is for the other SotW types, whose responses list only what changed and
+// cannot delete. The proxy discards such a resource when nothing names it, so a removal
+// is only forgotten here.
 func (m *machine) draftPart(w *watch, want *set, change difference) draft {
 	m.forget(w, func(s *set) *set { return m.without(s, change.gone) })
 	postponed := m.overflow(change.put)
@@ -45,8 +46,9 @@ func (m *machine) draftPart(w *watch, want *set, change difference) draft {
 	return draft{difference: difference{put: put}, resources: put, result: m.replace(want, postponed, w.sent), postponed: postponed}
 }
 
-// missing returns what a Delta proxy asked for and does not exist. What a
-// parent names is only late: told that it is gone, Envoy would go on without it.
+// missing returns what a Delta proxy has asked for and should be told does not exist. It
+// leaves out what one of its resources names: that may only be late, and Envoy would go
+// live without it.
 func (m *machine) missing(w *watch, want *set) *set {
 	if w.asked == nil || w.typ == VirtualHost || w.literal() && w.asked == w.names && w.selected.len() == w.names.len() {
 		return nil
@@ -67,7 +69,8 @@ func (m *machine) missing(w *watch, want *set) *set {
 	return m.without(all, m.named(all))
 }
 
-// overflow returns the part of put that has to wait for the next response.
+// overflow returns the part of put that would take a response past a gRPC client's size
+// limit.
 func (m *machine) overflow(put *set) *set {
 	if !m.grpc {
 		return nil

@@ -32,8 +32,8 @@ type envoyModel struct {
 	interrupted     map[string]bool      // those that it was waiting for when a stream broke
 	lateRoutes      map[digest]bool      // sent only because Envoy was about to give up
 
-	heldReplies []func()
-	clustersDue bool // the first request for clusters is held too
+	pausedReplies []func()
+	clustersDue   bool // the first request for clusters is held too
 }
 
 func newEnvoyModel(f framing, rng *rand.Rand, now func() time.Time) *envoyModel {
@@ -47,7 +47,7 @@ func newEnvoyModel(f framing, rng *rand.Rand, now func() time.Time) *envoyModel 
 }
 
 func (e *envoyModel) reconnect() {
-	e.outbox, e.heldReplies = nil, nil
+	e.outbox, e.pausedReplies = nil, nil
 	for name := range e.askedAt {
 		e.interrupted = put(e.interrupted, name, true)
 	}
@@ -65,7 +65,7 @@ func isBad(wrapper *discoveryv3.Resource) bool {
 
 func (e *envoyModel) receive(u update) {
 	removed := u.removed
-	if e.framing == stateOfTheWorld && u.typ.fullState() {
+	if e.framing == sotw && u.typ.fullState() {
 		for _, name := range e.names(u.typ) {
 			if !slices.ContainsFunc(u.resources, func(r *discoveryv3.Resource) bool { return r.GetName() == name }) {
 				removed = append(removed, name)
@@ -99,8 +99,8 @@ func (e *envoyModel) receive(u update) {
 
 	if u.typ != Cluster {
 		e.reply(u, problem)
-	} else if e.heldReplies = append(e.heldReplies, func() { e.reply(u, problem) }); e.framing == stateOfTheWorld {
-		e.heldReplies = e.heldReplies[len(e.heldReplies)-1:]
+	} else if e.pausedReplies = append(e.pausedReplies, func() { e.reply(u, problem) }); e.framing == sotw {
+		e.pausedReplies = e.pausedReplies[len(e.pausedReplies)-1:]
 	}
 	e.releaseReplies()
 }
@@ -203,10 +203,10 @@ func (e *envoyModel) releaseReplies() {
 		e.clustersDue = false
 		e.open(Cluster)
 	}
-	for _, reply := range e.heldReplies {
+	for _, reply := range e.pausedReplies {
 		reply()
 	}
-	e.heldReplies = nil
+	e.pausedReplies = nil
 	if e.types[Listener] == nil && e.types[Cluster].nonce != "" {
 		e.watch(Listener)
 	}

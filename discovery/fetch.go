@@ -5,10 +5,11 @@ import (
 	"time"
 )
 
-// Envoy shares a subscription to a secret, a filter or a route only among those
-// who spell its config source alike. For another spelling it starts a second
-// one, which waits for the resource. But since that name is subscribed to
-// already, it asks for nothing, and after 15 s goes live without.
+// Within Envoy, listeners and clusters share a subscription to a secret, a filter
+// or a route only if they spell its config source in exactly the same way. Another
+// spelling starts a second subscription, which waits for the resource. The stream
+// has that name already, so Envoy sends no request, and after 15 s goes live
+// without the resource. The code here sees such a spelling and sends it again.
 
 // A fetch is a name together with one spelling of its config source.
 type fetch struct {
@@ -16,21 +17,23 @@ type fetch struct {
 	spelling digest
 }
 
-// allScopes is what a listener with scoped routes fetches. The scopes in turn
-// fetch routes, from a source that is also written in the listener.
+// allScopes stands for the subscription of a listener with scoped routes. Its spelling
+// also covers the source of the routes that the scopes name.
 var allScopes = Key{ScopedRoute, wildcardName}
 
 // fetchRepeat is how often a warming cluster is sent what it may be waiting for.
 const fetchRepeat = time.Second
 
-// lateFetches are those of warming clusters. A cluster subscribes only once it
-// has its addresses, which may come from DNS, so we cannot know when.
+// lateFetches are the resources that warming clusters fetch with a new spelling. A
+// cluster subscribes only once it has its addresses, which may come from DNS at any
+// time, so these are sent repeatedly.
 type lateFetches struct {
 	names [numTypes]*set
 	next  time.Time
 }
 
-// answerFetches sends again what parents, just sent on w, fetch in a new way.
+// answerFetches sends again what parents, which have just been sent on w, fetch with a
+// new spelling.
 func (m *machine) answerFetches(w *watch, parents *set) {
 	if !m.aggregated || m.grpc || w.typ.Live() || parents == nil {
 		return
@@ -45,8 +48,8 @@ func (m *machine) answerFetches(w *watch, parents *set) {
 			again = child.sent
 		}
 		if !child.typ.Live() {
-			// One that is only on its way may be for a name that the proxy has
-			// dropped. If it asks anew, it is answered in order.
+			// Repeat only what the proxy has ACKed. It may have dropped the name of
+			// anything else, and will then ask again, and be answered in the usual order.
 			again = again.filter(func(r *Resource) bool { return child.has(r.key.Name) })
 		}
 		m.refetch(child, again)
@@ -55,12 +58,13 @@ func (m *machine) answerFetches(w *watch, parents *set) {
 				m.late = &lateFetches{next: m.now.Add(fetchRepeat)}
 			}
 			m.late.names[t] = m.overlay(m.late.names[t], again)
-			m.before(m.late.next)
+			m.waitUntil(m.late.next)
 		}
 	}
 }
 
-// refetch feeds a new subscription, and those that Envoy then starts from it.
+// refetch sends resources again for a new subscription, and also the routes and virtual
+// hosts that Envoy will subscribe to as a result.
 func (m *machine) refetch(w *watch, again *set) {
 	m.owe(w, again)
 	switch routes, hosts := m.watches[Route], m.watches[VirtualHost]; {
@@ -72,7 +76,7 @@ func (m *machine) refetch(w *watch, again *set) {
 	}
 }
 
-// repeatFetches goes on answering until the clusters are acknowledged, which
+// repeatFetches sends the late fetches every second until the clusters are ACKed, which
 // Envoy does once they are warm.
 func (m *machine) repeatFetches() {
 	if m.late == nil {
@@ -91,22 +95,24 @@ func (m *machine) repeatFetches() {
 		}
 		m.late.next = m.now.Add(fetchRepeat)
 	}
-	m.before(m.late.next)
+	m.waitUntil(m.late.next)
 }
 
-// newFetches returns, by type, the names that parents fetch in a way that nothing in held does.
-func (c *cache) newFetches(held, parents *set) [numTypes]*set {
-	return cached(c, opNewFetches.on(held.digest(), parents.sum), func() (names [numTypes]*set, size int) {
+// newFetches returns, by type, the names that parents fetch with a spelling that nothing
+// in current uses.
+func (c *cache) newFetches(current, parents *set) [numTypes]*set {
+	return cached(c, opNewFetches.on(current.digest(), parents.sum), func() (names [numTypes]*set, size int) {
 		fresh := map[fetch]bool{}
 		for r := range parents.all() {
-			// An edit seldom changes these, and then the others need no visit.
-			if old := held.get(r.key.Name); old == nil || !slices.Equal(old.fetches, r.fetches) {
+			// Most edits change no spelling. Then fresh stays empty, and the loop below
+			// ends at once.
+			if old := current.get(r.key.Name); old == nil || !slices.Equal(old.fetches, r.fetches) {
 				for _, f := range r.fetches {
 					fresh[f] = true
 				}
 			}
 		}
-		for r := range held.all() {
+		for r := range current.all() {
 			if len(fresh) == 0 {
 				break
 			}

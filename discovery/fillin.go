@@ -16,7 +16,7 @@ import (
 // wait 15 s for it when it starts.
 func (m *machine) fillIn(view Snapshot) Snapshot {
 	// Delta says that a layer is gone, and Envoy then clears it.
-	if w := m.watches[Runtime]; w != nil && m.framing == stateOfTheWorld {
+	if w := m.watches[Runtime]; w != nil && m.framing == sotw {
 		view = m.withEmptyLayers(view, w.Subscription)
 	}
 	if w := m.watches[Extension]; w != nil {

@@ -49,7 +49,7 @@ func TestHandFramedResponsesDecodeAsTheLibraryWouldBuildThem(t *testing.T) {
 }
 
 func buildWithLibrary(of contents, n nonce) proto.Message {
-	sotw := &discoveryv3.DiscoveryResponse{VersionInfo: of.version.String(), TypeUrl: of.typ.URL(), Nonce: n.String()}
+	sotwRequest := &discoveryv3.DiscoveryResponse{VersionInfo: of.version.String(), TypeUrl: of.typ.URL(), Nonce: n.String()}
 	incremental := &discoveryv3.DeltaDiscoveryResponse{SystemVersionInfo: of.version.String(), TypeUrl: of.typ.URL(), Nonce: n.String()}
 	for r := range of.resources.all() {
 		packed := must(anypb.New(must(r.Message())))
@@ -57,11 +57,11 @@ func buildWithLibrary(of contents, n nonce) proto.Message {
 		if of.ttls && r.ttl > 0 {
 			wrapper.Ttl = durationpb.New(r.ttl)
 		}
-		sotw.Resources, incremental.Resources = append(sotw.Resources, packed), append(incremental.Resources, wrapper)
+		sotwRequest.Resources, incremental.Resources = append(sotwRequest.Resources, packed), append(incremental.Resources, wrapper)
 		if wrapper.GetTtl() != nil { // equal Anys need equal bytes, so take ours once they are seen to mean the same
 			ours := &discoveryv3.Resource{}
 			if proto.Unmarshal(r.wire.wrapper(), ours) == nil && proto.Equal(ours, wrapper) {
-				sotw.Resources[len(sotw.Resources)-1] = &anypb.Any{TypeUrl: must(anypb.New(wrapper)).GetTypeUrl(), Value: r.wire.wrapper()}
+				sotwRequest.Resources[len(sotwRequest.Resources)-1] = &anypb.Any{TypeUrl: must(anypb.New(wrapper)).GetTypeUrl(), Value: r.wire.wrapper()}
 			}
 		}
 	}
@@ -71,7 +71,7 @@ func buildWithLibrary(of contents, n nonce) proto.Message {
 	if of.framing == delta {
 		return incremental
 	}
-	return sotw
+	return sotwRequest
 }
 
 // FuzzDecodeRequest checks that whatever the protobuf library accepts is read
@@ -92,17 +92,17 @@ func FuzzDecodeRequest(f *testing.F) {
 
 	f.Fuzz(func(t *testing.T, isDelta bool, data []byte) {
 		var (
-			sotw    discoveryv3.DiscoveryRequest
-			want    discoveryv3.DeltaDiscoveryRequest
-			kind    = stateOfTheWorld
-			library error
+			sotwRequest discoveryv3.DiscoveryRequest
+			want        discoveryv3.DeltaDiscoveryRequest
+			kind        = sotw
+			library     error
 		)
 		if isDelta {
 			kind, library = delta, proto.Unmarshal(data, &want)
 		} else {
-			library = proto.Unmarshal(data, &sotw)
-			want.Node, want.TypeUrl, want.ResponseNonce = sotw.GetNode(), sotw.GetTypeUrl(), sotw.GetResponseNonce()
-			want.ErrorDetail, want.ResourceNamesSubscribe = sotw.GetErrorDetail(), sotw.GetResourceNames()
+			library = proto.Unmarshal(data, &sotwRequest)
+			want.Node, want.TypeUrl, want.ResponseNonce = sotwRequest.GetNode(), sotwRequest.GetTypeUrl(), sotwRequest.GetResponseNonce()
+			want.ErrorDetail, want.ResourceNamesSubscribe = sotwRequest.GetErrorDetail(), sotwRequest.GetResourceNames()
 		}
 		got, err := decodeRequest(data, kind, true, len(data))
 		node, nodeErr := decodeNode(got.node)
@@ -114,18 +114,18 @@ func FuzzDecodeRequest(f *testing.F) {
 		}
 
 		held, wantHeld := map[string]bool{}, map[string]bool{}
-		list := cmp.Or(got.held, &heldVersions{}).list
+		list := cmp.Or(got.initial, &initialVersions{}).list
 		for _, h := range list {
 			if held[h.name] = true; len(list) == 1 && !slices.Contains(slices.Collect(maps.Values(want.GetInitialResourceVersions())), h.version) {
-				t.Fatalf("held %v, want %v", got.held, want.GetInitialResourceVersions())
+				t.Fatalf("held %v, want %v", got.initial, want.GetInitialResourceVersions())
 			}
 		}
 		for name := range want.GetInitialResourceVersions() {
 			wantHeld[canonicalName(name)] = true
 		}
-		if got.typeURL != want.GetTypeUrl() || got.nonce != want.GetResponseNonce() || got.version != sotw.GetVersionInfo() ||
-			got.refused != (want.GetErrorDetail() != nil) || !maps.Equal(held, wantHeld) ||
-			len(want.GetErrorDetail().GetMessage()) <= maxRefusalBytes && got.message != want.GetErrorDetail().GetMessage() ||
+		if got.typeURL != want.GetTypeUrl() || got.nonce != want.GetResponseNonce() || got.version != sotwRequest.GetVersionInfo() ||
+			got.nacked != (want.GetErrorDetail() != nil) || !maps.Equal(held, wantHeld) ||
+			len(want.GetErrorDetail().GetMessage()) <= maxNACKBytes && got.message != want.GetErrorDetail().GetMessage() ||
 			!slices.Equal(got.names.list(), asSet(want.GetResourceNamesSubscribe())) ||
 			!slices.Equal(got.unsubscribe.list(), asSet(want.GetResourceNamesUnsubscribe())) ||
 			node.GetId() != want.GetNode().GetId() || !proto.Equal(node.GetMetadata(), want.GetNode().GetMetadata()) {
@@ -151,7 +151,7 @@ func TestAnAcknowledgementBuildsNoNames(t *testing.T) {
 	slices.Reverse(list)
 	data := must(proto.Marshal(&discoveryv3.DiscoveryRequest{TypeUrl: Endpoint.URL(), ResourceNames: list, ResponseNonce: "12", VersionInfo: "ab"}))
 	allocations := testing.AllocsPerRun(10, func() {
-		if must(decodeRequest(data, stateOfTheWorld, false, 1000)).names != known {
+		if must(decodeRequest(data, sotw, false, 1000)).names != known {
 			t.Error("the same names in another order are another set")
 		}
 	})

@@ -27,9 +27,11 @@ import (
 )
 
 const (
-	// admissionLease is how long a silent stream may keep others from being admitted.
+	// admissionLease is how long a new stream keeps its admission slot if it sends no
+	// request.
 	admissionLease = 100 * time.Millisecond
-	// receiveWindow is fixed, which spares every request the pings that size it.
+	// receiveWindow is the HTTP/2 flow control window. With a fixed size, gRPC sends no
+	// pings to estimate one.
 	receiveWindow = 1 << 20
 )
 
@@ -82,7 +84,7 @@ func (s *Server) GRPCServer(options ...grpc.ServerOption) *grpc.Server {
 func (s *Server) describeService(generated *grpc.ServiceDesc, typeURL string) *grpc.ServiceDesc {
 	desc := &grpc.ServiceDesc{ServiceName: generated.ServiceName, Metadata: generated.Metadata}
 	for _, method := range generated.Streams {
-		svc := service{stateOfTheWorld, typeURL}
+		svc := service{sotw, typeURL}
 		if strings.HasPrefix(method.StreamName, "Delta") {
 			svc.framing = delta
 		}
@@ -97,8 +99,9 @@ func (s *Server) describeService(generated *grpc.ServiceDesc, typeURL string) *g
 	return desc
 }
 
-// serve is the handler of every stream. It only waits, because returning is the
-// one way to interrupt a blocked read or write.
+// serve is the handler of every stream. It reads and writes on other goroutines and
+// itself only waits, because gRPC interrupts a blocked read or write only when the
+// handler returns.
 func (s *Server) serve(transport grpc.ServerStream, svc service) error {
 	ctx, end := context.WithCancelCause(transport.Context())
 	defer end(nil)
@@ -164,8 +167,9 @@ func (s *stream) read(transport grpc.ServerStream) error {
 	return nil
 }
 
-// observeTooManyBytes reports the one limit that gRPC enforces. It has told the
-// client and ended the stream's context, so the last turn may be over already.
+// observeTooManyBytes reports a request over the size limit, which gRPC enforces itself.
+// gRPC has already told the client and ended the stream's context, so the stream may be
+// closed by now.
 func (s *stream) observeTooManyBytes() {
 	s.turnMu.Lock()
 	defer s.turnMu.Unlock()

@@ -150,7 +150,7 @@ func (m *machine) handOver(w *watch, want *set) *set {
 		if len(w.flights) > 0 {
 			return have
 		}
-		if w.closedAt = cmp.Or(w.closedAt, m.now.Add(closeTime)); m.before(w.closedAt) {
+		if w.closedAt = cmp.Or(w.closedAt, m.now.Add(closeTime)); m.waitUntil(w.closedAt) {
 			return have
 		}
 		w.closing, w.closedAt = false, time.Time{}
@@ -159,7 +159,7 @@ func (m *machine) handOver(w *watch, want *set) *set {
 		w.evicted = nil
 	}
 	// A probe must disturb no other listener, so nothing makes way for it.
-	have = m.overlay(have, m.matching(want, w.refusal.probe()))
+	have = m.overlay(have, m.matching(want, w.nack.probe()))
 	if have == nil || have.equal(want) {
 		return want
 	}
@@ -177,7 +177,7 @@ func (m *machine) handOver(w *watch, want *set) *set {
 // with a deferred or NACKed one: a listener stays until the one that takes over
 // its address can be sent, and the other way round. So does a scope, for its key.
 func (m *machine) keepBindings(w *watch, want, deferred *set) *set {
-	stuck := m.overlay(deferred, w.refusal.excluded())
+	stuck := m.overlay(deferred, w.nack.excluded())
 	if stuck == nil || !w.typ.fullState() {
 		return want
 	}

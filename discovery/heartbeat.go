@@ -9,9 +9,9 @@ const (
 	fastestBeat = 100 * time.Millisecond
 )
 
-// expires reports whether to tell the client of TTLs. In state of the world,
-// Envoy 1.40 crashes when anything runs out but a cluster, a listener or its
-// only runtime layer.
+// expires reports whether resources of this watch are sent with their TTLs. On SotW,
+// Envoy 1.40 crashes when the TTL of anything runs out, other than a cluster, a listener
+// or its only runtime layer.
 func (c client) expires(w *watch) bool {
 	return c.ttls && (c.framing == delta || w.typ == Cluster || w.typ == Listener || w.typ == Runtime && w.names.len() < 2)
 }
@@ -25,15 +25,15 @@ func (m *machine) keepAlive(w *watch) {
 	}
 	next := m.now.Add(max(w.sent.lifetime/beatsPerLifetime, fastestBeat))
 	if w.nextBeat.IsZero() && w.sentNonce == 0 {
-		return // the first response is still held
+		return // the first response is still deferred
 	}
-	if w.nextBeat = earliest(w.nextBeat, next); m.before(w.nextBeat) {
+	if w.nextBeat = earliest(w.nextBeat, next); m.waitUntil(w.nextBeat) {
 		return
 	}
 
-	// Only Delta takes a heartbeat without a body. In state of the world, Envoy
-	// acknowledges one and then lets the resource expire. Nor does one keep an
-	// assignment fresh, and for a virtual host it means that there is none.
+	// Only Delta takes a heartbeat without a body: a SotW Envoy ACKs one, and still lets
+	// the resource expire. Assignments and virtual hosts need the body on Delta too.
+	// Without it an assignment goes stale, and a virtual host counts as missing.
 	of := contents{typ: w.typ, framing: m.framing, ttls: m.expires(w), version: w.sentVersion, resources: m.expiring(w)}
 	of.heartbeat = m.framing == delta && w.typ != Endpoint && w.typ != VirtualHost
 	if m.sendsWhole(w) {
@@ -46,10 +46,10 @@ func (m *machine) keepAlive(w *watch) {
 		m.send(w, of, difference{})
 	}
 	w.nextBeat = next
-	m.before(next)
+	m.waitUntil(next)
 }
 
-// expiring returns what the proxy is known to hold that needs renewing.
+// expiring returns the ACKed resources that need renewing.
 func (m *machine) expiring(w *watch) *set {
 	return cached(m.cache, opExpiring.on(w.sent.digest(), w.acked.digest()), func() (*set, int) {
 		var found []*Resource

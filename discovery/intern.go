@@ -7,8 +7,8 @@ import (
 	"weak"
 )
 
-// A listID identifies a list in any order. Its hash is seeded at random, so a
-// client cannot pass one list off as another.
+// A listID is a hash of a list that ignores order. Its seed is random, so a client
+// cannot craft a list that collides with another.
 type listID struct{ sum, count uint64 }
 
 var listSeed = maphash.MakeSeed()
@@ -20,7 +20,8 @@ func (id *listID) add(item []byte) {
 
 func (id listID) digest() digest { return digest{id.sum, id.count} }
 
-// An internTable finds the decoded form of a list for as long as some stream uses it.
+// An internTable maps a listID to the decoded list. It refers to the list weakly, so an
+// entry lasts only while some stream uses it.
 type internTable[T any] struct {
 	mu   sync.RWMutex
 	byID map[listID]weak.Pointer[T]

@@ -18,12 +18,12 @@ type machine struct {
 	lastNonce nonce
 
 	resumedAt time.Time      // set if the proxy came with config from an earlier stream
-	promised  [numTypes]*set // named by something sent, and not yet sent itself
+	promised  [numTypes]*set // see promiseChildren
 	lingering []lingering
 	late      *lateFetches
 	recall    func() []Snapshot // Config.Recall for this proxy, run once; may be nil
-	cause     *cause            // of changes that have not led to a response yet
-	changedAt time.Time         // of the oldest change of view not yet acknowledged
+	cause     *cause            // why the view changed, until a response reports it
+	changedAt time.Time         // when the oldest change that is not ACKed yet was made
 	stuck     bool
 
 	// What the call in progress works with, and what it has produced.
@@ -33,7 +33,7 @@ type machine struct {
 	events    []Event
 }
 
-// commons is what all the machines of a server share.
+// commons is the state and the settings that all machines of a server share.
 type commons struct {
 	*cache
 	archive *archive
@@ -44,7 +44,7 @@ type commons struct {
 // client is what a machine knows of its proxy.
 type client struct {
 	framing    framing
-	aggregated bool // only one stream for all types can order them
+	aggregated bool // it uses ADS, the only way to order one type after another
 	envoy      bool
 	grpc       bool // it asks for a cluster only once a route names it
 	ttls       bool
@@ -63,8 +63,8 @@ func newClient(node *corev3.Node, identity string, f framing, aggregated bool) c
 	}
 }
 
-// receive takes in a request for type t, and reports whether it answered a
-// response. Any reply comes from the next plan.
+// receive takes in a request for type t, and reports whether it was the ACK or NACK of a
+// response. It sends nothing: any reply comes from the next plan.
 func (m *machine) receive(now time.Time, t Type, req *request) (answered bool) {
 	m.now = now
 	w := m.watches[t]
@@ -72,10 +72,11 @@ func (m *machine) receive(now time.Time, t Type, req *request) (answered bool) {
 	if first {
 		w = &watch{Subscription: Subscription{typ: t}}
 		m.watches[t] = w
-		if req.version != "" || req.held != nil {
-			w.claim = &claim{req.version, req.held}
+		if req.version != "" || req.initial != nil {
+			w.claim = &claim{req.version, req.initial}
 		}
-		// Even without versions, endpoints before clusters give away an Envoy that is warming one.
+		// A proxy that names versions is reconnecting. So is an Envoy that asks for
+		// endpoints before clusters: it does that only while a cluster is warming.
 		if w.claim != nil || m.envoy && t == Endpoint && m.watches[Cluster] == nil {
 			m.resumedAt = now
 		}
@@ -90,33 +91,37 @@ func (m *machine) receive(now time.Time, t Type, req *request) (answered bool) {
 	return answered
 }
 
-// answer settles the flight that req refers to, and any before it: a
-// state-of-the-world Envoy that held its replies answers only the last.
+// answer applies an ACK or NACK to the response that req names, and to all unanswered
+// ones before it. While a cluster warms, a SotW Envoy pauses its replies, and afterwards
+// answers only the last response.
 func (m *machine) answer(w *watch, req *request) bool {
 	n := parseNonce(req.nonce)
 	i := slices.IndexFunc(w.flights, func(f flight) bool { return f.nonce == n })
 	if i < 0 {
 		return false
 	}
-	if answered := w.flights[:i+1]; req.refused {
-		refused := answered[0]
+	if answered := w.flights[:i+1]; req.nacked {
+		nacked := answered[0]
 		for _, later := range answered[1:] {
-			refused = refused.then(m.cache, later)
+			nacked = nacked.then(m.cache, later)
 		}
-		m.refuse(w, refused, i > 0, req.message)
+		m.takeNACK(w, nacked, i > 0, req.message)
 	} else {
-		m.accept(w, answered)
+		m.takeACK(w, answered)
 	}
 	w.flights = slices.Delete(w.flights, 0, i+1)
 	return true
 }
 
-func (m *machine) accept(w *watch, answered []flight) {
+// takeACK records that the proxy has what the answered responses carried.
+func (m *machine) takeACK(w *watch, answered []flight) {
 	m.prolongLingering()
 	for _, f := range answered {
 		m.setAcked(w, m.overlay(m.without(w.acked, f.gone), f.put))
 		w.ackedVersion, w.ackedNonce = f.version, f.nonce
-		// A name that was dropped and added back while f was on its way may have got it after all.
+		// If the proxy dropped a name and subscribed again while f was on its way, it may
+		// have taken the resource from f after all. Assume so, and send it again to be
+		// sure.
 		if back := w.pick(m.cache, f.disowned); back != nil && !w.typ.Live() {
 			m.setAcked(w, m.overlay(w.acked, back))
 			back = m.without(back, w.sent)
@@ -127,17 +132,19 @@ func (m *machine) accept(w *watch, answered []flight) {
 	m.events = append(m.events, Event{Kind: Acked, Type: w.typ, Version: last.version.String(), Elapsed: m.now.Sub(last.at)})
 }
 
+// setAcked changes what the proxy is known to have, and starts the grace period of
+// whatever that no longer names.
 func (m *machine) setAcked(w *watch, acked *set) {
 	if acked.equal(w.sent) {
-		acked = w.sent // one copy is enough
+		acked = w.sent // share the memory
 	}
 	m.linger(w.typ, w.acked, acked)
 	w.acked = acked
 }
 
-// replaceSubscription applies a state-of-the-world list of names. The list
-// counts even under a stale nonce, or a name dropped there and added back
-// later would not be sent again. The reply still waits for the current nonce.
+// replaceSubscription applies a SotW list of names. It does so even if the request has a
+// stale nonce. Otherwise a name that is dropped there and added back later would look
+// unchanged, and not be sent again. The reply still waits for the current nonce.
 func (m *machine) replaceSubscription(w *watch, list *names) {
 	w.hasNamed = w.hasNamed || list != nil
 	next := listed(w.typ, list, w.hasNamed)
@@ -160,14 +167,15 @@ func (m *machine) amendSubscription(w *watch, req *request, first bool) {
 		next.wildcard = false
 	}
 	if add.has(wildcardName) || first && add == nil && w.typ.fullState() {
-		// Envoy's star for virtual hosts only spells out its first, empty request.
+		// For virtual hosts, "*" is no wildcard: Envoy sends it in its first request,
+		// before it wants any host.
 		next.wildcard, w.mustReply = w.typ != VirtualHost, true
 		add = add.minus(newNames(wildcardName))
 	}
 	next.names = w.names.minus(drop).plus(add)
 
-	// Under a wildcard, the proxy cannot tell whether to keep what it no
-	// longer names, so that is answered like a new name.
+	// A proxy that drops a name but keeps a wildcard cannot tell whether the wildcard
+	// covers that resource. So the name is answered as if it were new.
 	asked := add
 	if next.wildcard {
 		asked = asked.plus(w.names.minus(next.names))
@@ -183,7 +191,8 @@ func (m *machine) amendSubscription(w *watch, req *request, first bool) {
 	w.mustReply = w.mustReply || first && w.claim != nil
 }
 
-// subscribe forgets what the proxy drops with the names that it lets go of.
+// subscribe sets the subscription. The proxy discards the resources whose names it
+// drops, so they are forgotten here too.
 func (m *machine) subscribe(w *watch, next Subscription) {
 	shrinks := w.wildcard && !next.wildcard || !next.names.includes(w.names)
 	hadTTLs := m.expires(w)
@@ -196,7 +205,8 @@ func (m *machine) subscribe(w *watch, next Subscription) {
 	}
 }
 
-// forget narrows all that is known of what the proxy holds, without a response.
+// forget applies narrow to every record of what the proxy has. It is for resources that
+// the proxy discards without being told to.
 func (m *machine) forget(w *watch, narrow func(*set) *set) {
 	w.sent, w.owed = narrow(w.sent), narrow(w.owed)
 	m.setAcked(w, narrow(w.acked))
@@ -207,11 +217,13 @@ func (m *machine) forget(w *watch, narrow func(*set) *set) {
 	}
 }
 
-// sendsWhole reports whether each response holds all that the proxy is to have.
-func (m *machine) sendsWhole(w *watch) bool { return m.framing == stateOfTheWorld && w.typ.fullState() }
+// sendsWhole reports whether each response lists all that the proxy is to have, so that
+// leaving a resource out deletes it.
+func (m *machine) sendsWhole(w *watch) bool { return m.framing == sotw && w.typ.fullState() }
 
-// before reports whether deadline is still ahead, and if so asks to plan again then.
-func (m *machine) before(deadline time.Time) bool {
+// waitUntil reports whether deadline is still ahead. If so, it also arranges for plan to
+// run again at that time.
+func (m *machine) waitUntil(deadline time.Time) bool {
 	if !m.now.Before(deadline) {
 		return false
 	}

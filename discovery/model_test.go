@@ -31,7 +31,7 @@ func TestModel(t *testing.T) {
 
 func TestModelFailsWithoutOrder(t *testing.T) {
 	for seed := range uint64(20) {
-		h := newHistory(stateOfTheWorld, seed)
+		h := newHistory(sotw, seed)
 		h.aggregated = false
 		h.connect()
 		if strings.Contains(h.run(), "is not there") {

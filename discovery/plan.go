@@ -3,11 +3,11 @@ package discovery
 import "time"
 
 // plan moves the proxy as far toward view as it can safely go now. It adds to
-// m.responses and m.events, and sets m.wakeAt to when it should run again if
-// nothing else happens. why says how view changed since the last call, if it did.
+// m.responses and m.events, and sets m.wakeAt to when it should run again if nothing
+// else happens. why says how view changed since the last call, if it did.
 //
-// There is no script of steps. Each type's set is derived afresh from the view
-// and from what the proxy holds, so edits may overlap in any way.
+// It follows no script of steps. Each call derives what to send from the view and from
+// what the proxy has, so edits may overlap in any way.
 func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 	m.now, m.wakeAt = now, time.Time{}
 	m.cause = m.cause.then(why)
@@ -16,9 +16,9 @@ func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 	var wanted [numTypes]*set
 	for t, w := range m.watches {
 		if w != nil {
-			w.dropDoubts()
+			w.forgetNACKedOnceSettled()
 			m.follow(w, view, why)
-			wanted[t] = m.withoutRefused(w)
+			wanted[t] = m.withoutNACKed(w)
 		}
 	}
 	m.prolongLingering()
@@ -29,7 +29,7 @@ func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 		if w == nil {
 			continue
 		}
-		ready := m.handOver(w, m.holdBack(w, view, wanted[t], staged))
+		ready := m.handOver(w, m.deferUnready(w, view, wanted[t], staged))
 		complete := ready.equal(w.selected.set)
 		if w.typ == VirtualHost && m.framing == delta {
 			ready = m.withOpeners(ready, view)
@@ -37,13 +37,13 @@ func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 		if m.offer(w, view, m.retain(w, view, ready)) && complete {
 			w.catchUp()
 		}
-		w.dropSettledRefusal()
+		w.dropSettledNACK()
 		m.keepAlive(w)
 	}
 	m.report()
 }
 
-// follow brings up to date what the view has for w.
+// follow updates w.selected from the view, and notes when the proxy fell behind.
 func (m *machine) follow(w *watch, view Snapshot, why *cause) {
 	previous := w.selected.set
 	w.selected = w.selected.update(m.cache, w.Subscription, view.sets[w.typ])
@@ -61,7 +61,8 @@ func (m *machine) follow(w *watch, view Snapshot, why *cause) {
 	m.changedAt = earliest(m.changedAt, why.changedAt)
 }
 
-// catchUp notes that nothing is left to send: what is owed is now in flight.
+// catchUp notes that every change has been sent. From now on, the last unanswered
+// response carries the time since which the proxy has been behind.
 func (w *watch) catchUp() {
 	if n := len(w.flights); n > 0 {
 		w.flights[n-1].since = earliest(w.flights[n-1].since, w.behindSince)
@@ -69,10 +70,10 @@ func (w *watch) catchUp() {
 	w.behindSince = time.Time{}
 }
 
-// offer sends what takes the proxy to want, if it may be sent now, and reports
-// whether all of it has been.
+// offer sends the response that takes the proxy to want, unless it has to wait. It
+// reports whether nothing is left to send.
 func (m *machine) offer(w *watch, view Snapshot, want *set) bool {
-	if w.refusal.repeats(want) && !w.urgent && !w.mustReply {
+	if w.nack.repeats(want) && !w.urgent && !w.mustReply {
 		return false
 	}
 	if w.sent.equal(want) && w.owed == nil && w.asked == nil && !w.mustReply {
@@ -97,7 +98,8 @@ func (m *machine) offer(w *watch, view Snapshot, want *set) bool {
 		}, d.difference)
 	}
 	w.sent, w.owed, w.asked, w.mustReply, w.urgent = d.result, d.postponed, nil, false, false
-	if sends { // last, since a filter's children are of its own type
+	// This comes after w is updated, because a filter config can name others of its own type.
+	if sends {
 		m.promiseChildren(w.typ, view, change.put)
 		m.rewarm(w.typ, d.put)
 		m.answerFetches(w, d.put)
@@ -105,23 +107,27 @@ func (m *machine) offer(w *watch, view Snapshot, want *set) bool {
 	return w.owed == nil
 }
 
-// paced reports whether w must wait for an answer before it sends again. Send
-// gives little back-pressure, so this is what merges changes for a slow proxy.
+// paced reports whether w must wait for an ACK or NACK before it sends again. gRPC
+// buffers what is sent, so without this wait a slow proxy would get every change in turn
+// instead of one merged change.
 func (m *machine) paced(w *watch) bool {
 	n := len(w.flights)
-	return n > 0 && !w.urgent && m.before(w.flights[n-1].at.Add(m.ackTimeout))
+	return n > 0 && !w.urgent && m.waitUntil(w.flights[n-1].at.Add(m.ackTimeout))
 }
 
-// incomplete reports whether a response would mislead by what it leaves out.
+// incomplete reports whether a response must wait, because the proxy would take harm
+// from what it leaves out.
 func (m *machine) incomplete(w *watch, want *set) bool {
 	if m.sendsWhole(w) && want != nil && want.unknown > 0 {
-		return true // it would delete something that the proxy holds and we cannot repeat
+		return true // the proxy has a resource whose content is unknown, and leaving it out deletes it
 	}
-	// A starting Envoy takes traffic as soon as it has its first listeners.
+	// A starting Envoy takes traffic as soon as it has its first listeners, so its first
+	// response waits a while for any that are deferred.
 	starting := w.typ.fullState() && w.sentNonce == 0 && w.acked == nil
-	return starting && w.waitingOn != nil && m.before(w.heldSince.Add(warmingLimit))
+	return starting && w.waitingOn != nil && m.waitUntil(w.deferredSince.Add(warmingLimit))
 }
 
+// send queues a response, and records it as unanswered.
 func (m *machine) send(w *watch, of contents, d difference) {
 	m.lastNonce++
 	r := response{m.body(of), m.lastNonce}
@@ -132,7 +138,7 @@ func (m *machine) send(w *watch, of contents, d difference) {
 	if why := m.cause; why != nil {
 		e.Reasons, e.Debounced, e.Queued = why.reasons, why.publishedAt.Sub(why.changedAt), m.now.Sub(why.publishedAt)
 		m.cause = nil
-	} else if w.ackedNonce == 0 && w.refusal == nil {
+	} else if w.ackedNonce == 0 && w.nack == nil {
 		e.Reasons = requestReasons
 	}
 	m.events = append(m.events, e)
@@ -140,7 +146,8 @@ func (m *machine) send(w *watch, of contents, d difference) {
 
 var requestReasons = []string{"request"}
 
-// report tells the observer when a change has arrived, or a wait has run out.
+// report emits a Converged event when the proxy has ACKed all of a change, and a Stuck
+// event when a wait has passed the ACK timeout.
 func (m *machine) report() {
 	var pending time.Time
 	stuck := false
@@ -149,7 +156,7 @@ func (m *machine) report() {
 			continue
 		}
 		pending = earliest(pending, w.pendingSince())
-		if since := w.waitingSince(); !stuck && !since.IsZero() && !m.before(since.Add(m.ackTimeout)) {
+		if since := w.waitingSince(); !stuck && !since.IsZero() && !m.waitUntil(since.Add(m.ackTimeout)) {
 			if stuck = true; !m.stuck {
 				m.events = append(m.events, Event{Kind: Stuck, Type: w.typ, Elapsed: m.now.Sub(since)})
 			}

@@ -106,18 +106,18 @@ func (p *Proxy) Subscription(t Type) Subscription {
 	return sub
 }
 
-// Held returns what the proxy has acknowledged. After a reconnect, that may
+// Held returns what the proxy has ACKed. After a reconnect, that may
 // include resources whose content this server has never seen.
 func (p *Proxy) Held() Snapshot {
-	var held Snapshot
+	var acked Snapshot
 	p.inspect(func(m *machine) {
 		for t, w := range m.watches {
 			if w != nil {
-				held.sets[t] = w.acked
+				acked.sets[t] = w.acked
 			}
 		}
 	})
-	return held
+	return acked
 }
 
 func (p *Proxy) inspect(look func(*machine)) {

@@ -13,36 +13,37 @@ const (
 type readiness struct {
 	*machine
 	view Snapshot
-	// patient is whether there is still time to wait for what is only tidy to
-	// wait for. What a request would fail without is waited for without end.
+	// patient is set until the wait has timed out. Only then is a resource sent ahead of
+	// a mere update to its cluster. It is never sent ahead of a cluster that the proxy
+	// lacks.
 	patient bool
-	// anyVersion makes do with a cluster whose latest change was refused.
+	// anyVersion accepts the older version of a cluster whose update was NACKed.
 	anyVersion bool
 
 	waitingOn []Key
-	refused   bool
+	nacked    bool
 }
 
 // blocked finds which of the changed resources name something that is not ready.
-func (c readiness) blocked(w *watch, changed *set) hold {
+func (c readiness) blocked(w *watch, changed *set) deferral {
 	if changed == nil {
-		return hold{}
+		return deferral{}
 	}
-	return cached(c.cache, opBlocked.on(changed.sum, w.sent.digest(), c.digest()), func() (hold, int) {
-		c := c // escapes only when there is work to do
+	return cached(c.cache, opBlocked.on(changed.sum, w.sent.digest(), c.digest()), func() (deferral, int) {
+		c := c // this copy moves to the heap, and only on a cache miss
 		var blocked []*Resource
 		for r := range changed.all() {
-			held := w.sent.get(r.key.Name)
+			current := w.sent.get(r.key.Name)
 			// Nothing uses a new cluster yet, so it need not wait for those that it aggregates.
-			if (held != nil || w.typ != Cluster) && !c.resource(r, held, 0) {
+			if (current != nil || w.typ != Cluster) && !c.resource(r, current, 0) {
 				blocked = append(blocked, r)
 			}
 		}
-		return hold{blocked: newSet(blocked...), waitingOn: sortedKeys(c.waitingOn), refused: c.refused}, editCost(len(blocked))
+		return deferral{blocked: newSet(blocked...), waitingOn: sortedKeys(c.waitingOn), nacked: c.nacked}, editCost(len(blocked))
 	})
 }
 
-// digest covers all that the answers depend on.
+// digest covers every input of blocked besides its arguments, for use as a cache key.
 func (c *readiness) digest() digest {
 	d := digestOfFlag(c.patient).then(digestOfFlag(c.anyVersion)).then(digestOfFlag(c.watches[Cluster] == nil && c.expectsClusters()))
 	for t, w := range c.watches {
@@ -56,26 +57,29 @@ func (c *readiness) digest() digest {
 		for _, f := range w.flights {
 			d = d.then(f.gone.digest())
 		}
-		if w.refusal != nil {
-			d = d.then(w.refusal.suspects.digest()).then(w.refusal.unproven.digest())
+		if w.nack != nil {
+			d = d.then(w.nack.suspects.digest()).then(w.nack.unproven.digest())
 		}
 	}
 	return d
 }
 
-// resource checks all that r names. held is the version that the proxy has, or nil.
-func (c *readiness) resource(r, held *Resource, depth int) bool {
+// resource reports whether all that r names is ready. current is the version of r that
+// the proxy has, or nil.
+func (c *readiness) resource(r, current *Resource, depth int) bool {
 	ready := true
 	for _, ref := range r.refs {
-		isNew := held == nil || !containsKey(held.refs, ref)
+		isNew := current == nil || !containsKey(current.refs, ref)
 		switch target := c.view.sets[ref.Type].get(ref.Name); {
-		case target == nil || depth == maxDepth: // not ours to provide
+		case target == nil || depth == maxDepth: // it may be in the bootstrap; nothing to wait for
 		case ref.Type == Cluster && r.key.Type == Cluster:
 			ready = (!isNew || c.cluster(target, isNew, maxDepth)) && ready
 		case ref.Type == Cluster:
 			ready = c.cluster(target, isNew, depth) && ready
 		case ref.Type == Route || ref.Type == Extension:
-			// The listener would warm on it, so the wait belongs here, where no timeout runs.
+			// The proxy will fetch these routes or this filter once it has r, and gives up
+			// on them after 15 s. So r itself waits for their clusters, which it can do for
+			// any time.
 			if w := c.watches[ref.Type]; w == nil || w.sent.get(ref.Name) == nil {
 				ready = c.resource(target, nil, depth+1) && ready
 			}
@@ -84,6 +88,8 @@ func (c *readiness) resource(r, held *Resource, depth int) bool {
 	return ready
 }
 
+// cluster reports whether the proxy can route to target. isNew says that nothing it has
+// routes there yet, so that going ahead too early would fail requests.
 func (c *readiness) cluster(target *Resource, isNew bool, depth int) bool {
 	w, name := c.watches[Cluster], target.key.Name
 	switch {
@@ -94,7 +100,7 @@ func (c *readiness) cluster(target *Resource, isNew bool, depth int) bool {
 	}
 
 	switch isNew = isNew || w.acked.get(name) == nil; {
-	case w.refusal.suspect(name) && !c.anyVersion:
+	case w.nack.suspect(name) && !c.anyVersion:
 		return !isNew || c.wait(target.key)
 	case !isNew:
 		return !c.patient || w.acked.get(name).Equal(target) || c.wait(target.key)
@@ -121,7 +127,7 @@ func (c *readiness) expectsClusters() bool {
 	if c.grpc {
 		return c.patient
 	}
-	return !c.resumedAt.IsZero() && c.before(c.resumedAt.Add(c.retention))
+	return !c.resumedAt.IsZero() && c.waitUntil(c.resumedAt.Add(c.retention))
 }
 
 // delivered reports whether a cluster has the endpoints or secret that it warms on.
@@ -131,17 +137,17 @@ func (c *readiness) delivered(k Key) bool {
 		return !c.grpc || !c.patient || c.wait(k)
 	case !w.Has(k.Name):
 		return !c.patient || c.wait(k)
-	case w.refusal.isUnproven(k.Name):
+	case w.nack.isUnproven(k.Name):
 		return c.wait(k)
 	default:
 		return w.acked.get(k.Name) != nil || c.wait(k)
 	}
 }
 
-// wait notes what is in the way, and returns false.
+// wait adds k to what status shows as awaited. It returns false, for "not ready".
 func (c *readiness) wait(k Key) bool {
-	if w := c.watches[k.Type]; w != nil && w.refusal.inDoubt(k.Name) {
-		c.refused = true
+	if w := c.watches[k.Type]; w != nil && w.nack.inDoubt(k.Name) {
+		c.nacked = true
 	}
 	if len(c.waitingOn) < maxWaitingOn && !slices.Contains(c.waitingOn, k) {
 		c.waitingOn = append(c.waitingOn, k)

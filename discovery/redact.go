@@ -55,14 +55,14 @@ var (
 // minSecretText is the length below which a value would match ordinary words.
 const minSecretText = 4
 
-// scrub removes the sensitive values of what a proxy was sent from its message,
-// which may quote any part of what it refuses.
+// scrub removes from a NACK's message the sensitive values of what the proxy was sent. A
+// proxy may quote any part of what it NACKs.
 func (c *cache) scrub(message string, sent ...*set) string {
 	message = pemKey.ReplaceAllLiteralString(message, redacted)
 	if !slices.ContainsFunc(sent, func(s *set) bool { return s != nil && s.sensitive > 0 }) {
 		return message
 	}
-	message = quotedValue.ReplaceAllString(message, `$1"`+redacted+`"`) // escaped past recognition
+	message = quotedValue.ReplaceAllString(message, `$1"`+redacted+`"`) // escaped, these would not match below
 
 	// All are found before any is replaced, since one value may hold another.
 	hidden := make([]bool, len(message))

@@ -58,7 +58,8 @@ var (
 	anExtension       = naming{target: Extension, source: "config_discovery"}
 )
 
-// namings goes by field name, so that this package links no extension's code.
+// namings lists the fields that name a resource. It identifies them by their full proto
+// names, so that this package need not import the extensions.
 var namings = map[protoreflect.FullName]naming{
 	"envoy.config.route.v3.RouteAction.cluster":                     aCluster,
 	"envoy.config.route.v3.RouteAction.RequestMirrorPolicy.cluster": aCluster,
@@ -111,7 +112,8 @@ var namings = map[protoreflect.FullName]naming{
 
 	"envoy.extensions.transport_sockets.tls.v3.SdsSecretConfig.name": {target: Secret, source: "sds_config"},
 
-	// Who serves a scope's routes is written in the listener, out of sight.
+	// The config source of a scope's routes is in the listener, so they may come from
+	// elsewhere.
 	"envoy.config.route.v3.ScopedRouteConfiguration.route_configuration_name": {target: Route, optional: true},
 }
 

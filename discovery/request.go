@@ -10,47 +10,47 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// maxRefusalBytes bounds how much of a proxy's error text is kept.
-const maxRefusalBytes = 4096
+// maxNACKBytes bounds how much of a proxy's error text is kept.
+const maxNACKBytes = 4096
 
 // A request is a DiscoveryRequest or a DeltaDiscoveryRequest.
 //
-// It is decoded by hand, because a state-of-the-world proxy repeats all its
-// names with every acknowledgement, and building those strings would cost far
-// more than the push did. The names are only hashed, to find the interned set.
+// It is decoded by hand, because a SotW proxy repeats all its names with every ACK, and
+// building those strings would cost far more than the push did. Instead the names are
+// hashed, and the hash finds the list that was decoded before.
 type request struct {
 	node    []byte // encoded; wanted only from a stream's first request
 	typeURL string
 	nonce   string
-	names   *names // all of them in state of the world, the added ones in Delta
+	names   *names // all of them in SotW, the added ones in Delta
 
-	refused bool
-	message string // why it was refused
+	nacked  bool
+	message string // the text of the NACK
 
-	version     string        // state of the world only
-	unsubscribe *names        // Delta only
-	held        *heldVersions // Delta only
+	version     string           // SotW only
+	unsubscribe *names           // Delta only
+	initial     *initialVersions // Delta only
 }
 
-// heldVersions is what a reconnecting Delta proxy holds; nil is nothing. After a
-// restart, a whole fleet says the same, so it is interned too.
-type heldVersions struct {
+// initialVersions lists what a reconnecting Delta proxy has; nil is nothing. After a
+// restart a whole fleet sends the same list, so it is interned like the names.
+type initialVersions struct {
 	id   listID
-	list []heldVersion
+	list []initialVersion
 }
 
-type heldVersion struct{ name, version string }
+type initialVersion struct{ name, version string }
 
-var internedHeld internTable[heldVersions]
+var internedInitial internTable[initialVersions]
 
 // requestLayout gives the field numbers of one framing; zero matches no field.
 type requestLayout struct {
-	version, node, names, unsubscribe, held, typeURL, nonce, errorDetail protowire.Number
+	version, node, names, unsubscribe, initial, typeURL, nonce, errorDetail protowire.Number
 }
 
 var requestLayouts = [numFramings]requestLayout{
-	stateOfTheWorld: {version: 1, node: 2, names: 3, typeURL: 4, nonce: 5, errorDetail: 6},
-	delta:           {node: 1, typeURL: 2, names: 3, unsubscribe: 4, held: 5, nonce: 6, errorDetail: 7},
+	sotw:  {version: 1, node: 2, names: 3, typeURL: 4, nonce: 5, errorDetail: 6},
+	delta: {node: 1, typeURL: 2, names: 3, unsubscribe: 4, initial: 5, nonce: 6, errorDetail: 7},
 }
 
 var (
@@ -62,8 +62,8 @@ var (
 func decodeRequest(data []byte, f framing, wantNode bool, maxNames int) (req request, err error) {
 	layout := &requestLayouts[f]
 	var (
-		nameID, unsubscribeID, heldID listID
-		detail                        []byte
+		nameID, unsubscribeID, initialID listID
+		detail                           []byte
 	)
 	for num, value := range byteFields(data, &err) {
 		switch num {
@@ -71,8 +71,8 @@ func decodeRequest(data []byte, f framing, wantNode bool, maxNames int) (req req
 			nameID.add(value)
 		case layout.unsubscribe:
 			unsubscribeID.add(value)
-		case layout.held:
-			heldID.add(value)
+		case layout.initial:
+			initialID.add(value)
 		case layout.typeURL:
 			req.typeURL = typeURLString(value)
 		case layout.nonce:
@@ -80,7 +80,7 @@ func decodeRequest(data []byte, f framing, wantNode bool, maxNames int) (req req
 		case layout.version:
 			req.version = string(value)
 		case layout.errorDetail:
-			req.refused, detail = true, append(detail, value...)
+			req.nacked, detail = true, append(detail, value...)
 		case layout.node:
 			if wantNode {
 				req.node = append(req.node, value...)
@@ -90,7 +90,7 @@ func decodeRequest(data []byte, f framing, wantNode bool, maxNames int) (req req
 	if err != nil {
 		return req, err
 	}
-	if max(nameID.count, unsubscribeID.count, heldID.count) > uint64(maxNames) {
+	if max(nameID.count, unsubscribeID.count, initialID.count) > uint64(maxNames) {
 		return req, errTooManyNames
 	}
 	if req.names, err = decodeNames(data, layout.names, nameID); err != nil {
@@ -99,11 +99,11 @@ func decodeRequest(data []byte, f framing, wantNode bool, maxNames int) (req req
 	if req.unsubscribe, err = decodeNames(data, layout.unsubscribe, unsubscribeID); err != nil {
 		return req, err
 	}
-	if req.held, err = decodeHeld(data, layout.held, heldID); err != nil {
+	if req.initial, err = decodeInitial(data, layout.initial, initialID); err != nil {
 		return req, err
 	}
-	if req.refused {
-		req.message, err = decodeRefusal(detail)
+	if req.nacked {
+		req.message, err = decodeNACK(detail)
 	}
 	return req, err
 }
@@ -170,20 +170,20 @@ func decodeNames(data []byte, field protowire.Number, id listID) (_ *names, err 
 	return newNames(list...), err
 }
 
-func decodeHeld(data []byte, field protowire.Number, id listID) (_ *heldVersions, err error) {
+func decodeInitial(data []byte, field protowire.Number, id listID) (_ *initialVersions, err error) {
 	if id.count == 0 {
 		return nil, nil
 	}
-	if known := internedHeld.get(id); known != nil {
+	if known := internedInitial.get(id); known != nil {
 		return known, nil
 	}
 	const mapKey, mapValue = 1, 2
-	held := make([]heldVersion, 0, id.count)
+	initial := make([]initialVersion, 0, id.count)
 	for num, pair := range byteFields(data, &err) {
 		if num != field {
 			continue
 		}
-		var h heldVersion
+		var h initialVersion
 		for num, value := range byteFields(pair, &err) {
 			switch num {
 			case mapKey:
@@ -195,15 +195,15 @@ func decodeHeld(data []byte, field protowire.Number, id listID) (_ *heldVersions
 		if !utf8.ValidString(h.name) {
 			return nil, errInvalidText
 		}
-		held = append(held, h)
+		initial = append(initial, h)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return internedHeld.add(id, &heldVersions{id, held}), nil
+	return internedInitial.add(id, &initialVersions{id, initial}), nil
 }
 
-func decodeRefusal(detail []byte) (string, error) {
+func decodeNACK(detail []byte) (string, error) {
 	const statusMessage = 2
 	var (
 		message []byte
@@ -217,6 +217,6 @@ func decodeRefusal(detail []byte) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("error_detail: %w", err)
 	}
-	// Envoy cuts a long message at any byte, as we do here.
-	return strings.ToValidUTF8(string(message[:min(len(message), maxRefusalBytes)]), ""), nil
+	// The cut, ours or Envoy's, may fall inside a character.
+	return strings.ToValidUTF8(string(message[:min(len(message), maxNACKBytes)]), ""), nil
 }

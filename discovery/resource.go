@@ -33,10 +33,10 @@ type Resource struct {
 	// original is set on a stand-in: an edited copy that is sent for a short time
 	// in place of a resource of the view.
 	original *Resource
-	// awaits lists the collections that Envoy waits for on receiving this
-	// resource, without always asking: of virtual hosts, or of endpoints.
+	// awaits lists the VHDS or LEDS collections that Envoy waits for once it has this
+	// resource. It does not always send a request for them.
 	awaits []string
-	// fetches lists what it makes Envoy subscribe to, and share, by config source.
+	// fetches lists the subscriptions that this resource starts in Envoy; see fetch.go.
 	fetches []fetch
 
 	sensitive bool
@@ -173,7 +173,8 @@ func (r *Resource) standIn(change func(proto.Message)) *Resource {
 // placeholder returns a resource with a name and no content.
 func placeholder(k Key) *Resource { return &Resource{key: k, place: hashName(k.Name)} }
 
-// unknownResource stands for a version that a proxy holds and we never saw.
+// unknownResource returns a placeholder for a version that a proxy has, and whose
+// content this server has never seen.
 func unknownResource(k Key, version string) *Resource {
 	r := placeholder(k)
 	r.digest = digestOf([]byte(k.Type.URL()), []byte(k.Name), []byte(version))
@@ -186,6 +187,7 @@ func (r *Resource) known() bool { return r != nil && r.wire.delta != nil }
 // lifetime returns how long a proxy uses r without word from a server, or zero for no limit.
 func (r *Resource) lifetime() time.Duration { return shorter(r.ttl, r.staleAfter) }
 
+// seal gives r its encoded bytes and its digest.
 func (r *Resource) seal(value []byte, aliases []string) {
 	var extras []byte
 	if r.ttl != 0 || aliases != nil {

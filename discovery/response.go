@@ -7,11 +7,12 @@ import (
 	"google.golang.org/grpc/mem"
 )
 
-// framing is how a stream spells requests and responses.
+// framing is the variant of the protocol that a stream speaks: state of the world (SotW)
+// or Delta.
 type framing uint8
 
 const (
-	stateOfTheWorld framing = iota
+	sotw framing = iota
 	delta
 
 	numFramings
@@ -21,8 +22,9 @@ const wrapperURL = urlPrefix + "envoy.service.discovery.v3.Resource"
 
 // A response is a DiscoveryResponse or a DeltaDiscoveryResponse.
 //
-// The fields of a protobuf message may come in any order, so it is never
-// assembled: gRPC is handed the body's shared chunks, then the stream's nonce.
+// The fields of a protobuf message may come in any order, so it is never copied into one
+// buffer. gRPC is handed the body's chunks, which streams share, and then this stream's
+// nonce.
 type response struct {
 	*body
 	nonce nonce
@@ -127,7 +129,7 @@ func (of contents) chunk(leaf *set) []byte {
 func (of contents) appendExpiring(b []byte, r *Resource) []byte {
 	var wrapper []byte
 	switch {
-	case r.ttl == 0 || !of.ttls && of.framing == stateOfTheWorld:
+	case r.ttl == 0 || !of.ttls && of.framing == sotw:
 		return append(b, r.wire.in(of.framing)...)
 	case !of.ttls:
 		wrapper = append(appendWrapperHead(nil, r.key.Name, r.Version(), nil, 0), r.wire.sotw()...)

@@ -2,23 +2,23 @@ package discovery
 
 import "strconv"
 
-// A claim is what a reconnecting proxy says that it holds of one type.
+// A claim is what a reconnecting proxy says that it has of one type.
 type claim struct {
-	version string        // state of the world: of the whole set
-	held    *heldVersions // Delta: of each resource
+	version string           // SotW: the version of the whole set
+	initial *initialVersions // Delta: the version of each resource
 }
 
-// resume works out what a claim stands for, so that an ordered change goes on
-// where the last stream left it.
+// resume turns a claim into the set of resources that the proxy has, so that an ordered
+// change goes on where the proxy's last stream left it.
 func (m *machine) resume(w *watch, view Snapshot) {
 	c := w.claim
 	w.claim = nil
 	if m.framing == delta {
 		if w.typ == VirtualHost {
-			m.watchHeldHosts(w, view, c.held.list)
+			m.watchKnownHosts(w, view, c.initial.list)
 		}
-		w.acked = m.restoreResources(w, c.held)
-		w.nextBeat = m.now // what it holds may be about to expire
+		w.acked = m.restoreResources(w, c.initial)
+		w.nextBeat = m.now // what it has may be about to expire
 	} else {
 		w.acked = m.restoreSet(w, c.version)
 	}
@@ -26,9 +26,10 @@ func (m *machine) resume(w *watch, view Snapshot) {
 	w.sent = w.acked
 	w.ackedVersion = w.acked.digest()
 
-	if m.framing == stateOfTheWorld && !w.typ.fullState() {
-		// The version does not say which names it was for. An outdated resource
-		// is not repeated, though: the proxy may have dropped it, and its clusters.
+	if m.framing == sotw && !w.typ.fullState() {
+		// A SotW version does not say which names it covered, so the resources are sent
+		// again. Outdated ones are not: the proxy may have dropped them, and their
+		// clusters too.
 		w.owed = m.common(w.sent, w.selected.set)
 	}
 	if !m.aggregated {
@@ -38,28 +39,29 @@ func (m *machine) resume(w *watch, view Snapshot) {
 		m.resumeWarming(w)
 	}
 
-	// Types come back in any order, so nothing is removed until all have had time to.
+	// The proxy asks for its types in any order, so nothing is removed until it has had
+	// time to ask for all.
 	if m.grpc {
 		m.addLingering(lingersOnResume, m.retention)
 		return
 	}
 	m.addLingering(lingersOnResume, m.grace)
-	// Nor can we know which earlier listeners are still draining.
+	// Any recent listener may still be draining on the proxy, so its clusters stay too.
 	id, named := m.archive.namedByListeners()
 	m.addLingering(lingering{uses: named, id: id, byListener: true}, m.retention)
 }
 
-var lingersOnResume = lingering{uses: anything, id: opSpared.on()}
+var lingersOnResume = lingering{uses: anything, id: opLingering.on()}
 
-// stillResuming reports whether an Envoy that has reconnected may hold
-// something that it has not told us about yet.
+// stillResuming reports whether an Envoy that has reconnected has yet to ask for some
+// type. It may then have resources of that type, which name any others.
 func (m *machine) stillResuming(view Snapshot) bool {
 	if !m.envoy || m.resumedAt.IsZero() || !m.now.Before(m.resumedAt.Add(m.retention)) {
 		return false
 	}
 	for _, t := range [...]Type{Cluster, Listener, Extension, ScopedRoute, Route} {
 		if m.watches[t] == nil && (view.sets[t] != nil || m.archive.hasType(t)) {
-			return m.before(m.resumedAt.Add(m.retention))
+			return m.waitUntil(m.resumedAt.Add(m.retention))
 		}
 	}
 	return false
@@ -79,17 +81,19 @@ func parseVersion(text string) (uint64, bool) {
 	return v, err == nil
 }
 
+// restoreSet returns the set that a SotW version stands for. If the version is unknown,
+// it returns a placeholder for each resource that the proxy may have.
 func (m *machine) restoreSet(w *watch, version string) *set {
 	if v, ok := parseVersion(version); ok {
 		if v == w.selected.digest().hi {
 			return w.selected.set
 		}
-		if held, ok := m.archive.set(w.typ, v, m.identity); ok {
-			return held
+		if has, ok := m.archive.set(w.typ, v, m.identity); ok {
+			return has
 		}
 		for _, past := range m.past(w.typ) {
-			if held := w.pick(m.cache, past.sets[w.typ]); held.digest().hi == v {
-				return held
+			if has := w.pick(m.cache, past.sets[w.typ]); has.digest().hi == v {
+				return has
 			}
 		}
 	}
@@ -110,10 +114,12 @@ func (m *machine) restoreSet(w *watch, version string) *set {
 	})
 }
 
-func (m *machine) restoreResources(w *watch, held *heldVersions) *set {
-	return cached(m.cache, opRestoreResources.on(digestOfNumber(w.typ), w.selected.digest(), held.id.digest()), func() (*set, int) {
-		resources := make([]*Resource, len(held.list))
-		for i, h := range held.list {
+// restoreResources returns the resources that a Delta proxy lists, with a placeholder
+// for each unknown version.
+func (m *machine) restoreResources(w *watch, has *initialVersions) *set {
+	return cached(m.cache, opRestoreResources.on(digestOfNumber(w.typ), w.selected.digest(), has.id.digest()), func() (*set, int) {
+		resources := make([]*Resource, len(has.list))
+		for i, h := range has.list {
 			r := w.selected.get(h.name)
 			if v, _ := parseVersion(h.version); r == nil || r.digest.hi != v {
 				r = m.archive.resource(Key{w.typ, h.name}, v)
@@ -127,11 +133,11 @@ func (m *machine) restoreResources(w *watch, held *heldVersions) *set {
 	})
 }
 
-// watchHeldHosts keeps up to date the virtual hosts that a proxy holds under
-// their own names, having asked for them by an alias.
-func (m *machine) watchHeldHosts(w *watch, view Snapshot, held []heldVersion) {
+// watchKnownHosts subscribes a reconnecting proxy to the virtual hosts that it has. It
+// asked for them by an alias, and does not repeat that request.
+func (m *machine) watchKnownHosts(w *watch, view Snapshot, has []initialVersion) {
 	var list []string
-	for _, h := range held {
+	for _, h := range has {
 		if view.sets[VirtualHost].get(h.name) != nil && w.selected.get(h.name) == nil {
 			list = append(list, h.name)
 		}

@@ -5,12 +5,12 @@ import (
 	"time"
 )
 
-// A lingering is a use of resources that outlives the config that named them,
-// and whose end the proxy does not report: requests in flight on an old route,
-// or connections on a draining listener.
+// A lingering keeps resources that the proxy may still use though its config no longer
+// names them: for requests in flight on an old route, or connections on a draining
+// listener. Proxies do not report when such use ends, so it is given a fixed time.
 type lingering struct {
 	uses  func(*Resource) bool
-	id    digest // names what uses covers
+	id    digest // identifies uses, as a cache key
 	until time.Time
 
 	byListener bool
@@ -18,8 +18,8 @@ type lingering struct {
 
 func anything(*Resource) bool { return true }
 
-// retain is the "break" of make-before-break: it returns want with whatever the
-// view has dropped but the proxy may still use.
+// retain is the "break" of make-before-break. It returns want plus whatever the view has
+// dropped and the proxy may still use.
 func (m *machine) retain(w *watch, view Snapshot, want *set) *set {
 	if m.aggregated && w.typ == LocalityEndpoint {
 		return m.overlay(want, m.abandonedEndpoints(w, want))
@@ -46,22 +46,24 @@ func (m *machine) retain(w *watch, view Snapshot, want *set) *set {
 		if kept.equal(dropped) {
 			break
 		}
-		used := cached(m.cache, opSpared.on(dropped.sum, l.id), func() (*set, int) {
+		used := cached(m.cache, opLingering.on(dropped.sum, l.id), func() (*set, int) {
 			return dropped.filter(l.uses), editCost(dropped.count)
 		})
-		if used != nil && m.before(l.until) {
+		if used != nil && m.waitUntil(l.until) {
 			kept = m.overlay(kept, used)
 		}
 	}
-	if w.refusal != nil && w.typ == Cluster {
-		// One that was never accepted was never routed to.
-		kept = m.without(kept, m.without(w.refusal.suspects, w.acked))
+	if w.nack != nil && w.typ == Cluster {
+		// A cluster that was NACKed and never ACKed has had no route to it, so it can go
+		// at once.
+		kept = m.without(kept, m.without(w.nack.suspects, w.acked))
 	}
 	return m.overlay(want, kept)
 }
 
-// abandonedEndpoints returns the dropped members of collections that only an
-// outgoing assignment still names.
+// abandonedEndpoints returns the LEDS endpoints that the view has dropped along with the
+// assignment that names their collection. They stay for as long as the proxy has that
+// assignment.
 func (m *machine) abandonedEndpoints(w *watch, want *set) *set {
 	dropped, assignments := m.diff(w.sent, want).gone, m.watches[Endpoint]
 	if dropped == nil || assignments == nil {
@@ -78,8 +80,8 @@ func (m *machine) abandonedEndpoints(w *watch, want *set) *set {
 	return Subscription{typ: LocalityEndpoint, names: newNames(outgoing...)}.pick(m.cache, dropped)
 }
 
-// named returns the resources of children that something the proxy holds, or
-// is about to, refers to.
+// named returns those of children that are referred to by something that the proxy has,
+// or is about to get.
 func (m *machine) named(children *set) *set {
 	var found *set
 	for t, w := range m.watches {
@@ -94,7 +96,7 @@ func (m *machine) named(children *set) *set {
 		if !w.acked.equal(w.sent) {
 			found = m.overlay(found, m.namedBy(children, w.acked))
 		}
-		// The proxy passes through each response in flight.
+		// The proxy applies each unanswered response in turn, so all of them count.
 		for _, f := range w.flights {
 			found = m.overlay(found, m.namedBy(children, m.overlay(f.disowned, f.put)))
 		}
@@ -102,7 +104,8 @@ func (m *machine) named(children *set) *set {
 	return found
 }
 
-// linger notes what the proxy may go on using as its resources of type t change.
+// linger starts a lingering for whatever the proxy's resources of type t named before a
+// change, and do not name after it.
 func (m *machine) linger(t Type, before, after *set) {
 	if !m.aggregated || t.Live() || t == Runtime || before == nil || before.equal(after) {
 		return
@@ -112,8 +115,9 @@ func (m *machine) linger(t Type, before, after *set) {
 	if uses == nil {
 		return
 	}
-	// A listener serves on while its successor warms and it drains, and a gRPC
-	// client keeps a cluster for as long as a call on it lasts.
+	// The short grace is enough for requests on an old route. But a replaced listener
+	// serves until it has drained, and a gRPC client keeps a cluster for as long as a
+	// call on it lasts.
 	d := m.grace
 	if t == Listener || t == Extension || m.grpc {
 		d = m.retention
@@ -121,8 +125,9 @@ func (m *machine) linger(t Type, before, after *set) {
 	m.addLingering(lingering{uses: uses, id: id, byListener: t == Listener}, d)
 }
 
-// prolongLingering restarts the waits for listeners while it is not known which
-// the proxy has. One from a response that it refused may be serving still.
+// prolongLingering restarts the listeners' lingerings while it is uncertain which
+// listeners the proxy has. One from a NACKed response may have been applied, and still
+// be serving.
 func (m *machine) prolongLingering() {
 	if w := m.watches[Listener]; w != nil && w.partlyApplied && !w.sent.equal(w.acked) {
 		for i, l := range m.lingering {
@@ -139,8 +144,8 @@ func (m *machine) addLingering(added lingering, d time.Duration) {
 	m.lingering = append(m.lingering, added)
 }
 
-// lostReferences returns a test for what resources named before and no longer
-// do, or nil if there is nothing.
+// lostReferences returns a test for the resources that before names and after does not,
+// or nil if there are none, and its size for the cache.
 func lostReferences(t Type, before, after *set) (func(*Resource) bool, int) {
 	var lost []Key
 	for old, now := range before.changes(after) {

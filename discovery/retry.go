@@ -49,7 +49,7 @@ type retries struct {
 }
 
 // probe returns the attempt, if it is only a probe.
-func (r *refusal) probe() *set {
+func (r *nackState) probe() *set {
 	if r == nil || r.retry.attempt == nil || r.retry.inEarnest {
 		return nil
 	}
@@ -57,7 +57,7 @@ func (r *refusal) probe() *set {
 }
 
 // excluded returns the suspects that other changes must not count on.
-func (r *refusal) excluded() *set {
+func (r *nackState) excluded() *set {
 	switch {
 	case r == nil:
 		return nil
@@ -70,7 +70,7 @@ func (r *refusal) excluded() *set {
 // endAttempt returns the resource that has passed its retry, if one has. It also
 // gives up an attempt that the view has overtaken.
 func (m *machine) endAttempt(w *watch) (passed *set) {
-	r, attempt := w.refusal, w.refusal.retry.attempt
+	r, attempt := w.nack, w.nack.retry.attempt
 	if attempt == nil {
 		return nil
 	}
@@ -90,8 +90,8 @@ func (m *machine) endAttempt(w *watch) (passed *set) {
 
 // nextAttempt returns the suspect to send again now, if there is one.
 func (m *machine) nextAttempt(w *watch) *set {
-	r, retry := w.refusal, &w.refusal.retry
-	quiet := len(w.flights) == 0 && len(r.trials) == 0 && w.owed == nil && w.sent.equal(w.acked)
+	r, retry := w.nack, &w.nack.retry
+	quiet := len(w.flights) == 0 && len(r.halves) == 0 && w.owed == nil && w.sent.equal(w.acked)
 	for retry.enabled && quiet && retry.attempt == nil {
 		inDoubt := m.overlay(r.suspects, r.unproven)
 		if retry.due = m.common(retry.due, inDoubt); retry.due == nil {
@@ -99,7 +99,7 @@ func (m *machine) nextAttempt(w *watch) *set {
 				retry.pause = min(max(2*retry.pause, firstRetryPause), longestRetryPause)
 				retry.nextAt = m.now.Add(retry.pause)
 			}
-			if inDoubt == nil || m.before(retry.nextAt) {
+			if inDoubt == nil || m.waitUntil(retry.nextAt) {
 				return nil
 			}
 			retry.nextAt, retry.due = time.Time{}, inDoubt
@@ -123,7 +123,7 @@ func (m *machine) nextAttempt(w *watch) *set {
 // attemptFailed takes in a NACK that blames suspects, and reports whether it was
 // about nothing but a retry.
 func (m *machine) attemptFailed(w *watch, suspects *set, message string) (onlyRetry bool) {
-	r, retry := w.refusal, &w.refusal.retry
+	r, retry := w.nack, &w.nack.retry
 	retry.enabled = retry.enabled || !m.grpc && causedByProxy(message)
 	var tried *Resource
 	if retry.attempt != nil {

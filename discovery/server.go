@@ -25,9 +25,9 @@ const (
 	// admissionSlots bounds the new streams whose first requests, often large,
 	// are being read and answered at once.
 	admissionSlots = 128
-	// turnsPerYield makes a worker let the transports write what it has made.
-	// Running ahead, it would leave thousands of responses each with a new
-	// goroutine and write buffer; this way a few are used again and again.
+	// turnsPerYield is how often a worker yields the processor, so that the responses it
+	// has made get written. Otherwise thousands would pile up, each with a goroutine and
+	// a write buffer of its own.
 	turnsPerYield = 64
 )
 
@@ -39,7 +39,7 @@ type Server struct {
 	health *health.Server
 	shared *commons
 
-	debouncer  *pushqueue.Debouncer[[]*audience]
+	debouncer  *pushqueue.Debouncer[[]*subscribers]
 	queue      *pushqueue.Queue[*stream, struct{}]
 	pushes     *pushqueue.Semaphore
 	admissions *pushqueue.Semaphore
@@ -80,8 +80,8 @@ func NewServer(config Config) *Server {
 		})
 	s.debouncer = pushqueue.NewDebouncer(
 		pushqueue.DebounceConfig{Quiet: config.Debounce, Max: config.DebounceMax, Fast: fastLane},
-		func(older, newer []*audience) []*audience { return append(older, newer...) },
-		func(batch []*audience) {
+		func(older, newer []*subscribers) []*subscribers { return append(older, newer...) },
+		func(batch []*subscribers) {
 			for _, a := range batch {
 				a.publish()
 			}

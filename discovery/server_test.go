@@ -177,10 +177,10 @@ func TestLimits(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := startServer(t, Config{Limits: test.limits, Identify: func(context.Context) string { return "fleet" }})
 				s.view.Set(snapshotOf("cluster/a"), "start")
-				bystander := s.open(stateOfTheWorld, "bystander")
+				bystander := s.open(sotw, "bystander")
 				bystander.sync(Cluster)
 
-				offender := s.open(stateOfTheWorld, "offender")
+				offender := s.open(sotw, "offender")
 				test.offend(offender)
 				offender.endsWith(test.code)
 				synctest.Wait()
@@ -260,7 +260,7 @@ func TestAServiceForOneType(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startServer(t, Config{})
 		s.view.Set(snapshotOf("cluster/a"), "start")
-		c := s.openMethod(stateOfTheWorld, "a", clusterservice.ClusterDiscoveryService_StreamClusters_FullMethodName)
+		c := s.openMethod(sotw, "a", clusterservice.ClusterDiscoveryService_StreamClusters_FullMethodName)
 		c.emit(&discoveryv3.DiscoveryRequest{})
 		if u := c.next(); u.typ != Cluster || len(u.resources) != 1 || s.Proxies()[0].Aggregated() {
 			t.Errorf("without a type URL, got %v", u)
@@ -360,8 +360,8 @@ func TestProxiesThatLeaveLeaveNothingBehind(t *testing.T) {
 			_ = c.conn.Close()
 			synctest.Wait()
 		}
-		if n := len(s.seen(Disconnected)); n != 100 || len(s.view.audiences) != 0 {
-			t.Errorf("%d disconnects, %d audiences", n, len(s.view.audiences))
+		if n := len(s.seen(Disconnected)); n != 100 || len(s.view.byServer) != 0 {
+			t.Errorf("%d disconnects, %d byServer", n, len(s.view.byServer))
 		}
 		s.events = nil
 		elapse(time.Hour)

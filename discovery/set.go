@@ -10,7 +10,8 @@ import (
 	"time"
 )
 
-// leafSize bounds both what an edit copies and how finely responses share bytes.
+// leafSize is the most resources in a leaf. An edit copies one leaf, and responses share
+// their bytes leaf by leaf.
 const leafSize = 64
 
 // A set is an immutable collection of resources of one type; nil is empty.
@@ -77,7 +78,8 @@ func (s *set) get(name string) *Resource {
 
 func side(place uint64, depth int) uint64 { return place >> (63 - depth) & 1 }
 
-// leaves yields the leaves of the branches that enter lets through.
+// leaves yields the leaves of s. It skips each branch for which enter, if not nil,
+// returns false.
 func (s *set) leaves(enter func(*set) bool, yield func(*set) bool) bool {
 	switch {
 	case s == nil || enter != nil && !enter(s):
@@ -88,7 +90,7 @@ func (s *set) leaves(enter func(*set) bool, yield func(*set) bool) bool {
 	return s.branches[0].leaves(enter, yield) && s.branches[1].leaves(enter, yield)
 }
 
-// within yields the members of the branches that enter lets through.
+// within yields the members of s, skipping each branch for which enter returns false.
 func (s *set) within(enter func(*set) bool) iter.Seq[*Resource] {
 	return func(yield func(*Resource) bool) {
 		s.leaves(enter, func(l *set) bool {

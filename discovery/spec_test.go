@@ -238,6 +238,6 @@ func (s spec) host(name, domain string) *routev3.VirtualHost {
 
 func bothFramings(t *testing.T, test func(*testing.T, framing)) {
 	t.Helper()
-	t.Run("sotw", func(t *testing.T) { test(t, stateOfTheWorld) })
+	t.Run("sotw", func(t *testing.T) { test(t, sotw) })
 	t.Run("delta", func(t *testing.T) { test(t, delta) })
 }

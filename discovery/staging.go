@@ -15,33 +15,34 @@ import (
 
 const stagingRouteName = "xdspilot-staging"
 
-// stage is the "make" of make-before-break for a gRPC client. Such a client
-// fetches a cluster only once a route names it, and grpc-go fails calls until it
-// has. So it first gets its old routes plus, for each cluster that is new to
-// it, one that never matches. The real routes follow when those are ready.
-func (m *machine) stage(view Snapshot, wanted [numTypes]*set) (holds [numTypes]hold) {
+// stage is the "make" of make-before-break for a gRPC client. Such a client fetches a
+// cluster only once a route names it, and grpc-go fails calls until it has the cluster.
+// So the client first gets its old routes plus a staging route, which never matches, for
+// each new cluster. The real routes follow when it has ACKed those clusters.
+func (m *machine) stage(view Snapshot, wanted [numTypes]*set) (deferrals [numTypes]deferral) {
 	listeners, routes := m.watches[Listener], m.watches[Route]
 	if !m.grpc || !m.aggregated {
-		return holds
+		return deferrals
 	}
 	if m.routingUntold() {
 		for _, w := range [...]*watch{listeners, routes} {
 			if w != nil {
-				holds[w.typ].blocked = m.matching(m.diff(w.sent, wanted[w.typ]).put, w.sent)
+				deferrals[w.typ].blocked = m.matching(m.diff(w.sent, wanted[w.typ]).put, w.sent)
 			}
 		}
-		return holds
+		return deferrals
 	}
 	if listeners == nil || listeners.sent.equal(wanted[Listener]) && (routes == nil || routes.sent.equal(wanted[Route])) {
-		return holds
+		return deferrals
 	}
 	var sentRoutes *set
-	since := listeners.heldSince
+	since := listeners.deferredSince
 	if routes != nil {
-		sentRoutes, since = routes.sent, earliest(since, routes.heldSince)
+		sentRoutes, since = routes.sent, earliest(since, routes.deferredSince)
 	}
-	// A client that overrides its authority uses another virtual host, and never asks.
-	check := readiness{machine: m, view: view, patient: since.IsZero() || m.before(since.Add(warmingLimit))}
+	// A client that overrides its authority uses another virtual host, and so never asks
+	// for the staged clusters. That is why the wait has a limit.
+	check := readiness{machine: m, view: view, patient: since.IsZero() || m.waitUntil(since.Add(warmingLimit))}
 
 	ready := true
 	for old := range listeners.sent.all() {
@@ -62,46 +63,47 @@ func (m *machine) stage(view Snapshot, wanted [numTypes]*set) (holds [numTypes]h
 			ready = check.cluster(view.sets[Cluster].get(name), true, 0) && ready
 		}
 
-		h := &holds[from.key.Type]
+		h := &deferrals[from.key.Type]
 		if earlier := h.instead.get(from.key.Name); earlier != nil {
 			from = earlier // several listeners share these routes
 		}
 		h.instead = h.instead.with(m.staged(from, authority, fresh))
 		h.blocked = h.blocked.with(from)
 		if !old.Equal(next) {
-			holds[Listener].blocked = holds[Listener].blocked.with(next)
+			deferrals[Listener].blocked = deferrals[Listener].blocked.with(next)
 		}
 	}
 
-	for t := range holds {
-		for r := range holds[t].instead.all() {
+	for t := range deferrals {
+		for r := range deferrals[t].instead.all() {
 			ready = (r.Equal(m.watches[t].acked.get(r.key.Name)) || check.wait(r.key)) && ready
 		}
 	}
 	if ready {
-		return [numTypes]hold{}
+		return [numTypes]deferral{}
 	}
-	for t := range holds {
-		if holds[t].blocked != nil {
-			holds[t].waitingOn = check.waitingOn
+	for t := range deferrals {
+		if deferrals[t].blocked != nil {
+			deferrals[t].waitingOn = check.waitingOn
 		}
 	}
-	return holds
+	return deferrals
 }
 
-// routingUntold reports whether a client that has reconnected has yet to say
-// which listeners or routes it holds. It says so in any order.
+// routingUntold reports whether a client that has reconnected has yet to say which
+// listeners or routes it has. Staging needs both, and they come in any order.
 func (m *machine) routingUntold() bool {
 	listeners := m.watches[Listener]
 	if m.resumedAt.IsZero() || listeners != nil && m.watches[Route] != nil {
 		return false
 	}
 	usesRDS := func(l *Resource) bool { return routesOf(l, nil, nil) == nil }
-	return (listeners == nil || slices.ContainsFunc(listeners.sent.list(), usesRDS)) && m.before(m.resumedAt.Add(warmingLimit))
+	return (listeners == nil || slices.ContainsFunc(listeners.sent.list(), usesRDS)) && m.waitUntil(m.resumedAt.Add(warmingLimit))
 }
 
-// routesOf returns the resource that holds a gRPC listener's routes: its route
-// configuration, from the first set that has it, or the listener itself.
+// routesOf returns the resource that contains a gRPC listener's routes. That is its
+// route configuration, taken from routes or else from fallback, or the listener itself
+// if they are inline.
 func routesOf(listener *Resource, routes, fallback *set) *Resource {
 	if listener == nil {
 		return nil
@@ -130,8 +132,8 @@ func authorityOf(listener string) string {
 
 const escapedSlash = "%2F"
 
-// dialledHost returns the virtual host for an authority. What comes before a
-// slash may instead be from a name template in the client's bootstrap.
+// dialledHost returns the virtual host for an authority. The part before a slash may be
+// a prefix from the client's listener name template, so the last part is tried too.
 func dialledHost(hosts []*routev3.VirtualHost, authority string) *routev3.VirtualHost {
 	whole := bestVirtualHost(hosts, authority)
 	if slices.Contains(whole.GetDomains(), authority) {

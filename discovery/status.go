@@ -53,8 +53,8 @@ func (p *Proxy) Status() Status {
 	p.inspect(func(m *machine) {
 		s := p.stream
 		view, ready := Snapshot{}, false
-		if s.audience != nil {
-			view, ready = s.audience.view.Snapshot()
+		if s.subscribers != nil {
+			view, ready = s.subscribers.view.Snapshot()
 		}
 		if !ready {
 			status = m.status(view, p.connected)
@@ -64,7 +64,7 @@ func (p *Proxy) Status() Status {
 			}
 			return
 		}
-		status = m.status(view, cmp.Or(s.audience.changedSince(s), time.Now()))
+		status = m.status(view, cmp.Or(s.subscribers.changedSince(s), time.Now()))
 		if why := s.selecting.then(s.reselect.Load()); why != nil {
 			status.PendingSince = earliest(status.PendingSince, cmp.Or(why.changedAt, p.connected))
 		}
@@ -92,7 +92,7 @@ func (m *machine) status(view Snapshot, changedAt time.Time) Status {
 			NonceSent:  w.sentNonce.String(),
 			NonceAcked: w.ackedNonce.String(),
 			Pending:    !since.IsZero(),
-			WaitingOn:  m.holdingUp(w, warming),
+			WaitingOn:  m.waitingOn(w, warming),
 			Missing:    m.missingNames(w, view),
 		}
 		if w.sentNonce != 0 {
@@ -102,7 +102,7 @@ func (m *machine) status(view Snapshot, changedAt time.Time) Status {
 			ts.Acked = w.ackedVersion.String()
 		}
 		// A fix that is on its way must not be reported as refused.
-		if r := w.refusal; r != nil && (!changed || r.suspects != nil && m.common(r.suspects, selected.set).equal(r.suspects)) {
+		if r := w.nack; r != nil && (!changed || r.suspects != nil && m.common(r.suspects, selected.set).equal(r.suspects)) {
 			ts.Refusal = r.report
 		}
 		status.Types = append(status.Types, ts)
@@ -134,10 +134,10 @@ func (m *machine) slowClusters(view Snapshot) []Key {
 	return slow
 }
 
-// holdingUp returns what w waits on, with the slow clusters in place of those
+// waitingOn returns what w waits on, with the slow clusters in place of those
 // that only wait behind them.
-func (m *machine) holdingUp(w *watch, slow []Key) []Key {
-	behind := func(k Key) bool { return k.Type == Cluster && !m.watches[Cluster].refusal.inDoubt(k.Name) }
+func (m *machine) waitingOn(w *watch, slow []Key) []Key {
+	behind := func(k Key) bool { return k.Type == Cluster && !m.watches[Cluster].nack.inDoubt(k.Name) }
 	if slow == nil || w.typ != Cluster && !slices.ContainsFunc(w.waitingOn, behind) {
 		return w.waitingOn
 	}

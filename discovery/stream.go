@@ -17,9 +17,9 @@ import (
 	"github.com/xdspilot/xdspilot/pushqueue"
 )
 
-// A stream drives one machine: it feeds it requests, views and time, and passes
-// on what comes out. All of that happens in turns, taken by the goroutine that
-// has read a request or by a worker of the push queue.
+// A stream drives one machine: it feeds it requests, views and the time, and passes on
+// its responses and events. All of that happens in turns, one at a time. A turn is run
+// by the goroutine that has read a request, or by a worker of the push queue.
 type stream struct {
 	server *Server
 	service
@@ -40,13 +40,14 @@ type stream struct {
 	timer     *time.Timer
 	timerAt   time.Time
 
-	// mu is released around those calls, so that they can ask for status.
-	mu        sync.Mutex
-	machine   machine
-	audience  *audience
-	selecting *cause // the reselect that is under way
-	sending   bool   // responses are on their way to the transport
-	postponed bool   // and a plan had to wait for that
+	// mu guards the machine. It is not held during Select and Observe, so that they can
+	// ask for status.
+	mu          sync.Mutex
+	machine     machine
+	subscribers *subscribers
+	selecting   *cause // the reselect that is under way
+	sending     bool   // responses are on their way to the transport
+	postponed   bool   // a plan was skipped for that, and is due afterwards
 }
 
 // A service is the kind of stream that one gRPC method opens.
@@ -55,8 +56,8 @@ type service struct {
 	typeURL string // empty for ADS
 }
 
-// wake queues a turn. The cause is kept on the stream rather than in the queue,
-// because a request may bring about the next plan first.
+// wake queues a turn. The cause is kept on the stream rather than in the queue, because
+// a request may start a turn before the queued one.
 func (s *stream) wake(why *cause, priority pushqueue.Priority) {
 	for why != nil {
 		if old := s.due.Load(); old == why || s.due.CompareAndSwap(old, old.then(why)) {
@@ -112,7 +113,8 @@ func (s *stream) takeTurn(req *request) error {
 	return err
 }
 
-// greet learns who is calling from the first request, which alone must say so.
+// greet sets up the proxy and its machine from the stream's first request, the only one
+// that has to carry the node.
 func (s *stream) greet(req *request) error {
 	p, err := s.server.newProxy(req.node, s.identity, s.address)
 	if err != nil {
@@ -139,7 +141,8 @@ func (s *stream) selectView(p *Proxy) error {
 	if s.reselect.Load() == nil {
 		return nil
 	}
-	// Status takes both to mean "pending", and must not find a gap between them.
+	// Status reports the proxy as pending while reselect or selecting is set, so the
+	// cause moves from one to the other under the lock.
 	s.mu.Lock()
 	why := s.reselect.Swap(nil)
 	s.selecting = why
@@ -155,13 +158,13 @@ func (s *stream) selectView(p *Proxy) error {
 	if p.view.Swap(view) == view {
 		return nil
 	}
-	if s.audience != nil {
-		s.audience.remove(s)
+	if s.subscribers != nil {
+		s.subscribers.remove(s)
 		s.due.Store(s.due.Load().then(why))
 	}
-	s.audience = view.join(s.server)
+	s.subscribers = view.join(s.server)
 	for t := range numTypes {
-		s.audience.resubscribe(s, Subscription{typ: t}, s.machine.subscription(t))
+		s.subscribers.resubscribe(s, Subscription{typ: t}, s.machine.subscription(t))
 	}
 	return nil
 }
@@ -186,16 +189,16 @@ func (s *stream) advance(req *request) ([]response, error) {
 		s.machine.wakeAt = time.Time{}
 		return nil, nil
 	}
-	view, why, ready := s.audience.current(s)
+	view, why, ready := s.subscribers.current(s)
 	if !ready {
 		s.machine.wakeAt = time.Time{}
 		return nil, nil
 	}
 	before := s.machine.subscription(VirtualHost)
 	s.machine.plan(now, view, why)
-	// Resuming subscribes a proxy to the virtual hosts that it holds.
+	// Planning can change this subscription: see watchKnownHosts.
 	if after := s.machine.subscription(VirtualHost); after != before {
-		s.audience.resubscribe(s, before, after)
+		s.subscribers.resubscribe(s, before, after)
 		s.wake(nil, pushqueue.Normal) // for a change that was published meanwhile
 	}
 	responses := s.machine.responses
@@ -225,7 +228,7 @@ func (s *stream) receive(now time.Time, req *request) error {
 		before := s.machine.subscription(t)
 		answered = s.machine.receive(now, t, req)
 		after := s.machine.subscription(t)
-		s.audience.resubscribe(s, before, after)
+		s.subscribers.resubscribe(s, before, after)
 		if after.names.len() > limits.Names {
 			return tooManyNames(limits.Names)
 		}
@@ -236,8 +239,8 @@ func (s *stream) receive(now time.Time, req *request) error {
 	return nil
 }
 
-// transmit runs on a goroutine of its own, so that a proxy which has stopped
-// reading holds no worker and no slot.
+// transmit writes the responses. It runs on a goroutine of its own, so that a proxy
+// which has stopped reading ties up no worker of the push queue.
 func (s *stream) transmit(responses []response) {
 	defer s.contain()
 	limit := s.server.config.Limits.BlockedSend
@@ -272,7 +275,7 @@ func (s *stream) setTimer(at time.Time) {
 	}
 }
 
-// close takes the last turn.
+// close takes the last turn, in which the stream leaves the server and reports its end.
 func (s *stream) close(err error) {
 	defer s.contain()
 	s.turnMu.Lock()
@@ -281,11 +284,11 @@ func (s *stream) close(err error) {
 	if s.timer != nil {
 		s.timer.Stop()
 	}
-	if s.audience != nil {
-		s.audience.remove(s)
+	if s.subscribers != nil {
+		s.subscribers.remove(s)
 	}
 	for _, w := range s.machine.watches {
-		if w != nil { // it is likely to be back, naming one of these
+		if w != nil { // the proxy is likely to reconnect with one of these versions
 			s.server.shared.archive.remember(w.typ, w.acked, nil, s.identity)
 			s.server.shared.archive.remember(w.typ, w.sent, w.acked, s.identity)
 		}
@@ -308,7 +311,8 @@ func (s *stream) contain() {
 	}
 }
 
-// A panicError tells the observer what happened, and the client only that something did.
+// A panicError gives the observer the panic and its stack, and the client only "internal
+// error".
 type panicError struct{ detail string }
 
 func panicked(v any) error { return &panicError{fmt.Sprintf("panic: %v\n%s", v, debug.Stack())} }

@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// fewNames is the size up to which looking up each name beats sharing the work.
+// fewNames is the largest subscription for which looking up each name is cheaper than
+// going through the shared cache.
 const fewNames = 64
 
 // A Subscription is what a proxy has asked for of one type.
@@ -16,8 +17,8 @@ type Subscription struct {
 	wildcard bool
 }
 
-// listed reads a state-of-the-world list of names. For some types an empty one
-// means everything, until the proxy has named anything.
+// listed turns a SotW list of names into a subscription. For clusters, listeners and
+// scopes an empty list means everything, until the proxy has named anything.
 func listed(t Type, list *names, hasNamed bool) Subscription {
 	if list.has(wildcardName) {
 		return Subscription{t, list.minus(newNames(wildcardName)), true}
@@ -39,16 +40,18 @@ func (s Subscription) literal() bool {
 	return !s.wildcard && s.typ != VirtualHost && s.typ != LocalityEndpoint
 }
 
-// narrow subscriptions are indexed by name, and keep no set but their own alive.
+// narrow reports whether the subscription is a short list of plain names. Its stream is
+// then indexed by those names, and keeps no reference to the whole set.
 func (s Subscription) narrow() bool { return s.literal() && s.names.len() <= fewNames }
 
+// covers reports whether a change to r may concern the subscription.
 func (s Subscription) covers(r *Resource) bool {
 	switch {
 	case s.wildcard && !r.proxyless:
 		return true
 	case s.typ == LocalityEndpoint:
 		return s.names.has(r.key.Name) || s.names.has(collectionOf(r.key.Name))
-	case s.typ == VirtualHost: // asked for by host, which only picking can resolve
+	case s.typ == VirtualHost: // asked for by host name, so any of them may be the match
 		return true
 	}
 	return s.names.has(r.key.Name)
@@ -71,7 +74,7 @@ type selection struct {
 	*set
 	of     Subscription
 	from   digest
-	source *set // what it was picked from, if the next pick can start there
+	source *set // what it was picked from, for follow; nil if the subscription is narrow
 }
 
 // update returns the selection that sub makes of source.
@@ -96,7 +99,8 @@ func (prev selection) update(c *cache, sub Subscription, source *set) selection 
 	return next
 }
 
-// follow applies to a selection what changed in its source.
+// follow updates a selection from the changes in its source, which is cheaper than
+// picking anew. It also returns a size for the cache.
 func (prev selection) follow(source *set) (*set, int) {
 	var edits []edit
 	for before, after := range prev.source.changes(source) {

@@ -97,9 +97,8 @@ func (t Type) String() string { return typeInfos[t].name }
 // secrets) rather than to its revision.
 func (t Type) Live() bool { return t == Endpoint || t == LocalityEndpoint || t == Secret }
 
-// fullState reports whether a state-of-the-world response of this type deletes
-// whatever it leaves out. These are also the types for which a first request
-// without names is a wildcard.
+// fullState reports whether a SotW response of this type deletes whatever it leaves out.
+// These are also the types for which a first request without names is a wildcard.
 func (t Type) fullState() bool { return t == Cluster || t == Listener || t == ScopedRoute }
 
 // referable reports whether other resources name this type, so that its
@@ -108,8 +107,9 @@ func (t Type) referable() bool {
 	return t == Cluster || t == Endpoint || t == Secret || t == Extension || t == Route
 }
 
-// mayName is what to assume of a resource whose content is not known. It has no
-// cycles, or such resources would keep each other in use for ever.
+// mayName reports whether a resource of type t whose content is unknown must be assumed
+// to name resources of type child. The relation has no cycles, or unknown resources
+// would keep each other in use for ever.
 func (t Type) mayName(child Type) bool {
 	switch t {
 	case Listener:

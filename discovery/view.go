@@ -11,10 +11,10 @@ import (
 // Views are cheap, and snapshots that derive from one another share their
 // memory, so each proxy may have a view of its own.
 type View struct {
-	mu        sync.Mutex
-	snapshot  Snapshot
-	isSet     bool
-	audiences []*audience // one for each server on which a proxy follows it
+	mu       sync.Mutex
+	snapshot Snapshot
+	isSet    bool
+	byServer []*subscribers // one for each server on which a proxy follows it
 }
 
 // NewView returns a view that has not been set.
@@ -32,8 +32,8 @@ func (v *View) Set(s Snapshot, reason string) {
 	hurry := !v.isSet || v.snapshot.WithLive(s).Equal(s)
 	v.snapshot, v.isSet = s, true
 	why := newCause(reason)
-	for _, a := range v.audiences {
-		a.changed(why, hurry)
+	for _, subs := range v.byServer {
+		subs.changed(why, hurry)
 	}
 }
 
@@ -44,23 +44,23 @@ func (v *View) Snapshot() (Snapshot, bool) {
 	return v.snapshot, v.isSet
 }
 
-// join returns the view's audience on a server, and counts one more member.
-func (v *View) join(s *Server) *audience {
+// join returns the view's subscribers on a server, and counts one more among them.
+func (v *View) join(s *Server) *subscribers {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	i := slices.IndexFunc(v.audiences, func(a *audience) bool { return a.server == s })
+	i := slices.IndexFunc(v.byServer, func(subs *subscribers) bool { return subs.server == s })
 	if i < 0 {
-		i = len(v.audiences)
-		v.audiences = append(v.audiences, &audience{view: v, server: s, published: v.snapshot, ready: v.isSet})
+		i = len(v.byServer)
+		v.byServer = append(v.byServer, &subscribers{view: v, server: s, published: v.snapshot, ready: v.isSet})
 	}
-	v.audiences[i].members++
-	return v.audiences[i]
+	v.byServer[i].members++
+	return v.byServer[i]
 }
 
-func (v *View) leave(a *audience) {
+func (v *View) leave(subs *subscribers) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if a.members--; a.members == 0 {
-		v.audiences = slices.DeleteFunc(v.audiences, func(other *audience) bool { return other == a })
+	if subs.members--; subs.members == 0 {
+		v.byServer = slices.DeleteFunc(v.byServer, func(other *subscribers) bool { return other == subs })
 	}
 }

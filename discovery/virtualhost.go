@@ -40,10 +40,11 @@ func resolveVirtualHosts(source *set, sub Subscription) *set {
 	return newSet(answers...)
 }
 
-// withOpeners adds to the virtual hosts an empty one for each route
-// configuration that uses them. Envoy warms such routes until it gets some
-// resource under their name, and asks for none. It takes a repeated opener for
-// a heartbeat, so each changes with its routes and with the listeners.
+// withOpeners adds to hosts an opener, which is an empty virtual host, for each route
+// configuration that uses VHDS. Envoy keeps such routes warming until it gets some
+// virtual host under their name, and asks for none by itself. It ignores a repeated
+// opener as a heartbeat, so an opener's version changes with its routes and with the
+// listeners.
 func (m *machine) withOpeners(hosts *set, view Snapshot) *set {
 	var listeners digest
 	if w := m.watches[Listener]; w != nil {

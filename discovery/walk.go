@@ -57,7 +57,7 @@ func walk(m proto.Message, visit func(field)) {
 
 type walker func(field)
 
-// message walks m. Of at, the flags and the trail are inherited.
+// message walks m. Its fields inherit the flags and the trail of at.
 func (visit walker) message(m protoreflect.Message, at field) {
 	switch typed := m.Interface().(type) {
 	case *anypb.Any:

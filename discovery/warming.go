@@ -2,8 +2,9 @@ package discovery
 
 import "cmp"
 
-// promiseChildren keeps what parents name, as the view has it now. The proxy is
-// about to ask for those, and will wait for them even if the view has moved on.
+// promiseChildren sets aside the view's present version of the assignments, secrets,
+// filters and routes that parents name. The parents have just been sent, so the proxy is
+// about to ask for those, and must get them even if the view drops them meanwhile.
 func (m *machine) promiseChildren(t Type, view Snapshot, parents *set) {
 	if !m.aggregated || t.Live() {
 		return
@@ -13,8 +14,8 @@ func (m *machine) promiseChildren(t Type, view Snapshot, parents *set) {
 	}
 }
 
-// dropUnclaimedPromises lets go of children of a type that the proxy never asked
-// for, once their parents are gone. It may have refused those.
+// dropUnclaimedPromises lets go of promised resources of a type that the proxy has never
+// asked for, once nothing names them. That happens when it NACKs their parents.
 func (m *machine) dropUnclaimedPromises() {
 	for t, promised := range m.promised {
 		if promised != nil && m.watches[t] == nil {
@@ -42,11 +43,11 @@ func (m *machine) rewarm(t Type, sent *set) {
 	}
 }
 
-// resumeWarming sends the endpoints that clusters may be warming on, though a
-// proxy that has reconnected lists them as held.
+// resumeWarming sends again the endpoints that clusters may be warming on, though the
+// reconnecting proxy says that it has them.
 func (m *machine) resumeWarming(w *watch) {
 	clusters := m.watches[Cluster]
-	if clusters == nil { // Envoy asks for none while one warms
+	if clusters == nil { // Envoy does not ask for clusters while one is warming
 		w.owed = w.sent
 		return
 	}
@@ -55,6 +56,7 @@ func (m *machine) resumeWarming(w *watch) {
 	}
 }
 
+// owe has the resources sent again at once, changed or not.
 func (m *machine) owe(w *watch, again *set) {
 	if again != nil {
 		w.owed, w.urgent = m.overlay(w.owed, again), true

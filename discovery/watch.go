@@ -5,29 +5,30 @@ import (
 	"time"
 )
 
-// maxFlights bounds what is remembered of a proxy that answers nothing.
+// maxFlights bounds the unanswered responses that are remembered one by one. Older ones
+// are merged.
 const maxFlights = 8
 
-// A watch is a stream's state for one type. Every set in it is shared with the
-// other streams that are in the same state.
+// A watch is a stream's state for one type. Its sets are immutable, and shared with
+// other streams in the same state.
 type watch struct {
 	Subscription
 	hasNamed bool      // an empty list of names no longer means everything
-	claim    *claim    // what a reconnecting proxy says it holds, until resolved
+	claim    *claim    // what a reconnecting proxy says it has, until resume has read it
 	selected selection // what the view has for this subscription
-	sent     *set      // what the proxy holds once it accepts every flight
-	acked    *set      // what it is known to hold
+	sent     *set      // what the proxy will have once it ACKs every flight
+	acked    *set      // what it is known to have
 	flights  []flight  // unanswered responses, oldest first
 
-	// A refusal is about the view, and ends when that changes. The other two are
-	// about the proxy, and last until it has accepted all that it was sent.
-	refusal       *refusal // nil unless something is being kept from the proxy
-	doubted       *set     // sent, and then refused
-	partlyApplied bool     // some of sent may be in use without being acknowledged
+	// nack lasts until the view changes what was NACKed. The next two fields describe the
+	// proxy, and last until it has ACKed all that it was sent.
+	nack          *nackState // nil unless something is being kept from the proxy
+	sentButNACKed *set       // the part of sent that was NACKed
+	partlyApplied bool       // some of sent may be in use without being acknowledged
 
 	owed      *set   // to send again, changed or not
-	asked     *names // Delta: to list as removed if they do not exist
-	mustReply bool   // even with nothing to say
+	asked     *names // Delta: new names, to be listed as removed if they do not exist
+	mustReply bool   // send a response even if it is empty
 	urgent    bool   // the proxy waits for the next response, so it is not paced
 
 	// Listeners only: the state of a handover of addresses.
@@ -35,10 +36,10 @@ type watch struct {
 	closing  bool      // the last step closes sockets that the next one needs
 	closedAt time.Time // when they will have closed; zero until that step is answered
 
-	behindSince time.Time // when the oldest change not yet sent was made
-	heldSince   time.Time // when order began to hold something back
-	waitingOn   []Key
-	nextBeat    time.Time
+	behindSince   time.Time // when the oldest change not yet sent was made
+	deferredSince time.Time // when something was first deferred
+	waitingOn     []Key
+	nextBeat      time.Time
 
 	sentVersion, ackedVersion digest
 	sentNonce, ackedNonce     nonce
@@ -51,7 +52,7 @@ type flight struct {
 	nonce    nonce
 	version  digest
 	at       time.Time
-	since    time.Time // when the oldest change in it was made; zero for housekeeping
+	since    time.Time // when the oldest change in it was made; zero if it carries none, as in a heartbeat
 
 	heartbeat bool // its resources have no bodies
 }
@@ -66,6 +67,7 @@ func (f flight) then(c *cache, later flight) flight {
 	return later
 }
 
+// launch records f as sent and unanswered.
 func (w *watch) launch(c *cache, f flight) {
 	if len(w.flights) == maxFlights {
 		w.flights[1] = w.flights[0].then(c, w.flights[1])
@@ -75,8 +77,8 @@ func (w *watch) launch(c *cache, f flight) {
 	w.sentVersion, w.sentNonce = f.version, f.nonce
 }
 
-// has reports whether the proxy holds a known version of name and has not been
-// told to drop it.
+// has reports whether the proxy has a known version of name, and no unanswered response
+// removes it.
 func (w *watch) has(name string) bool {
 	return w.acked.get(name).known() &&
 		!slices.ContainsFunc(w.flights, func(f flight) bool { return f.gone.get(name) != nil })
@@ -104,9 +106,9 @@ func (w *watch) pendingSince() time.Time {
 // waitingSince returns when the longest wait on the proxy began, or zero.
 func (w *watch) waitingSince() time.Time {
 	if len(w.flights) == 0 {
-		return w.heldSince
+		return w.deferredSince
 	}
-	return earliest(w.heldSince, w.flights[0].at)
+	return earliest(w.deferredSince, w.flights[0].at)
 }
 
 // earliest returns the earlier of two times, where zero is never.

@@ -25,7 +25,7 @@ type Backoff struct {
 func (b Backoff) Delay(attempt int) time.Duration {
 	base := cmp.Or(max(b.Base, 0), defaultBackoffBase)
 	ceiling := cmp.Or(max(b.Max, 0), defaultBackoffMax)
-	// Shifting the cap down cannot overflow, as shifting the base up could.
+	// Compare with the cap shifted down, because shifting the base up could overflow.
 	if attempt = max(attempt, 0); base <= ceiling>>attempt {
 		ceiling = base << attempt
 	}

@@ -22,7 +22,7 @@ type Debouncer[T any] struct {
 	cfg   DebounceConfig
 	merge func(older, newer T) T
 	flush func(T)
-	wake  chan struct{} // one slot: the batch may be due sooner than the timer says
+	wake  chan struct{} // tells run that the batch may be due sooner than its timer says
 	done  chan struct{}
 
 	mu     sync.Mutex
@@ -32,8 +32,8 @@ type Debouncer[T any] struct {
 
 type batch[T any] struct {
 	value    T
-	quiet    time.Time // only moves later
-	deadline time.Time // only moves earlier
+	quiet    time.Time // when the quiet time ends; each value moves it later
+	deadline time.Time // when the batch goes regardless; a fast value moves it earlier
 }
 
 // NewDebouncer starts a debouncer that calls flush from one goroutine of its

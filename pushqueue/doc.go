@@ -10,8 +10,8 @@
 //     values that cannot be handled yet are merged, the older one first.
 //   - Memory follows the number of keys, not the number of changes. A slow
 //     callback only makes the next batch larger.
-//   - A debouncer's flushes never overlap, and no two workers have one key.
-//   - A change that arrives during a run earns exactly one more run.
+//   - A debouncer's flushes never overlap, and a key never runs on two workers at once.
+//   - A change that arrives during a run causes exactly one more run.
 //   - No priority starves another, and keys of one priority go in order.
 //   - Closing finishes what was added and waits for every goroutine.
 //

@@ -44,7 +44,7 @@ func (l *lanes[K, V]) remove(e *entry[K, V]) {
 	e.prev, e.next = nil, nil
 }
 
-// pop removes the entry whose turn it is, or returns nil.
+// pop removes and returns the entry whose turn it is, or nil if there is none.
 func (l *lanes[K, V]) pop() *entry[K, V] {
 	e := l.head[High]
 	if normal := l.head[Normal]; normal != nil {

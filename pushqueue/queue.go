@@ -59,7 +59,7 @@ func NewQueue[K comparable, V any](cfg QueueConfig, merge func(older, newer V) V
 }
 
 // Add asks for key to be run with value. If the key already waits, the values
-// are merged and the higher priority holds. After Shutdown it does nothing.
+// are merged and the higher priority applies. After Shutdown it does nothing.
 func (q *Queue[K, V]) Add(key K, value V, priority Priority) {
 	priority = min(priority, High)
 	q.mu.Lock()

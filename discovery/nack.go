@@ -7,36 +7,40 @@ import (
 	"time"
 )
 
-// A refusal is what follows from a NACK, for as long as it matters.
-type refusal struct {
+// A nackState is what a watch remembers of NACKs, for as long as they affect what is
+// sent.
+type nackState struct {
 	report *Refusal
 
-	suspects   *set   // not sent again until they change, or earn a retry or a trial
-	instead    *set   // what the proxy gets under their names, if anything
-	retriedFor digest // the view that earned the last retry: each earns only one
+	suspects   *set   // may have caused a NACK; sent again only if changed, bisected or retried
+	instead    *set   // what the proxy gets in their place, if anything
+	retriedFor digest // the state of the view for which all suspects were last sent again
 
-	// trials are groups of suspects to send on their own, the last first.
-	trials []*set
-	// unproven are secrets whose trials say nothing, until one of them changes.
-	// Envoy stores a secret before it refuses it, and accepts a repeat unless
-	// another version came between.
+	// halves is the stack of groups of suspects that bisection has yet to send, each
+	// alone.
+	halves []*set
+	// unproven are new secrets that were NACKed as a group. Bisection cannot clear them:
+	// Envoy stores a secret before it NACKs it, and then ACKs a repeat without looking.
+	// They stay in doubt until one of them changes or a retry decides.
 	unproven *set
 
-	// last is the set that was refused last, until another is wanted. Never
-	// sending it twice in a row is what rules out a loop.
+	// last is the version that was NACKed last, until another one is wanted. It is never
+	// sent twice in a row, which rules out a loop of responses and NACKs.
 	last    digest
 	hasLast bool
 
 	retry retries
 }
 
-func (r *refusal) suspect(name string) bool { return r != nil && r.suspects.get(name) != nil }
+func (r *nackState) suspect(name string) bool { return r != nil && r.suspects.get(name) != nil }
 
-func (r *refusal) isUnproven(name string) bool { return r != nil && r.unproven.get(name) != nil }
+func (r *nackState) isUnproven(name string) bool { return r != nil && r.unproven.get(name) != nil }
 
-func (r *refusal) inDoubt(name string) bool { return r.suspect(name) || r.isUnproven(name) }
+func (r *nackState) inDoubt(name string) bool { return r.suspect(name) || r.isUnproven(name) }
 
-func (r *refusal) repeats(want *set) bool {
+// repeats reports whether want is the set that was NACKed last. If not, it forgets that
+// set.
+func (r *nackState) repeats(want *set) bool {
 	if r == nil {
 		return false
 	}
@@ -44,11 +48,11 @@ func (r *refusal) repeats(want *set) bool {
 	return r.hasLast
 }
 
-// refuse takes in a NACK. The proxy may have applied any part of the response,
-// so all of it is sent again, with the suspects as they were last accepted.
-// merged is whether f stands for several responses.
-func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
-	if f.heartbeat { // it came too late, and the proxy has nothing to renew
+// takeNACK handles the NACK of f. The proxy may have applied any part of the response,
+// so all of it is sent again, with the suspects at their last ACKed versions. merged
+// says that f stands for several responses.
+func (m *machine) takeNACK(w *watch, f flight, merged bool, message string) {
+	if f.heartbeat { // the resources had expired already, so send them in full
 		m.owe(w, m.expiring(w))
 		return
 	}
@@ -64,10 +68,10 @@ func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
 	}
 	report := &Refusal{Message: m.scrub(message, f.put, w.sent), Resources: reported(suspects), At: m.now}
 
-	if w.refusal == nil {
-		w.refusal = &refusal{}
+	if w.nack == nil {
+		w.nack = &nackState{}
 	}
-	r := w.refusal
+	r := w.nack
 	r.last, r.hasLast = f.version, true
 	if !m.attemptFailed(w, suspects, message) {
 		m.events = append(m.events, Event{Kind: Refused, Type: w.typ, Version: f.version.String(), Refusal: report})
@@ -78,9 +82,10 @@ func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
 		// The NACK is no news, but its cause may have changed.
 		r.report = &Refusal{Message: report.Message, Resources: r.report.Resources, At: r.report.At}
 	}
-	// After holding its replies, Envoy may pin an earlier response's error on
-	// the last one. Sending that once more, alone, gets a clear answer.
-	if m.framing == stateOfTheWorld && w.typ == Cluster && merged {
+	// After pausing its replies, a SotW Envoy may report the error of an earlier response
+	// against the last one. So blame nothing yet, and send the last one again to get a
+	// clear answer.
+	if m.framing == sotw && w.typ == Cluster && merged {
 		suspects, blamed, w.mustReply, r.hasLast = nil, nil, true, false
 	}
 	r.suspects = m.overlay(r.suspects, suspects)
@@ -88,20 +93,21 @@ func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
 	w.behindSince = earliest(w.behindSince, f.since)
 
 	if !w.typ.fullState() {
-		m.planTrials(w, suspects, named)
+		m.planBisection(w, suspects, named)
 		m.updateReport(r)
 	}
 
 	stored := w.typ == Secret && m.matching(w.acked, fresh) != nil
 	if len(w.flights) == 1 && f.gone == nil && fresh.len() == 1 && suspects != nil && !stored {
-		// Of one change, no part can have taken effect. Only a secret is kept
-		// even so, and would be given to the next listener that names it.
+		// The response had a single change, so none of it took effect and nothing needs
+		// undoing. A secret is the exception: Envoy stores it even so, and would give it
+		// to the next listener that names it.
 		w.sent = m.replace(w.sent, fresh, w.acked)
 		return
 	}
-	w.doubted = m.overlay(w.doubted, m.without(blamed, m.common(blamed, r.instead)))
+	w.sentButNACKed = m.overlay(w.sentButNACKed, m.without(blamed, m.common(blamed, r.instead)))
 	w.partlyApplied = true
-	m.linger(w.typ, fresh, m.matching(w.sent, fresh)) // what later flights have replaced already
+	m.linger(w.typ, fresh, m.matching(w.sent, fresh)) // these may be in use though later responses replace them
 	w.sent = m.overlay(w.sent, m.without(f.gone, w.sent))
 	w.owed = m.overlay(w.owed, m.overlay(m.without(fresh, blamed), f.gone))
 	if w.typ == Cluster {
@@ -109,23 +115,24 @@ func (m *machine) refuse(w *watch, f flight, merged bool, message string) {
 	}
 }
 
-// planTrials arranges to find the bad ones among suspects by halves. Envoy
-// stops at the first bad assignment, secret or route, and does not name it.
-func (m *machine) planTrials(w *watch, suspects *set, named bool) {
-	r := w.refusal
-	if w.typ == Secret && suspects == nil { // going back was cut short
+// planBisection arranges to send the suspects again in two halves. Envoy stops at the
+// first bad assignment, secret or route of a response, and does not name it.
+func (m *machine) planBisection(w *watch, suspects *set, named bool) {
+	r := w.nack
+	if w.typ == Secret && suspects == nil { // Envoy NACKed the way back, and may have stopped part-way
 		r.unproven = m.overlay(r.unproven, r.suspects)
 	}
-	// What the view lacks, such as a staged route, may be in every response.
+	// Only resources of the view can be sent alone. Others, such as a staged route, may
+	// be part of every response.
 	if suspects = m.common(suspects, w.selected.set); named || suspects.len() < 2 {
 		return
 	}
 	first := cached(m.cache, opHalves.on(suspects.sum), func() (*set, int) {
 		return newSet(suspects.list()[:suspects.count/2]...), editCost(suspects.count)
 	})
-	// The empty trial lets what was accepted go back alone, so that a
-	// refusal of that convicts nobody.
-	r.trials = append(r.trials, m.without(suspects, first), first, nil)
+	// The empty group goes first. It lets the last ACKed versions go back in a response
+	// of their own, so that a NACK of those is not blamed on a suspect.
+	r.halves = append(r.halves, m.without(suspects, first), first, nil)
 	if w.typ == Secret {
 		r.unproven = m.overlay(r.unproven, m.without(suspects, w.acked))
 	}
@@ -149,7 +156,8 @@ func blame(candidates *set, message string) (suspects *set, named bool) {
 	return newSet(found...), true
 }
 
-// fallback returns what to serve in place of suspects.
+// fallback returns what to serve in place of suspects: normally their last ACKed
+// versions.
 func (m *machine) fallback(w *watch, suspects *set, named bool) *set {
 	accepted := m.matching(w.acked, suspects)
 	switch {
@@ -159,17 +167,19 @@ func (m *machine) fallback(w *watch, suspects *set, named bool) *set {
 		// There is nothing to go back to, and leaving them all out would
 		// delete the good ones that the proxy did apply.
 		return suspects
-	case m.framing == stateOfTheWorld:
-		// Nor can we go back to a version that we never saw.
+	case m.framing == sotw:
+		// A version whose content is unknown cannot be sent, and leaving it out would
+		// delete it.
 		unknown := accepted.filter(func(r *Resource) bool { return !r.known() })
 		return m.replace(accepted, unknown, suspects)
 	}
 	return accepted
 }
 
-// withoutRefused returns what the view has for w, less what the proxy refused.
-func (m *machine) withoutRefused(w *watch) *set {
-	r, want := w.refusal, w.selected.set
+// withoutNACKed returns what the view has for w, with each suspect replaced by its
+// fallback. It also clears suspects, and moves bisection and retries on.
+func (m *machine) withoutNACKed(w *watch) *set {
+	r, want := w.nack, w.selected.set
 	if r == nil {
 		return want
 	}
@@ -178,15 +188,16 @@ func (m *machine) withoutRefused(w *watch) *set {
 	cleared := m.overlay(m.overlay(changed, m.common(r.suspects, w.acked)), m.endAttempt(w))
 	switch {
 	case w.typ.fullState() && changed != nil && r.retriedFor != want.digest():
-		// Clusters and listeners can be at odds with each other, so all get another try.
-		// It is not used up while a response from before may yet be refused.
+		// A cluster or listener may have been NACKed for a conflict with another, so when
+		// one suspect changes, all are sent again. That happens once for each state of the
+		// view, not counting while an earlier response may still be NACKed.
 		if cleared = r.suspects; len(w.flights) == 0 {
 			r.retriedFor = want.digest()
 		}
-	case len(r.trials) > 0 && len(w.flights) == 0:
-		m.before(m.now.Add(time.Millisecond)) // no answer may be coming to prompt the next
-		if last := len(r.trials) - 1; cleared == nil {
-			cleared, r.trials = m.common(r.suspects, r.trials[last]), r.trials[:last]
+	case len(r.halves) > 0 && len(w.flights) == 0:
+		m.waitUntil(m.now.Add(time.Millisecond)) // if this step sends nothing, no ACK will prompt the next
+		if last := len(r.halves) - 1; cleared == nil {
+			cleared, r.halves = m.common(r.suspects, r.halves[last]), r.halves[:last]
 		}
 	}
 	if !m.common(r.unproven, want).equal(r.unproven) {
@@ -204,28 +215,28 @@ func (m *machine) withoutRefused(w *watch) *set {
 	return m.overlay(m.replace(want, r.suspects, r.instead), m.nextAttempt(w))
 }
 
-// dropSettledRefusal forgets a NACK once nothing follows from it any more.
-func (w *watch) dropSettledRefusal() {
-	if r := w.refusal; r != nil && r.suspects == nil && r.unproven == nil && !r.hasLast {
-		w.refusal = nil
+// dropSettledNACK forgets a NACK once nothing follows from it any more.
+func (w *watch) dropSettledNACK() {
+	if r := w.nack; r != nil && r.suspects == nil && r.unproven == nil && !r.hasLast {
+		w.nack = nil
 	}
 }
 
-// standing returns what to repeat of a resource that cannot change yet: the
-// version that was sent, unless that one was refused.
+// standing returns what to repeat for resources that must not change yet: the version
+// that was sent or, if that was NACKed, the one that was ACKed.
 func (m *machine) standing(w *watch) *set {
-	return m.replace(w.sent, m.common(w.doubted, w.sent), w.acked)
+	return m.replace(w.sent, m.common(w.sentButNACKed, w.sent), w.acked)
 }
 
-// dropDoubts forgets what was refused, once it is known what the proxy holds.
-func (w *watch) dropDoubts() {
+// forgetNACKedOnceSettled clears w.sentButNACKed once it is certain what the proxy has.
+func (w *watch) forgetNACKedOnceSettled() {
 	if len(w.flights) == 0 && w.sent.equal(w.acked) {
-		w.doubted = nil
+		w.sentButNACKed = nil
 	}
 }
 
 // updateReport makes the report name the present suspects, if there are any.
-func (m *machine) updateReport(r *refusal) {
+func (m *machine) updateReport(r *nackState) {
 	if suspects := m.overlay(r.suspects, r.unproven); suspects != nil {
 		report := *r.report // events and statuses share the old one
 		report.Resources = reported(suspects)

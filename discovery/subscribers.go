@@ -8,9 +8,9 @@ import (
 	"github.com/xdspilot/xdspilot/pushqueue"
 )
 
-// An audience is the streams of one server that follow one view, indexed by
+// subscribers are the streams of one server that follow one view. They are indexed by
 // what they subscribe to, so that a change wakes only those that it concerns.
-type audience struct {
+type subscribers struct {
 	view   *View
 	server *Server
 
@@ -26,37 +26,37 @@ type audience struct {
 	waiting   map[*stream]struct{} // until ready
 }
 
-// changed is called with view.mu held.
-func (a *audience) changed(why *cause, hurry bool) {
-	var batch []*audience
-	if a.unpublished == nil {
-		batch = append(batch, a)
+// changed schedules a publish through the debouncer. The caller holds view.mu.
+func (subs *subscribers) changed(why *cause, hurry bool) {
+	var batch []*subscribers
+	if subs.unpublished == nil {
+		batch = append(batch, subs)
 	}
-	a.unpublished = a.unpublished.then(why)
+	subs.unpublished = subs.unpublished.then(why)
 	if hurry {
-		a.server.debouncer.AddFast(batch)
+		subs.server.debouncer.AddFast(batch)
 	} else {
-		a.server.debouncer.Add(batch)
+		subs.server.debouncer.Add(batch)
 	}
 }
 
 // publish makes the view's snapshot the one to plan with, and queues a push for
 // each stream that it concerns.
-func (a *audience) publish() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.view.mu.Lock()
-	next, why := a.view.snapshot, *a.unpublished
-	a.unpublished = nil
-	a.view.mu.Unlock()
+func (subs *subscribers) publish() {
+	subs.mu.Lock()
+	defer subs.mu.Unlock()
+	subs.view.mu.Lock()
+	next, why := subs.view.snapshot, *subs.unpublished
+	subs.unpublished = nil
+	subs.view.mu.Unlock()
 
 	why.publishedAt = time.Now()
-	previous := a.published
-	a.published, a.ready = next, true
-	for s := range a.waiting {
+	previous := subs.published
+	subs.published, subs.ready = next, true
+	for s := range subs.waiting {
 		s.wake(&why, pushqueue.Normal)
 	}
-	a.waiting = nil
+	subs.waiting = nil
 
 	for t := range numTypes {
 		var changed []*Resource
@@ -67,24 +67,25 @@ func (a *audience) publish() {
 			}
 		}
 		if changed != nil {
-			a.notify(t, changed, &why)
+			subs.notify(t, changed, &why)
 		}
 	}
 }
 
-func (a *audience) notify(t Type, changed []*Resource, why *cause) {
+// notify wakes the streams that subscribe to any of the changed resources.
+func (subs *subscribers) notify(t Type, changed []*Resource, why *cause) {
 	// Endpoints churn without end, so the rarer changes go ahead of them.
 	priority := pushqueue.High
 	if t.Live() {
 		priority = pushqueue.Normal
 	}
 	for _, r := range changed {
-		for s := range a.narrow[r.key] {
+		for s := range subs.narrow[r.key] {
 			s.wake(why, priority)
 		}
 	}
 	concerned := map[Subscription]bool{}
-	for s, sub := range a.broad[t] {
+	for s, sub := range subs.broad[t] {
 		yes, known := concerned[sub]
 		for i := 0; !known && !yes && i < len(changed); i++ {
 			yes = sub.covers(changed[i])
@@ -100,65 +101,65 @@ func (a *audience) notify(t Type, changed []*Resource, why *cause) {
 
 // current returns the snapshot to plan with, and what has changed for s since it
 // last asked. If there is none yet, s is woken when there is.
-func (a *audience) current(s *stream) (_ Snapshot, why *cause, ready bool) {
-	a.mu.RLock()
-	if a.ready {
-		defer a.mu.RUnlock()
-		return a.published, s.due.Swap(nil), true
+func (subs *subscribers) current(s *stream) (_ Snapshot, why *cause, ready bool) {
+	subs.mu.RLock()
+	if subs.ready {
+		defer subs.mu.RUnlock()
+		return subs.published, s.due.Swap(nil), true
 	}
-	a.mu.RUnlock()
+	subs.mu.RUnlock()
 
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if !a.ready {
-		a.waiting = put(a.waiting, s, struct{}{})
+	subs.mu.Lock()
+	defer subs.mu.Unlock()
+	if !subs.ready {
+		subs.waiting = put(subs.waiting, s, struct{}{})
 	}
-	return a.published, s.due.Swap(nil), a.ready
+	return subs.published, s.due.Swap(nil), subs.ready
 }
 
 // resubscribe moves s in the index from one subscription of a type to another.
-func (a *audience) resubscribe(s *stream, from, to Subscription) {
+func (subs *subscribers) resubscribe(s *stream, from, to Subscription) {
 	if from == to {
 		return
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	delete(a.broad[from.typ], s)
+	subs.mu.Lock()
+	defer subs.mu.Unlock()
+	delete(subs.broad[from.typ], s)
 	if from.narrow() {
 		for _, name := range from.names.list() {
 			k := Key{from.typ, name}
-			if delete(a.narrow[k], s); len(a.narrow[k]) == 0 {
-				delete(a.narrow, k)
+			if delete(subs.narrow[k], s); len(subs.narrow[k]) == 0 {
+				delete(subs.narrow, k)
 			}
 		}
 	}
 	if !to.narrow() && (to.wildcard || to.names != nil) {
-		a.broad[to.typ] = put(a.broad[to.typ], s, to)
+		subs.broad[to.typ] = put(subs.broad[to.typ], s, to)
 		return
 	}
 	for _, name := range to.names.list() {
 		k := Key{to.typ, name}
-		a.narrow = put(a.narrow, k, put(a.narrow[k], s, struct{}{}))
+		subs.narrow = put(subs.narrow, k, put(subs.narrow[k], s, struct{}{}))
 	}
 }
 
-func (a *audience) remove(s *stream) {
+func (subs *subscribers) remove(s *stream) {
 	for t := range numTypes {
-		a.resubscribe(s, s.machine.subscription(t), Subscription{typ: t})
+		subs.resubscribe(s, s.machine.subscription(t), Subscription{typ: t})
 	}
-	a.mu.Lock()
-	delete(a.waiting, s)
-	a.mu.Unlock()
-	a.view.leave(a)
+	subs.mu.Lock()
+	delete(subs.waiting, s)
+	subs.mu.Unlock()
+	subs.view.leave(subs)
 }
 
 // changedSince returns when the oldest change that s has not planned with was made.
-func (a *audience) changedSince(s *stream) time.Time {
-	a.mu.RLock()
-	defer a.mu.RUnlock()
-	a.view.mu.Lock()
-	defer a.view.mu.Unlock()
-	if why := s.due.Load().then(a.unpublished); why != nil {
+func (subs *subscribers) changedSince(s *stream) time.Time {
+	subs.mu.RLock()
+	defer subs.mu.RUnlock()
+	subs.view.mu.Lock()
+	defer subs.view.mu.Unlock()
+	if why := s.due.Load().then(subs.unpublished); why != nil {
 		return why.changedAt
 	}
 	return time.Time{}

@@ -10,7 +10,7 @@ import (
 )
 
 // A proxy refuses whatever has a bad resource in it, and never says which that is.
-func TestTrialsFindTheBadResourcesAndOnlyThose(t *testing.T) {
+func TestBisectionFindsTheBadResourcesAndOnlyThose(t *testing.T) {
 	bothFramings(t, func(t *testing.T, f framing) {
 		for seed := range uint64(100) {
 			rng, s := rand.New(rand.NewPCG(seed, 2)), newScenario(t, f)
