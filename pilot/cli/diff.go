@@ -231,6 +231,9 @@ func (s screen) diff(d api.Diff) {
 	} else {
 		s.line("%s %s", s.yellow("Listeners that drain:"), strings.Join(drains, ", "))
 	}
+	for _, port := range d.ClosedPorts {
+		s.line("%s %s, for listener %s. Connections that arrive then may fail.", s.yellow("A port closes for a moment:"), port.Address, port.Listener)
+	}
 }
 
 func (s screen) change(change api.Change) {

@@ -36,3 +36,20 @@ func TestDiffShowsAMovedRouteAsOneMove(t *testing.T) {
 	}
 	opsExpect(t, diffOffline(t, from, to), 0, "virtual_hosts[0].routes[4] moves to virtual_hosts[0].routes[0]\n", "prefix: /e")
 }
+
+func TestDiffSaysWhichPortMustCloseForAMoment(t *testing.T) {
+	t.Parallel()
+	listener := func(name, addr string) string {
+		return conf.Listener(name, addr, conf.HTTP(conf.Inline(conf.Reply("hi"))))
+	}
+	a, b := listener("a", "127.0.0.1:81"), listener("b", "127.0.0.1:82")
+	exclusive := strings.Replace(a, "name: ", "enable_reuse_port: false, name: ", 1)
+	const closes = "A port closes for a moment: 127.0.0.1:81, for listener a."
+	opsExpect(t, diffOffline(t, conf.File(a, b), conf.File(exclusive, b)), 0, closes)
+	opsExpect(t, diffOffline(t, conf.File(a, b), conf.File(a, b)+opsScoped("edge", exclusive)), 0, closes)
+
+	swapped := diffOffline(t, conf.File(a, b), conf.File(listener("a", "127.0.0.1:82"), listener("b", "127.0.0.1:81"))).OK(t)
+	if strings.Contains(swapped, "closes") {
+		t.Errorf("a swap hands the sockets over, but diff says:\n%s", swapped)
+	}
+}

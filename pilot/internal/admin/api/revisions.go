@@ -89,6 +89,8 @@ type Diff struct {
 	From    string   `json:"from"`
 	To      string   `json:"to,omitempty"`
 	Changes []Change `json:"changes"`
+	// ClosedPorts are served before and after, but must close for a moment in between.
+	ClosedPorts []ClosedPort `json:"closedPorts,omitempty"`
 	// Replaces is the served path that previewed files were taken to stand for.
 	Replaces string `json:"replaces,omitempty"`
 	// Reach is absent from a comparison made offline.
@@ -96,6 +98,12 @@ type Diff struct {
 	// Problems are those of previewed files. With an error among them, the
 	// files would be held.
 	Problems []Problem `json:"problems,omitempty"`
+}
+
+// ClosedPort is an address, and the listener that has it after a change.
+type ClosedPort struct {
+	Listener string `json:"listener"`
+	Address  string `json:"address"`
 }
 
 // Reach says how many of the connected proxies a change would be sent to.

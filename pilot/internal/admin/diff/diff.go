@@ -33,7 +33,7 @@ func Configs(from, to *revision.Config, live bool) (api.Diff, error) {
 		return cmp.Or(cmp.Compare(keyOf(a).Type, keyOf(b).Type), cmp.Compare(keyOf(a).Name, keyOf(b).Name))
 	})
 
-	result := api.Diff{From: from.Revision(), To: to.Revision(), Changes: []api.Change{}}
+	result := api.Diff{From: from.Revision(), To: to.Revision(), Changes: []api.Change{}, ClosedPorts: closedPorts(from, to)}
 	for _, change := range changes {
 		fields, err := fieldChanges(change.Old, change.New)
 		if err != nil {
@@ -54,6 +54,21 @@ func Configs(from, to *revision.Config, live bool) (api.Diff, error) {
 		result.Changes = append(result.Changes, shown)
 	}
 	return result, nil
+}
+
+// closedPorts compares view by view, since a port can pass from a listener of
+// one selector to a listener of another.
+func closedPorts(from, to *revision.Config) (closed []api.ClosedPort) {
+	for _, config := range []*revision.Config{from, to} {
+		for view := range config.Views() {
+			for _, port := range discovery.ClosedPorts(from.View(view.Key()).Snapshot(), to.View(view.Key()).Snapshot()) {
+				if shown := api.ClosedPort(port); !slices.Contains(closed, shown) {
+					closed = append(closed, shown)
+				}
+			}
+		}
+	}
+	return closed
 }
 
 func keyOf(change revision.Change) discovery.Key { return cmp.Or(change.New, change.Old).Key() }

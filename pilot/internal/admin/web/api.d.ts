@@ -185,9 +185,15 @@ export interface Diff {
   from: string;
   to?: string;
   changes: Change[];
+  closedPorts?: ClosedPort[];
   replaces?: string;
   reach?: Reach;
   problems?: Problem[];
+}
+
+export interface ClosedPort {
+  listener: string;
+  address: string;
 }
 
 export interface Reach {
