@@ -160,9 +160,9 @@ func (d *decoder) unknownSeverity() Severity {
 	return Warning
 }
 
-// checkTypedStruct checks the value of a TypedStruct whose type is known, and
+// typedStruct reads the value of a TypedStruct whose type is known, and
 // respells it as the proxy's own JSON parser needs it.
-func (d *decoder) checkTypedStruct(ts typedStruct) {
+func (d *decoder) typedStruct(ts typedStruct) {
 	mt, err := protoregistry.GlobalTypes.FindMessageByURL(ts.GetTypeUrl())
 	if err != nil || ts.GetValue() == nil || hasNotation(mt.Descriptor().FullName()) {
 		return

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -16,7 +17,8 @@ const typeKey = "@type"
 // work on the node at the end of the trail, and carry on after a fault.
 type decoder struct {
 	report
-	trail trail
+	checker Checker
+	trail   trail
 	// broken holds the nodes that could not be read in full. What they then
 	// seem to lack is not reported as a second fault.
 	broken map[*yaml.Node]bool
@@ -28,6 +30,8 @@ type decoder struct {
 	untyped *untypedState
 	// secretsByADS is set while inside a static resource that is to be served.
 	secretsByADS bool
+	// byKubectl is set while inside an EnvoyConfig that kubectl is to apply.
+	byKubectl bool
 }
 
 func (d *decoder) push(s step) { d.trail = append(d.trail, s) }
@@ -58,10 +62,10 @@ func (d *decoder) each(f func()) {
 	}
 }
 
-// decode fills m and checks it against the validation rules of its type.
+// decode fills a message that is no plain field of another, and has it checked.
 func (d *decoder) decode(m proto.Message, skip ...string) {
 	d.message(m.ProtoReflect(), skip...)
-	d.validate(m)
+	d.checker.Root(m, d)
 }
 
 // message fills m, leaving out the keys in skip.
@@ -86,7 +90,15 @@ func (d *decoder) message(m protoreflect.Message, skip ...string) {
 		}
 		d.pop()
 	}
-	d.check(m.Interface())
+	switch m := m.Interface().(type) {
+	case *tlsv3.SdsSecretConfig:
+		if d.secretsByADS && m.GetSdsConfig() == nil {
+			m.SdsConfig = ADS()
+		}
+	case typedStruct:
+		d.typedStruct(m)
+	}
+	d.checker.Message(m.Interface(), d)
 }
 
 func (d *decoder) field(m protoreflect.Message, f fieldShape) {
@@ -160,6 +172,7 @@ func (d *decoder) mapField(m protoreflect.Map, fd protoreflect.FieldDescriptor) 
 	}
 	for key, value := range entries(n) {
 		d.push(step{key: key, value: value})
+		d.warnIfKubectlChanges(key)
 		if k, ok := parseScalar(key, fd.MapKey()); !ok {
 			d.fail("the key must be "+expectation(fd.MapKey()), "")
 		} else if fd.MapValue().Message() != nil {

@@ -227,7 +227,7 @@ func TestLimits(t *testing.T) {
 		"one long scalar":     {Limits{AliasBytes: 1000}, "a: &a " + strings.Repeat("x", 600) + "\nb: [*a, *a]", "--max-alias-size"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, problems := Reader{c.limits}.Read("test.yaml", []byte(c.text))
+			_, problems := Reader{Limits: c.limits}.Read("test.yaml", []byte(c.text))
 			requireProblem(t, problems, "error", "limit of", c.flag)
 		})
 	}

@@ -54,7 +54,7 @@ func TestSamplesInTheDocs(t *testing.T) {
 var missingKubernetesSecret = regexp.MustCompile(`^secret "[a-z0-9-]+/[a-z0-9.-]+" is not defined`)
 
 func sampleErrors(samples ...gate.Document) error {
-	opts := gate.Options{Reader: &config.Reader{}, Secrets: revision.SecretPolicy{Open: true}, ExternalClusters: []string{"*.*:*"}}
+	opts := gate.Options{Secrets: revision.SecretPolicy{Open: true}, ExternalClusters: []string{"*.*:*"}}
 	var problems config.Problems
 	for _, p := range gate.Check(opts, samples).Problems {
 		if !missingKubernetesSecret.MatchString(p.Message) {

@@ -4,10 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
-	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"go.yaml.in/yaml/v3"
@@ -26,9 +24,10 @@ var (
 // fileBuilder tells the shapes of documents apart, and gathers their resources.
 type fileBuilder struct {
 	decoder
-	file  *File
-	index int // of the current document
-	group int // the index in file.Groups that resources go to
+	file    *File
+	kubectl bool // see Reader.Kubectl
+	index   int  // of the current document
+	group   int  // the index in file.Groups that resources go to
 	// errorsBefore counts the errors before the current resource.
 	errorsBefore int
 	// unserved holds the part of each bootstrap that stays with the proxy.
@@ -143,8 +142,10 @@ func (b *fileBuilder) addGroup(g Group) {
 
 func (b *fileBuilder) origin() *Origin {
 	at := b.trail.position()
-	at.File = b.src.name
-	return &Origin{Position: at, Group: b.file.Groups[b.group].Name, src: b.src, document: b.index, path: b.trail.String()}
+	if at.File = b.src.name; b.src.object {
+		at.Line, at.Column = 0, 0
+	}
+	return &Origin{Position: at, Group: b.file.Groups[b.group].Name, Field: b.trail.String(), src: b.src, document: b.index}
 }
 
 // eachResource runs read at every item of a list that is not empty.
@@ -166,9 +167,6 @@ func (b *fileBuilder) resources() {
 		case *listenerv3.Listener:
 			b.nameListener(m)
 			b.serve(m)
-		case *endpointv3.ClusterLoadAssignment:
-			b.checkEndpointsAreIPs(m, "", "EDS does not resolve names; use a cluster of type STRICT_DNS")
-			b.serve(m)
 		default:
 			b.serve(m)
 		}
@@ -181,11 +179,6 @@ func (b *fileBuilder) wrapped(wrapper *discoveryv3.Resource) {
 	if url == "" {
 		b.errorf("resource", "a Resource needs the resource that it wraps")
 		return
-	}
-	expiring := []discovery.Type{discovery.Cluster, discovery.Listener, discovery.Runtime}
-	if t, ok := discovery.TypeOf(url); ok && wrapper.GetTtl() != nil && !slices.Contains(expiring, t) {
-		b.flag(Warning, "ttl", fmt.Sprintf("Envoy does not expire a resource of type %s safely: it keeps it, or crashes", t),
-			"give a TTL only to clusters, listeners and runtime layers")
 	}
 	b.at("resource", func() { b.serveAs(wrapper, url) })
 }
@@ -206,18 +199,14 @@ func (b *fileBuilder) serveAs(m proto.Message, url string) {
 	}
 	r, err := discovery.NewResource(m, b.origin())
 	if err != nil {
+		b.incomplete = true
 		// Most types have a rule that has already reported a missing name.
 		if b.counts[Error] == b.errorsBefore {
 			b.errorf("", "%s", strings.TrimPrefix(err.Error(), "discovery: "))
 		}
 		return
 	}
-	if name := r.Key().Name; strings.TrimSpace(name) != name || strings.ContainsFunc(name, unicode.IsControl) {
-		b.warnf("name", "the name %q has a stray space or control character", name)
-	}
-	if listener, ok := m.(*listenerv3.Listener); ok && r.Proxyless() {
-		b.checkGRPCListener(listener)
-	}
+	b.checker.Resource(m, r, &b.decoder)
 	group := &b.file.Groups[b.group]
 	group.Resources = append(group.Resources, r)
 }

@@ -42,6 +42,8 @@ func (b *fileBuilder) envoyConfig() {
 		"metadata":   b.ignore,
 		"status":     b.ignore,
 		"spec": func() {
+			b.byKubectl = b.kubectl
+			defer func() { b.byKubectl = false }()
 			b.fields(map[string]func(){
 				"match":            func() { b.match(&group.Match) },
 				"priority":         func() { group.Priority = b.priority() },
@@ -75,6 +77,7 @@ func (b *fileBuilder) match(m *Match) {
 		"id":       into(&m.ID),
 		"cluster":  into(&m.Cluster),
 		"identity": into(&m.Identity),
+		"version":  func() { m.Version = b.versions() },
 		"locality": func() {
 			b.fields(map[string]func(){
 				"region":   into(&m.Locality.Region),
@@ -97,6 +100,7 @@ func (b *fileBuilder) metadataPatterns(prefix string, into map[string][]string) 
 	}
 	for key, value := range entries(n) {
 		b.push(step{key: key, value: value})
+		b.warnIfKubectlChanges(key)
 		if value.Kind == yaml.MappingNode && len(value.Content) > 0 {
 			b.metadataPatterns(prefix+key.Value+".", into)
 		} else {
@@ -104,6 +108,17 @@ func (b *fileBuilder) metadataPatterns(prefix string, into map[string][]string) 
 		}
 		b.pop()
 	}
+}
+
+func (b *fileBuilder) versions() []string {
+	versions := b.patterns()
+	b.each(func() {
+		n := b.trail.node()
+		if _, ok := parseReleases(n.Value); !ok && n.Kind == yaml.ScalarNode && !isNull(n) {
+			b.fail(b.quote(n)+" is not a release of Envoy, or a range that holds one", `write the likes of "1.36", "1.36.2", ">=1.37" or ">=1.35 <1.38"`)
+		}
+	})
+	return versions
 }
 
 func (b *fileBuilder) patterns() []string {
@@ -114,6 +129,7 @@ func (b *fileBuilder) patterns() []string {
 			readable = false
 			b.mismatch("text or a list of texts")
 		} else if !isNull(n) {
+			b.warnIfKubectlChanges(n)
 			patterns = append(patterns, n.Value)
 		}
 	})

@@ -31,7 +31,7 @@ func envoyExamples(t *testing.T) map[string][]byte {
 
 func TestEnvoyExamplesReadAndPrintBack(t *testing.T) {
 	for path, data := range envoyExamples(t) {
-		file, problems := Reader{}.Read(path, data)
+		file, problems := Reader{Checker: Rules}.Read(path, data)
 		for _, p := range problems {
 			t.Error(p.Detail())
 		}
@@ -47,7 +47,7 @@ func TestEnvoyExamplesReadAndPrintBack(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			again, problems := Reader{}.Read("printed.yaml", printed)
+			again, problems := Reader{Checker: Rules}.Read("printed.yaml", printed)
 			if len(problems) > 0 || !again.Groups[0].Resources[0].Equal(r) {
 				t.Errorf("%s: %s does not read back (%v):\n%s", path, r.Key(), problems, printed)
 			}

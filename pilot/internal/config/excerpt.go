@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 )
 
 // hide keeps the values under n out of every problem's source line.
@@ -31,6 +33,16 @@ var (
 	inlineData = regexp.MustCompile(`(?i)inline_?(string|bytes)|PRIVATE KEY`)
 )
 
+// quoted adds the source line to a problem or, in an object, takes the line number away.
+func (s *source) quoted(p Problem) Problem {
+	if s.object {
+		p.Line, p.Column = 0, 0
+	} else {
+		p.Source = s.excerpt(p.Line)
+	}
+	return p
+}
+
 // excerpt returns a line as it may be shown.
 func (s *source) excerpt(number int) string {
 	const maxWidth = 200
@@ -38,7 +50,8 @@ func (s *source) excerpt(number int) string {
 	key := leadingKey.FindString(line)
 	// A line that opens with neither key nor dash may continue a hidden value.
 	continues := key == "" && len(s.hidden) > 0 && !listItem.MatchString(line)
-	if key != line && (s.hidden[number] || continues || inlineData.MatchString(line)) && s.mayHoldSecrets() {
+	suspect := s.hidden[number] || continues || inlineData.MatchString(line) || number == s.unparsed && !isHarmless(line)
+	if key != line && suspect && s.mayHoldSecrets() {
 		if key == "" {
 			return ""
 		}
@@ -54,14 +67,46 @@ func (s *source) excerpt(number int) string {
 // field in Envoy's API.
 var secretWords = []string{"key", "secret", "passw", "token", "credential", "auth", "inline", "pkcs"}
 
+var (
+	anyKey    = regexp.MustCompile(`([\w@]+)["']?:(?:[\s"'{\[]|$)`)
+	nameEntry = regexp.MustCompile(`\bname["']?:\s*["']?[\w./-]+`)
+)
+
+// isHarmless judges a line that could not be parsed. It may be shown if it opens
+// with a field that is never sensitive, and nothing else on it hints at a secret.
+func isHarmless(line string) bool {
+	// A name such as ext_authz is no hint.
+	if !leadingKey.MatchString(line) || hasSecretWord([]byte(nameEntry.ReplaceAllString(line, ""))) {
+		return false
+	}
+	key := anyKey.FindStringSubmatch(line)
+	if key == nil || key[1] == "value" { // that of a header is often a token
+		return false
+	}
+	known, sensitive := key[1] == typeKey, false
+	protoregistry.GlobalTypes.RangeMessages(func(mt protoreflect.MessageType) bool {
+		if mt.Descriptor().Fields().ByName(protoreflect.Name(key[1])) != nil {
+			known, sensitive = true, shapeOf(mt.Descriptor()).fields[key[1]].sensitive
+		}
+		return !sensitive
+	})
+	rest := line[len(leadingKey.FindString(line)):]
+	// In brackets, there may be further fields of any name.
+	return known && !sensitive && !(strings.ContainsAny(line, "{[,") && anyKey.MatchString(rest))
+}
+
+func hasSecretWord(text []byte) bool {
+	text = bytes.ToLower(text)
+	return slices.ContainsFunc(secretWords, func(word string) bool { return bytes.Contains(text, []byte(word)) })
+}
+
 // mayHoldSecrets spares the many files that cannot hold one from having lines
 // hidden merely because they were not understood.
 func (s *source) mayHoldSecrets() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.secretive == nil {
-		text := bytes.ToLower(s.text)
-		s.secretive = new(slices.ContainsFunc(secretWords, func(word string) bool { return bytes.Contains(text, []byte(word)) }))
+		s.secretive = new(hasSecretWord(s.text))
 	}
 	return *s.secretive || s.sensitive || hasPrivateTypes.Load()
 }

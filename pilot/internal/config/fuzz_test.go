@@ -46,7 +46,7 @@ func TestMangledConfigs(t *testing.T) {
 // checkAnyInput checks that data is read without a panic, that its problems are
 // placed, and that what is accepted prints and reads back unchanged.
 func checkAnyInput(t rapid.TB, data []byte) {
-	reader := Reader{Limits{AliasBytes: 1 << 16}}
+	reader := Reader{Limits: Limits{AliasBytes: 1 << 16}, Checker: Rules, Kubectl: true}
 	file, problems := reader.Read("fuzz.json", data)
 	for _, p := range problems {
 		if p.File != "fuzz.json" || p.Message == "" || !utf8.ValidString(p.Detail()) {

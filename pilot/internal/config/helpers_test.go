@@ -28,8 +28,11 @@ var short = strings.NewReplacer(
 	"$T", "type.googleapis.com/envoy.extensions",
 )
 
+// Rules stands for check.Rules, which this package cannot import. TestMain sets it.
+var Rules Checker
+
 func read(text string) (*File, Problems) {
-	return Reader{}.Read("test.yaml", []byte(short.Replace(text)))
+	return Reader{Checker: Rules}.Read("test.yaml", []byte(short.Replace(text)))
 }
 
 // mustRead reads a config that has no problem, not even a warning.

@@ -45,8 +45,8 @@ func (b *fileBuilder) nameListener(l *listenerv3.Listener) {
 	}
 }
 
-// filterChains yields a listener's chains with their paths.
-func filterChains(l *listenerv3.Listener) iter.Seq2[string, *listenerv3.FilterChain] {
+// FilterChains yields a listener's chains with their paths.
+func FilterChains(l *listenerv3.Listener) iter.Seq2[string, *listenerv3.FilterChain] {
 	return func(yield func(string, *listenerv3.FilterChain) bool) {
 		for i, chain := range l.GetFilterChains() {
 			if !yield(fmt.Sprintf("filter_chains[%d]", i), chain) {
@@ -63,7 +63,7 @@ func filterChains(l *listenerv3.Listener) iter.Seq2[string, *listenerv3.FilterCh
 // listener's connections when it changes, but not when its routes do.
 func (b *fileBuilder) liftRoutes(l *listenerv3.Listener) {
 	taken := map[string]bool{}
-	for path, chain := range filterChains(l) {
+	for path, chain := range FilterChains(l) {
 		for i, filter := range chain.GetFilters() {
 			if name := routeName(l, chain); !taken[name] {
 				b.at(fmt.Sprintf("%s.filters[%d].typed_config.route_config", path, i), func() {

@@ -21,6 +21,8 @@ type Match struct {
 	// Metadata is keyed by a field of the node's metadata. Dots in a key lead
 	// into nested mappings.
 	Metadata map[string][]string `json:"metadata,omitempty"`
+	// Version lists releases of Envoy, such as "1.36" or ">=1.37", and no patterns.
+	Version []string `json:"version,omitempty"`
 }
 
 // Locality is the part of a Match that looks at where a proxy runs.
@@ -43,6 +45,7 @@ func (m Match) Matches(node *corev3.Node, identity string) bool {
 		fits(m.Locality.Region, node.GetLocality().GetRegion()) &&
 		fits(m.Locality.Zone, node.GetLocality().GetZone()) &&
 		fits(m.Locality.SubZone, node.GetLocality().GetSubZone()) &&
+		releaseFits(m.Version, node) &&
 		(len(m.Identity) == 0 || m.MatchesIdentity(identity))
 }
 
@@ -50,6 +53,33 @@ func (m Match) Matches(node *corev3.Node, identity string) bool {
 // says nothing of identities names none.
 func (m Match) MatchesIdentity(identity string) bool {
 	return identity != "" && len(m.Identity) > 0 && fits(m.Identity, identity)
+}
+
+// Implies reports whether every proxy that m selects is sure to be selected by
+// wider too.
+func (m Match) Implies(wider Match) bool {
+	for key, patterns := range wider.Metadata {
+		if !covers(patterns, m.Metadata[key], fits) {
+			return false
+		}
+	}
+	// A pattern of m can be tried as plain text, because its * only fits a * of wider.
+	return covers(wider.ID, m.ID, fits) &&
+		covers(wider.Cluster, m.Cluster, fits) &&
+		covers(wider.Identity, m.Identity, fits) &&
+		covers(wider.Locality.Region, m.Locality.Region, fits) &&
+		covers(wider.Locality.Zone, m.Locality.Zone, fits) &&
+		covers(wider.Locality.SubZone, m.Locality.SubZone, fits) &&
+		covers(wider.Version, m.Version, func(wide []string, value string) bool {
+			narrow, ok := parseReleases(value)
+			return ok && narrow.within(wide)
+		})
+}
+
+// covers reports whether wide includes every value of narrow. An empty list
+// stands for all values.
+func covers(wide, narrow []string, includes func(wide []string, value string) bool) bool {
+	return len(wide) == 0 || len(narrow) > 0 && !slices.ContainsFunc(narrow, func(value string) bool { return !includes(wide, value) })
 }
 
 // String returns a form such as `cluster=edge,mesh locality.region=eu-*`. Two
@@ -75,6 +105,7 @@ func (m Match) String() string {
 	for _, key := range slices.Sorted(maps.Keys(m.Metadata)) {
 		add("metadata."+quoteTerm(key), m.Metadata[key])
 	}
+	add("version", m.Version)
 	return strings.Join(terms, " ")
 }
 

@@ -6,16 +6,19 @@ import (
 	"github.com/xdspilot/xdspilot/discovery"
 )
 
-// Origin is where a resource was written. One made from a Position alone places
-// every problem there. Its methods accept a nil Origin.
+// Origin is where a resource comes from: a line of a file, or a field of an
+// object. One that no Reader made places every problem at that line or field.
+// Its methods accept a nil Origin.
 type Origin struct {
 	Position
 	// Group is the name of the enclosing EnvoyConfig, if there is one.
 	Group string
+	// Field leads from the top of the document to the resource or, if a source
+	// built the resource, to the part of its object that it was built from.
+	Field string
 
 	src      *source
 	document int
-	path     string // from the top of the document
 }
 
 // OriginOf returns where r was written, or nil if it was not read from a file.
@@ -24,10 +27,13 @@ func OriginOf(r *discovery.Resource) *Origin {
 	return o
 }
 
-// String returns "file:line".
+// String returns "file:line" or, for an object, its name and the field.
 func (o *Origin) String() string {
 	if o == nil {
 		return ""
+	}
+	if o.Line == 0 && o.Field != "" {
+		return o.File + " " + o.Field
 	}
 	return Position{File: o.File, Line: o.Line}.String()
 }
@@ -37,28 +43,33 @@ func (o *Origin) String() string {
 // written, the error is at the nearest one above it. Errorf may parse the file
 // again, so it is not for hot paths.
 func (o *Origin) Errorf(path, format string, args ...any) Problem {
-	return o.place(path, Problem{Severity: Error, Message: fmt.Sprintf(format, args...)})
+	return o.Place(Problem{Severity: Error, Path: path, Message: fmt.Sprintf(format, args...)})
 }
 
 // Warnf is like [Origin.Errorf], for a warning.
 func (o *Origin) Warnf(path, format string, args ...any) Problem {
-	return o.place(path, Problem{Severity: Warning, Message: fmt.Sprintf(format, args...)})
+	return o.Place(Problem{Severity: Warning, Path: path, Message: fmt.Sprintf(format, args...)})
 }
 
-func (o *Origin) place(path string, p Problem) Problem {
-	p.Path = path
+// Place gives a position to a problem whose Path starts at the resource.
+func (o *Origin) Place(p Problem) Problem {
 	if o == nil {
 		return p
 	}
 	p.Position = o.Position
 	if o.src == nil {
+		if o.Line == 0 && o.Field != "" {
+			if p.Path != "" {
+				p.Message += " (at " + p.Path + " of the resource)"
+			}
+			p.Path = o.Field
+		}
 		return p
 	}
 	top := trail{{value: o.src.document(o.document)}}
-	found, rest := top.follow(joinPath(o.path, path))
+	found, rest := top.follow(JoinPath(o.Field, p.Path))
 	at := found.position()
 	p.Line, p.Column = at.Line, at.Column
-	p.Path = joinPath(found.String(), rest)
-	p.Source = o.src.excerpt(p.Line)
-	return p
+	p.Path = JoinPath(found.String(), rest)
+	return o.src.quoted(p)
 }

@@ -34,7 +34,7 @@ func (s *source) documents(r *report) iter.Seq[*yaml.Node] {
 				return
 			} else if err != nil {
 				p := s.syntaxProblem(parser, err)
-				s.hideLine(p.Line) // there is no telling what it holds
+				s.unparsed = p.Line
 				r.add(p)
 				r.respelled = s.respell(err.Error(), parserMark(parser, "parser", "problem_mark"))
 				return

@@ -40,6 +40,9 @@ type File struct {
 	// Bootstrap is a hash of the part of a bootstrap that is not served. When
 	// it changes, the proxy needs a new bootstrap and a restart.
 	Bootstrap string
+	// Complete is set if all of the text could be read. Any errors then come
+	// from the Checker, and Groups has every resource as it was written.
+	Complete bool
 }
 
 // Group is a set of resources for the same proxies: one EnvoyConfig or, with
@@ -56,6 +59,12 @@ type Group struct {
 // use.
 type Reader struct {
 	Limits Limits
+	// Checker judges what is read. Without one, only the notation is checked.
+	Checker Checker
+	// Kubectl adds warnings of the values in an EnvoyConfig that kubectl would change.
+	Kubectl bool
+
+	object bool // set by ReadObject
 }
 
 // Read parses, checks and encodes a file. The resources' origins keep data, so
@@ -66,13 +75,21 @@ type Reader struct {
 // served.
 func (r Reader) Read(name string, data []byte) (*File, Problems) {
 	b, problems := r.read(name, data)
+	b.file.Complete = !b.incomplete
 	return b.file, problems
+}
+
+// ReadObject is like [Reader.Read], for an object from the Kubernetes API. Its
+// author never saw that text, so problems and origins have a field and no line.
+func (r Reader) ReadObject(name string, data []byte) (*File, Problems) {
+	r.object = true
+	return r.Read(name, data)
 }
 
 func (r Reader) read(name string, data []byte) (*fileBuilder, Problems) {
 	limits := r.Limits.orDefaults()
 	if len(data) > limits.FileBytes {
-		b := build(&source{name: name})
+		b := r.build(&source{name: name})
 		b.add(Problem{
 			Severity:   Error,
 			Message:    fmt.Sprintf("the file is larger than the limit of %d bytes", limits.FileBytes),
@@ -82,15 +99,16 @@ func (r Reader) read(name string, data []byte) (*fileBuilder, Problems) {
 	}
 	text, lossy := toUTF8(data)
 	for budget := respellBudget; ; budget -= len(text) {
-		b := build(&source{name: name, text: text, limits: limits, lossy: lossy})
+		b := r.build(&source{name: name, text: text, limits: limits, object: r.object, lossy: lossy})
 		if text = b.respelled; text == nil || budget < 0 {
 			return b, b.finish()
 		}
 	}
 }
 
-func build(src *source) *fileBuilder {
-	b := &fileBuilder{decoder: decoder{report: report{src: src}}, file: &File{Name: src.name}}
+func (r Reader) build(src *source) *fileBuilder {
+	b := &fileBuilder{file: &File{Name: src.name}, kubectl: r.Kubectl}
+	b.src, b.checker = src, cmp.Or[Checker](r.Checker, noChecks{})
 	for root := range src.documents(&b.report) {
 		b.trail = append(b.trail[:0], step{value: root})
 		b.document()

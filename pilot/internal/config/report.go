@@ -15,11 +15,19 @@ type report struct {
 	problems Problems
 	seen     map[Problem]bool
 	counts   map[Severity]int
+	// incomplete is set once some of the text could not be read.
+	incomplete bool
 	// respelled is a text to try instead, after a syntax error.
 	respelled []byte
 }
 
+// add records a problem that the reader itself has found.
 func (r *report) add(p Problem) {
+	r.incomplete = r.incomplete || p.Severity == Error
+	r.record(p)
+}
+
+func (r *report) record(p Problem) {
 	if r.seen == nil {
 		r.seen, r.counts = map[Problem]bool{}, map[Severity]int{}
 	}
@@ -40,7 +48,7 @@ func (r *report) add(p Problem) {
 func (r *report) finish() Problems {
 	r.problems.Sort()
 	for i, p := range r.problems {
-		r.problems[i].Source = r.src.excerpt(p.Line)
+		r.problems[i] = r.src.quoted(p)
 	}
 	for _, severity := range []Severity{Error, Warning} {
 		if more := r.counts[severity] - maxProblems; more > 0 {

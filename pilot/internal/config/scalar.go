@@ -22,6 +22,9 @@ func (d *decoder) scalar(fd protoreflect.FieldDescriptor) (protoreflect.Value, b
 	case isNull(n):
 		return zeroValue(fd), true
 	}
+	if fd.Kind() == protoreflect.StringKind || fd.Kind() == protoreflect.BytesKind || fd.Enum() != nil {
+		d.warnIfKubectlChanges(n)
+	}
 	v, ok := parseScalar(n, fd)
 	switch {
 	case ok:

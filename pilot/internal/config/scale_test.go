@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 )
 
@@ -69,7 +68,7 @@ func load(tb testing.TB, docs []gate.Document) cost {
 	runtime.GC()
 	runtime.ReadMemStats(&before)
 	start := cpu()
-	result := gate.Check(gate.Options{Reader: &config.Reader{}}, docs)
+	result := gate.Check(gate.Options{}, docs)
 	spent := cpu() - start
 	runtime.GC()
 	runtime.ReadMemStats(&after)

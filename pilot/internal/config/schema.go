@@ -115,7 +115,7 @@ func (s schemaBuilder) envoyConfig() object {
 		"metadata":   object{"type": "object", "required": []string{"name"}, "properties": object{"name": object{}}},
 		"status":     object{"doNotSuggest": true},
 		"spec": closed(object{
-			"match":            closed(object{"id": patterns, "cluster": patterns, "identity": patterns, "locality": locality, "metadata": types("object")}),
+			"match":            closed(object{"id": patterns, "cluster": patterns, "identity": patterns, "version": patterns, "locality": locality, "metadata": types("object")}),
 			"priority":         types("integer", "string"),
 			"resources":        oneOrMany(ref("resource")),
 			"static_resources": static,

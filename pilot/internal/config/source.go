@@ -16,8 +16,10 @@ type source struct {
 	name      string
 	text      []byte
 	limits    Limits
+	object    bool         // the text is an API server's, so its lines mean nothing
 	lossy     bool         // some bytes were not text
 	sensitive bool         // a sensitive field was read
+	unparsed  int          // the line of a syntax error
 	hidden    map[int]bool // lines that hold, or may hold, a sensitive value
 
 	mu         sync.Mutex

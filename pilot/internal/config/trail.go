@@ -90,7 +90,8 @@ func cutPath(path string) (name, rest string) {
 	return path, ""
 }
 
-func joinPath(a, b string) string {
+// JoinPath appends the field path b to a. Either may be empty.
+func JoinPath(a, b string) string {
 	if a == "" || b == "" || b[0] == '[' {
 		return a + b
 	}

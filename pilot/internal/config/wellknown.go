@@ -27,6 +27,7 @@ func (d *decoder) wellKnown(m protoreflect.Message, shape *shape) bool {
 	case name == "google.protobuf.Any":
 		d.any(m)
 	case name == "google.protobuf.Value":
+		d.warnIfKubectlChangesAny()
 		proto.Merge(m.Interface(), freeValue(n))
 	case isNull(n):
 	case name == "google.protobuf.Struct":
@@ -34,12 +35,14 @@ func (d *decoder) wellKnown(m protoreflect.Message, shape *shape) bool {
 			d.mismatch("a mapping")
 			break
 		}
+		d.warnIfKubectlChangesAny()
 		proto.Merge(m.Interface(), freeValue(n).GetStructValue())
 	case name == "google.protobuf.ListValue":
 		if n.Kind != yaml.SequenceNode {
 			d.mismatch("a list")
 			break
 		}
+		d.warnIfKubectlChangesAny()
 		proto.Merge(m.Interface(), freeValue(n).GetListValue())
 	case n.Kind == yaml.MappingNode:
 		return false
@@ -91,7 +94,7 @@ func (d *decoder) duration(m proto.Message) {
 		d.fail(d.quote(n)+" is not a duration", "write a number and a unit, as in 5s, 0.25s, 500ms or 2m")
 		return
 	}
-	d.check(m)
+	d.checker.Message(m, d)
 }
 
 // freeValue reads a node for which there is no schema, typing it as Envoy does:

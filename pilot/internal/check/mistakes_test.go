@@ -1,4 +1,4 @@
-package config_test
+package check_test
 
 import (
 	"os"
@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
@@ -63,7 +64,7 @@ func loadMistakes(t *testing.T) []mistake {
 
 // validate runs what "pilot validate" runs.
 func validate(name, text string) config.Problems {
-	opts := gate.Options{Reader: &config.Reader{}, Secrets: revision.SecretPolicy{Open: true}}
+	opts := gate.Options{Secrets: revision.SecretPolicy{Open: true}}
 	return gate.Check(opts, []gate.Document{{Name: name, Data: []byte(text)}}).Problems
 }
 
@@ -117,5 +118,36 @@ func TestMistakesAgreeWithEnvoy(t *testing.T) {
 	t.Logf("Envoy refuses %d of %d configs; we catch %d of those at the right line", refused.Load(), len(mistakes), caught.Load())
 	if refused.Load() < 40 || caught.Load()*10 < refused.Load()*9 {
 		t.Error("want at least 40 refused, and 90% of them caught")
+	}
+}
+
+func TestBuiltMessagesGetTheProblemsOfWrittenOnes(t *testing.T) {
+	compared := 0
+	for _, m := range loadMistakes(t) {
+		file, written := check.Reader{}.Read("envoy.yaml", []byte(m.text))
+		if _, notation := (config.Reader{}).Read("envoy.yaml", []byte(m.text)); len(notation) > 0 {
+			continue
+		}
+		var want, got []string
+		for _, p := range written {
+			want = append(want, p.Message)
+		}
+		for _, r := range file.Groups[0].Resources {
+			message, err := r.Message()
+			if err != nil {
+				t.Fatal(err)
+			}
+			_, problems := check.Built(message, nil)
+			for _, p := range problems {
+				got = append(got, p.Message)
+			}
+		}
+		compared += len(want)
+		if slices.Sort(want); !slices.Equal(want, slices.Sorted(slices.Values(got))) {
+			t.Errorf("%s: written, it gets %q; built, %q", m.name, want, got)
+		}
+	}
+	if compared < 40 {
+		t.Errorf("only %d problems were compared", compared)
 	}
 }

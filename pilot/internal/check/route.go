@@ -1,4 +1,4 @@
-package config
+package check
 
 import (
 	"fmt"
@@ -10,9 +10,9 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 )
 
-func (d *decoder) checkRoutes(c *routev3.RouteConfiguration) {
-	d.checkHeaderEdits(c)
-	d.checkFilterOverrides(c.GetTypedPerFilterConfig())
+func (at site) checkRoutes(c *routev3.RouteConfiguration) {
+	at.checkHeaderEdits(c)
+	at.checkFilterOverrides(c.GetTypedPerFilterConfig())
 	maxBody := 4096
 	if limit := c.GetMaxDirectResponseBodySizeBytes(); limit != nil {
 		maxBody = int(limit.GetValue())
@@ -21,13 +21,13 @@ func (d *decoder) checkRoutes(c *routev3.RouteConfiguration) {
 	for i, host := range c.GetVirtualHosts() {
 		for j, domain := range host.GetDomains() {
 			if owner, taken := owners[strings.ToLower(domain)]; taken {
-				d.errorf(fmt.Sprintf("virtual_hosts[%d].domains[%d]", i, j), "duplicate domain %q: virtual host %q has it already", domain, owner)
+				at.errorf(fmt.Sprintf("virtual_hosts[%d].domains[%d]", i, j), "duplicate domain %q: virtual host %q has it already", domain, owner)
 			}
 			owners[strings.ToLower(domain)] = host.GetName()
 		}
 		for j, route := range host.GetRoutes() {
 			if size := len(inline(route.GetDirectResponse().GetBody())); size > maxBody {
-				d.flag(Error, fmt.Sprintf("virtual_hosts[%d].routes[%d].direct_response.body", i, j),
+				at.refuse(fmt.Sprintf("virtual_hosts[%d].routes[%d].direct_response.body", i, j),
 					fmt.Sprintf("the body has %d bytes, and the limit is %d", size, maxBody), "raise max_direct_response_body_size_bytes")
 			}
 		}
@@ -42,20 +42,20 @@ type headerEditor interface {
 	GetResponseHeadersToRemove() []string
 }
 
-func (d *decoder) checkHeaderEdits(e headerEditor) {
+func (at site) checkHeaderEdits(e headerEditor) {
 	check := func(name, path string, index int) {
 		if strings.HasPrefix(name, ":") || strings.EqualFold(name, "host") {
-			d.flag(Error, fmt.Sprintf(path, index), fmt.Sprintf("the header %q cannot be added or removed", name),
+			at.refuse(fmt.Sprintf(path, index), fmt.Sprintf("the header %q cannot be added or removed", name),
 				"a route has host_rewrite_literal and prefix_rewrite for this")
 		}
 	}
 	for i, h := range e.GetRequestHeadersToAdd() {
 		check(h.GetHeader().GetKey(), "request_headers_to_add[%d].header.key", i)
-		d.checkFormat(h.GetHeader().GetValue(), fmt.Sprintf("request_headers_to_add[%d].header.value", i))
+		at.checkFormat(h.GetHeader().GetValue(), fmt.Sprintf("request_headers_to_add[%d].header.value", i))
 	}
 	for i, h := range e.GetResponseHeadersToAdd() {
 		check(h.GetHeader().GetKey(), "response_headers_to_add[%d].header.key", i)
-		d.checkFormat(h.GetHeader().GetValue(), fmt.Sprintf("response_headers_to_add[%d].header.value", i))
+		at.checkFormat(h.GetHeader().GetValue(), fmt.Sprintf("response_headers_to_add[%d].header.value", i))
 	}
 	for i, name := range e.GetRequestHeadersToRemove() {
 		check(name, "request_headers_to_remove[%d]", i)
@@ -79,21 +79,21 @@ var overrideTypes = map[string]string{
 	"rbac.v3.RBAC":                   "RBACPerRoute",
 }
 
-func (d *decoder) checkFilterOverrides(overrides map[string]*anypb.Any) {
-	for name, config := range overrides {
-		if want, ok := overrideTypes[strings.TrimPrefix(string(config.MessageName()), filterPackage+"http.")]; ok {
-			d.warnf(fmt.Sprintf("typed_per_filter_config[%q].%s", name, typeKey), "a route or virtual host takes %s, not %s", want, config.MessageName().Name())
+func (at site) checkFilterOverrides(overrides map[string]*anypb.Any) {
+	for name, override := range overrides {
+		if want, ok := overrideTypes[strings.TrimPrefix(string(override.MessageName()), filterPackage+"http.")]; ok {
+			at.warnf(fmt.Sprintf("typed_per_filter_config[%q].%s", name, typeKey), "a route or virtual host takes %s, not %s", want, override.MessageName().Name())
 		}
 	}
 }
 
-func (d *decoder) checkRouteAction(a *routev3.RouteAction) {
+func (at site) checkRouteAction(a *routev3.RouteAction) {
 	if a.GetPrefixRewrite() != "" && a.GetRegexRewrite() != nil {
-		d.errorf("regex_rewrite", "prefix_rewrite and regex_rewrite cannot both be set")
+		at.errorf("regex_rewrite", "prefix_rewrite and regex_rewrite cannot both be set")
 	}
 	backOff := a.GetRetryPolicy().GetRetryBackOff()
 	if limit := backOff.GetMaxInterval(); limit != nil && limit.AsDuration().Milliseconds() < backOff.GetBaseInterval().AsDuration().Milliseconds() {
-		d.errorf("retry_policy.retry_back_off.max_interval", "max_interval must not be less than base_interval")
+		at.errorf("retry_policy.retry_back_off.max_interval", "max_interval must not be less than base_interval")
 	}
 
 	split := a.GetWeightedClusters()
@@ -101,13 +101,13 @@ func (d *decoder) checkRouteAction(a *routev3.RouteAction) {
 	for i, c := range split.GetClusters() {
 		total += uint64(c.GetWeight().GetValue())
 		if path := fmt.Sprintf("weighted_clusters.clusters[%d]", i); c.GetWeight() == nil {
-			d.errorf(path, "a weighted cluster needs a weight")
+			at.errorf(path, "a weighted cluster needs a weight")
 			return
 		} else if c.GetName() == "" && c.GetClusterHeader() == "" {
-			d.errorf(path, "a weighted cluster needs a name or a cluster_header")
+			at.errorf(path, "a weighted cluster needs a name or a cluster_header")
 		}
 	}
 	if len(split.GetClusters()) > 0 && (total == 0 || total > math.MaxUint32) {
-		d.errorf("weighted_clusters", "the weights must add up to between 1 and %d", uint32(math.MaxUint32))
+		at.errorf("weighted_clusters", "the weights must add up to between 1 and %d", uint32(math.MaxUint32))
 	}
 }

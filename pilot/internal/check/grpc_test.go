@@ -1,4 +1,4 @@
-package config
+package check
 
 import "testing"
 
@@ -12,8 +12,8 @@ func TestWhatGRPCDemandsOfAListener(t *testing.T) {
 			fields + " filter_chains: {filters: {name: http, typed_config: {$Manager, " + rds + ", http_filters: $Router}}}}"
 	}
 	// Neither needs the stat_prefix that Envoy demands.
-	mustRead(t, client(rds+", http_filters: $Router"))
-	mustRead(t, server(""))
+	resource(t, client(rds+", http_filters: $Router"))
+	resource(t, server(""))
 
 	const fault = `{name: router, typed_config: {"@type": $T.filters.http.fault.v3.HTTPFault}}`
 	const cors = `{name: cors, typed_config: {"@type": $T.filters.http.cors.v3.Cors}}`
@@ -57,7 +57,7 @@ func TestWhatGRPCDemandsOfTheRest(t *testing.T) {
 		route("match: {prefix: /}, route: {cluster_header: c}"):          "warning: gRPC skips a route",
 		route("match: {path_separated_prefix: /a}, route: {cluster: c}"): "error: gRPC matches a path only",
 	} {
-		problems := CheckGRPC(resourcesOf(mustRead(t, text))[0])
+		problems := GRPC(resource(t, text))
 		if want != "" {
 			requireProblem(t, problems, "test.yaml:", want)
 		} else if len(problems) > 0 {
@@ -68,8 +68,8 @@ func TestWhatGRPCDemandsOfTheRest(t *testing.T) {
 
 func TestAVirtualHostMustFitTheDialledName(t *testing.T) {
 	const hosts = "virtual_hosts: {name: h, domains: '*.prod:80'}"
-	routes := resourcesOf(mustRead(t, "{$Routes, name: r, "+hosts+"}"))[0]
-	requireProblem(t, CheckGRPC(routes, "pay.prod:80", "pay.prod"), `warning: no virtual host has the domain "pay.prod"`)
+	routes := resource(t, "{$Routes, name: r, "+hosts+"}")
+	requireProblem(t, GRPC(routes, "pay.prod:80", "pay.prod"), `warning: no virtual host has the domain "pay.prod"`)
 
 	_, problems := read("{$Listener, name: pay, api_listener: {api_listener: {$Manager, http_filters: $Router, route_config: {" + hosts + "}}}}")
 	requireProblem(t, problems, `warning: no virtual host has the domain "pay"`)
