@@ -139,8 +139,8 @@ subjects: [{kind: ServiceAccount, namespace: default, name: pilot}]`)
 	// A restarted server meets a token that it has never seen, with nobody to ask.
 	harness.WriteFile(t, tokenFile, newToken())
 	harness.Until(t, "the keys to be saved", func() bool {
-		saved, _ := filepath.Glob(filepath.Join(s.StateHome, "*", "*", "token-keys*"))
-		return len(saved) > 0
+		saved, _ := filepath.Glob(filepath.Join(s.StateHome, "*", "*", "state.db"))
+		return len(saved) > 0 && strings.Contains(harness.ReadFile(t, saved[0]), "token-keys")
 	})
 	cluster.Stop()
 	s.Restart()

@@ -133,14 +133,14 @@ func TestTroubleWithTheStateDirectory(t *testing.T) {
 	}
 
 	p.Kill()
-	journal := filepath.Join(state, "config.journal")
-	if info, err := os.Stat(journal); err != nil || info.Mode().Perm() != 0o600 {
+	database := filepath.Join(state, "state.db")
+	if info, err := os.Stat(database); err != nil || info.Mode().Perm() != 0o600 {
 		t.Fatalf("the saved config: %v, %v", info, err)
 	}
-	harness.WriteFile(t, journal, strings.Replace(harness.ReadFile(t, journal), "a.yaml", "b.yaml", 1))
+	harness.WriteFile(t, database, strings.ReplaceAll(harness.ReadFile(t, database), "a.yaml", "b.yaml"))
 	p.Restart()
 	p.AwaitLog("corrupt")
-	if _, err := os.Stat(journal + ".corrupt"); err != nil {
+	if _, err := os.Stat(database + ".corrupt"); err != nil {
 		t.Errorf("the corrupt file was not set aside: %v", err)
 	}
 

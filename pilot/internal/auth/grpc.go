@@ -52,6 +52,8 @@ func needOf(method string) rights {
 		return mayRead
 	case strings.HasPrefix(service, "envoy.service.") && strings.HasSuffix(service, "DiscoveryService"):
 		return mayDiscover
+	case service == "envoy.service.metrics.v3.MetricsService", service == "envoy.service.load_stats.v3.LoadReportingService":
+		return mayDiscover // a proxy reports its own traffic
 	}
 	return mayRead
 }

@@ -47,7 +47,7 @@ type savedKeys struct {
 func newSigningKeys(api apiServer, store Store, log *zap.Logger) *signingKeys {
 	k := &signingKeys{api: api, store: store, log: log, stale: make(chan struct{}, 1)}
 	var saved savedKeys
-	if data, ok := store.Read(keysBlob); !ok || json.Unmarshal(data, &saved) != nil || saved.Server != api.url {
+	if json.Unmarshal(store.Get(keysBlob), &saved) != nil || saved.Server != api.url {
 		saved = savedKeys{}
 	}
 	k.set.Store(&saved.Set)
@@ -112,8 +112,8 @@ func (k *signingKeys) fetch(ctx context.Context) error {
 		return err
 	}
 	k.set.Store(&saved.Set)
-	if old, _ := k.store.Read(keysBlob); !bytes.Equal(old, data) {
-		_ = k.store.Write(keysBlob, data) // the store reports and retries a failure
+	if !bytes.Equal(k.store.Get(keysBlob), data) {
+		k.store.Put(keysBlob, data)
 	}
 	return nil
 }

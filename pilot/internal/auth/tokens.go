@@ -48,10 +48,10 @@ type TokenOptions struct {
 	Log   *zap.Logger
 }
 
-// Store is the part of a state directory that [Tokens] uses.
+// Store is the part of a bucket in the state directory that [Tokens] uses.
 type Store interface {
-	Read(name string) ([]byte, bool)
-	Write(name string, data []byte) error
+	Get(key string) []byte
+	Put(key string, value []byte)
 }
 
 // Tokens checks Kubernetes service account tokens.

@@ -27,8 +27,8 @@ const (
 
 type memoryStore map[string][]byte
 
-func (s memoryStore) Read(name string) ([]byte, bool)      { data, ok := s[name]; return data, ok }
-func (s memoryStore) Write(name string, data []byte) error { s[name] = data; return nil }
+func (s memoryStore) Get(key string) []byte        { return s[key] }
+func (s memoryStore) Put(key string, value []byte) { s[key] = value }
 
 // fakeCluster issues and reviews tokens, without a network.
 type fakeCluster struct {

@@ -1,24 +1,26 @@
-// Package state keeps what a server needs after a restart in one directory:
-// named blobs, which are replaced whole, and journals, which are appended to.
+// Package state keeps what a server needs after a restart, as named buckets of
+// keys and values in one directory.
+//
+// The buckets are held in memory, where reads and changes take effect at once.
+// One goroutine copies the changes to a bbolt database, so no method waits for
+// the disk except [Open], [Bucket.Sync] and [Dir.Close].
 //
 // # Guarantees
 //
 //   - One server at a time has the directory, and only its user can read it.
-//   - After a crash at any moment, a blob is its old or its new content, and a
-//     journal is a prefix of what was appended.
-//   - What is read back has passed a checksum. A file that fails is set aside
-//     as NAME.corrupt, reported, and treated as absent from there on.
-//   - A directory that is full or unwritable never stops the server. Failures
-//     are logged and counted, and what could not be saved is kept in memory and
-//     saved once the directory works again. One that is deleted is filled again.
+//   - After a crash at any moment, the buckets are as they all were at one
+//     earlier moment. That includes whatever a successful Sync waited for.
+//   - A bucket that is read back has passed a checksum. If one fails, it starts
+//     empty, and the file is set aside as NAME.corrupt and reported.
+//   - A directory that is full, unwritable or stalled never stops the server.
+//     Failures are logged and counted, and everything is saved once the
+//     directory works again. One that is deleted is filled again.
 package state
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,10 +30,20 @@ import (
 	"go.uber.org/zap"
 )
 
-// upkeepInterval is how often failed writes are retried and journals synced.
-const upkeepInterval = 2 * time.Second
+const (
+	// upkeepInterval is how often the writer retries a failed write, looks for
+	// deleted files and carries out [Bucket.Scrub].
+	upkeepInterval = 2 * time.Second
+	// syncPatience is how long one write may take before Sync stops waiting for it.
+	syncPatience = time.Second
+	// stallAlarm is how long one write may take before it is reported as a failure.
+	stallAlarm = 5 * time.Second
+)
 
-var errClosed = errors.New("the state directory is closed")
+var (
+	errClosed  = errors.New("the state directory is closed")
+	errStalled = errors.New("the disk has stalled: a write to the state directory is not finishing")
+)
 
 // Options configures a [Dir].
 type Options struct {
@@ -53,169 +65,102 @@ type Status struct {
 
 // Dir is an open state directory. It is safe for concurrent use.
 type Dir struct {
-	path    string
-	log     *zap.Logger
-	onWrite func(error)
-	lock    dirLock
-	blobs   blobs
-	stop    chan struct{}
-	upkeep  sync.WaitGroup
-	closing sync.Once
+	log        *zap.Logger
+	onWrite    func(error)
+	wake       chan struct{}
+	stop       func()
+	writerDone chan struct{}
 
-	mu       sync.Mutex
-	journals map[string]*Journal
-	failing  map[string]error // by file name
-	failures uint64
-	setAside []string
+	// After Open, only the writer uses these.
+	lock dirLock
+	db   *database // nil if the next write has to make a new file
+
+	// mu also guards the buckets. It is never held while the disk is used.
+	mu        sync.Mutex
+	buckets   map[string]*Bucket
+	rewrite   bool          // the next write must make a new file
+	scrub     bool          // the next upkeep must make a new file
+	busySince time.Time     // when the current write was asked for or began; zero when idle
+	wrote     chan struct{} // closed and replaced after each attempt to write
+	err       error         // of the last attempt
+	status    Status
 }
 
-// Open takes the directory at path, creating it if need be. It fails only where
-// going on could do harm: with [ErrInUse] or [ErrFormat].
+// Open takes the directory at path, creating it if need be, and reads it. It
+// fails only where going on could do harm: with [ErrInUse] or [ErrFormat].
 func Open(path string, opts Options) (*Dir, error) {
+	stop := make(chan struct{})
 	d := &Dir{
-		path:     path,
-		log:      cmp.Or(opts.Log, zap.NewNop()),
-		onWrite:  opts.OnWrite,
-		lock:     dirLock{dir: path},
-		blobs:    blobs{unsaved: map[string][]byte{}, open: map[string]*os.File{}},
-		stop:     make(chan struct{}),
-		journals: map[string]*Journal{},
-		failing:  map[string]error{},
+		log:        cmp.Or(opts.Log, zap.NewNop()),
+		onWrite:    opts.OnWrite,
+		wake:       make(chan struct{}, 1),
+		stop:       sync.OnceFunc(func() { close(stop) }),
+		writerDone: make(chan struct{}),
+		lock:       dirLock{dir: path},
+		buckets:    map[string]*Bucket{},
+		wrote:      make(chan struct{}),
+		status:     Status{Path: path},
 	}
 	err := d.lock.hold()
 	if errors.Is(err, ErrInUse) || errors.Is(err, ErrFormat) {
 		return nil, err
 	}
 	if err != nil {
-		d.wrote(lockFile, err)
+		d.report(err)
 	}
-	d.upkeep.Go(d.keepUp)
+	d.load()
+	go d.keepWriting(stop)
 	return d, nil
 }
 
-// Close tries once more to save what is unsaved, and releases the directory.
-func (d *Dir) Close() {
-	d.closing.Do(func() {
-		close(d.stop)
-		d.upkeep.Wait()
-		d.catchUp()
-		for _, j := range d.openJournals() {
-			j.close()
-		}
-		d.blobs.mu.Lock() // wait for a write under way
-		defer d.blobs.mu.Unlock()
-		for name := range d.blobs.open {
-			d.blobs.close(name)
-		}
-		d.lock.release()
-	})
+// load fills the buckets. The first write then makes a new database from them,
+// which completes a migration and drops whatever was damaged or deleted.
+func (d *Dir) load() {
+	var found contents
+	path := filepath.Join(d.lock.dir, databaseFile)
+	if _, err := os.Lstat(path); err != nil {
+		found = readFormat1(d.lock.dir, d.setAside)
+	} else if found, err = readDatabase(path); err != nil {
+		d.setAside(databaseFile, err)
+	}
+	for name, values := range found {
+		d.Bucket(name).values = values
+	}
+}
+
+// setAside keeps a corrupt file for inspection. It replaces any earlier one of
+// that name, so that such files cannot fill the disk.
+func (d *Dir) setAside(file string, why error) {
+	path := filepath.Join(d.lock.dir, file)
+	err := d.lock.hold()
+	if err == nil {
+		err = os.Rename(path, path+".corrupt")
+	}
+	if err != nil {
+		why = fmt.Errorf("%w (and it could not be moved: %w)", why, err)
+	}
+	d.log.Warn("a corrupt state file was set aside", zap.String("path", path+".corrupt"), zap.Error(why))
+	d.status.SetAside = append(d.status.SetAside, file)
 }
 
 // Status returns the directory's health.
 func (d *Dir) Status() Status {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	status := Status{Path: d.path, WriteFailures: d.failures, SetAside: slices.Clone(d.setAside)}
-	if len(d.failing) > 0 {
-		status.Error = d.failing[slices.Min(slices.Collect(maps.Keys(d.failing)))].Error()
+	status := d.status
+	status.SetAside = slices.Clone(status.SetAside)
+	if d.err != nil {
+		status.Error = d.err.Error()
 	}
 	return status
 }
 
-func (d *Dir) keepUp() {
-	ticker := time.NewTicker(upkeepInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			d.catchUp()
-		case <-d.stop:
-			return
-		}
-	}
-}
-
-func (d *Dir) catchUp() {
-	d.track(lockFile, d.lock.hold())
-	d.catchUpBlobs()
-	for _, j := range d.openJournals() {
-		j.catchUp()
-	}
-}
-
-func (d *Dir) openJournals() []*Journal {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.Collect(maps.Values(d.journals))
-}
-
-// wrote counts one attempt to write a file.
-func (d *Dir) wrote(file string, err error) {
-	if errors.Is(err, errClosed) {
-		return
-	}
-	if d.onWrite != nil {
-		d.onWrite(err)
-	}
-	d.track(file, err)
-}
-
-// track logs when the directory starts and stops failing, and not in between.
-func (d *Dir) track(file string, err error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	wasFailing := len(d.failing) > 0
-	if err != nil {
-		d.failing[file] = err
-		d.failures++
-	} else {
-		delete(d.failing, file)
-	}
-	switch failing := len(d.failing) > 0; {
-	case failing && !wasFailing:
-		d.log.Warn("cannot write to the state directory; serving goes on, but a restart would find older state",
-			zap.String("path", d.path), zap.Error(err))
-	case wasFailing && !failing:
-		d.log.Info("the state directory is writable again", zap.String("path", d.path))
-	}
-}
-
-// read returns a file's content, or nil if there is none to be had. A file that
-// cannot be read is set aside, since the next write would destroy it.
-func (d *Dir) read(file string) []byte {
-	data, err := os.ReadFile(filepath.Join(d.path, file))
-	if err != nil {
-		if _, statErr := os.Lstat(filepath.Join(d.path, file)); statErr == nil {
-			d.moveAside(file, err)
-		}
-		return nil
-	}
-	return data
-}
-
-// replace gives a file new content atomically and durably.
-func (d *Dir) replace(file string, chunks ...[]byte) error {
-	if err := d.lock.hold(); err != nil {
-		return err
-	}
-	return writeAtomic(filepath.Join(d.path, file), chunks...)
-}
-
-// moveAside keeps a corrupt file for inspection, in place of any earlier one of
-// that name, so that such files cannot fill the disk.
-func (d *Dir) moveAside(file string, why error) {
-	path := filepath.Join(d.path, file)
-	err := d.lock.hold()
-	if err == nil {
-		err = os.Rename(path, path+".corrupt")
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		why = fmt.Errorf("%w (and it could not be moved: %w)", why, err)
-	}
-	d.log.Warn("a corrupt state file was set aside", zap.String("path", path+".corrupt"), zap.Error(why))
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if !slices.Contains(d.setAside, file) {
-		d.setAside = append(d.setAside, file)
+// Close tries once more to save what is unsaved, and releases the directory. If
+// the disk has stalled, it leaves the release to the end of the process.
+func (d *Dir) Close() {
+	d.stop()
+	select {
+	case <-d.writerDone:
+	case <-time.After(stallAlarm):
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 )
 
@@ -15,7 +14,7 @@ const (
 	lockFile   = "lock"
 	formatFile = "format"
 	// format is the version of the layout and of all that is stored in it.
-	format = 1
+	format = 2
 )
 
 var (
@@ -28,27 +27,17 @@ var (
 // dirLock is the right to write to a directory. The kernel drops it when the
 // process dies, so there is no stale lock to clean up.
 type dirLock struct {
-	dir string
-
-	mu       sync.Mutex
+	dir      string
 	file     *os.File // nil unless held
 	prepared bool     // the format is written, and leftovers are gone
-	released bool
 }
 
 // hold makes sure that the lock is held and the directory fit to write to. It
 // is called before each write, since the directory may have been unwritable
 // until now, or deleted and taken by another server since.
 func (l *dirLock) hold() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.released {
-		return errClosed
-	}
-	if l.file != nil && !stillLinked(l.file) {
-		l.drop()
-	}
-	if l.file == nil {
+	if info, err := l.file.Stat(); err != nil || !isAt(info, l.file.Name()) {
+		l.release()
 		if err := l.acquire(); err != nil {
 			return err
 		}
@@ -58,7 +47,7 @@ func (l *dirLock) hold() error {
 	}
 	err := prepare(l.dir)
 	if errors.Is(err, ErrFormat) {
-		l.drop()
+		l.release()
 	}
 	l.prepared = err == nil
 	return err
@@ -69,7 +58,7 @@ func (l *dirLock) acquire() error {
 		return err
 	}
 	path := filepath.Join(l.dir, lockFile)
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, fileMode)
 	if err != nil {
 		// A read-only directory is still read, so it is still checked and locked.
 		var readErr error
@@ -97,16 +86,7 @@ func (l *dirLock) acquire() error {
 }
 
 func (l *dirLock) release() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.drop()
-	l.released = true
-}
-
-func (l *dirLock) drop() {
-	if l.file != nil {
-		_ = l.file.Close()
-	}
+	_ = l.file.Close() // like Stat, it fails harmlessly on nil
 	l.file, l.prepared = nil, false
 }
 
@@ -129,5 +109,12 @@ func prepare(dir string) error {
 	if found == format {
 		return nil
 	}
-	return writeAtomic(path, fmt.Appendln(nil, format))
+	return replaceFile(path, func(temp string) error {
+		file, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
+		if err != nil {
+			return err
+		}
+		_, err = fmt.Fprintln(file, format)
+		return errors.Join(err, file.Sync(), file.Close())
+	})
 }

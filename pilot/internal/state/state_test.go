@@ -3,12 +3,14 @@ package state
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -20,62 +22,99 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 )
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func open(t *testing.T, path string) *Dir {
+func open(t testing.TB, path string) *Dir {
 	t.Helper()
 	d, err := Open(path, Options{})
 	must(t, err)
-	t.Cleanup(d.Close)
+	t.Cleanup(func() { shut(d) })
 	return d
+}
+
+// shut closes d, however slow the machine is.
+func shut(d *Dir) {
+	d.Close()
+	<-d.writerDone
 }
 
 func reopen(t *testing.T, d *Dir) *Dir {
 	t.Helper()
-	d.Close()
-	return open(t, d.path)
+	shut(d)
+	return open(t, d.lock.dir)
 }
 
-func expectBlob(t *testing.T, d *Dir, name, want string) {
+// synced waits until b is saved, however slow the machine is.
+func synced(t testing.TB, b *Bucket) {
 	t.Helper()
-	if got, ok := d.Read(name); !ok || string(got) != want {
-		t.Errorf("blob %s is %.20q (found: %t), want %.20q", name, got, ok, want)
+	err := b.Sync(t.Context())
+	for ; errors.Is(err, errStalled); err = b.Sync(t.Context()) {
+		time.Sleep(10 * time.Millisecond)
+	}
+	must(t, err)
+}
+
+// crashCopy returns a directory with what a crash would leave of path now.
+func crashCopy(t *testing.T, path string) string {
+	t.Helper()
+	crashed := t.TempDir()
+	must(t, os.CopyFS(crashed, os.DirFS(path)))
+	return crashed
+}
+
+func values(pairs ...string) map[string][]byte {
+	m := map[string][]byte{}
+	for i := 0; i < len(pairs); i += 2 {
+		m[pairs[i]] = []byte(pairs[i+1])
+	}
+	return m
+}
+
+func expect(t *testing.T, d *Dir, bucket string, pairs ...string) {
+	t.Helper()
+	if got, want := d.Bucket(bucket).All(), values(pairs...); !maps.EqualFunc(got, want, bytes.Equal) {
+		t.Errorf("bucket %s has %.20q, want %.20q", bucket, got, want)
 	}
 }
 
-func expectRecords(t *testing.T, d *Dir, want ...string) {
+func expectRecords(t *testing.T, d *Dir, bucket string, want ...string) {
 	t.Helper()
-	got := d.Journal("j").Records()
-	if !slices.EqualFunc(got, want, func(a []byte, b string) bool { return string(a) == b }) {
-		t.Errorf("the journal holds %.20q, want %.20q", got, want)
+	if got := d.Bucket(bucket).Journal().Records(); fmt.Sprintf("%q", got) != fmt.Sprintf("%q", want) {
+		t.Errorf("journal %s holds %.20q, want %.20q", bucket, got, want)
 	}
+}
+
+// afterUpkeep advances the clock of a synctest bubble past the next upkeep.
+func afterUpkeep() {
+	time.Sleep(upkeepInterval)
+	synctest.Wait()
 }
 
 func TestContentSurvivesARestartAndIsPrivate(t *testing.T) {
 	d := open(t, filepath.Join(t.TempDir(), "new", "state"))
-	for _, name := range []string{"history/1", "history/../2", "gone", "empty"} {
-		must(t, d.Write(name, []byte(strings.TrimPrefix(name, "empty"))))
-	}
-	must(t, d.Remove("gone"))
-	must(t, d.Remove("never there"))
-	d.Journal("j").Append([]byte("replaced"))
-	d.Journal("j").Replace([][]byte{[]byte("a"), {}})
-	d.Journal("j").Append([]byte("b"))
+	b, j := d.Bucket("b"), d.Bucket("j").Journal()
+	b.Write(values("replaced", "x"))
+	j.Append([]byte("replaced"))
+	synced(t, b)
+	b.Replace(values("a/../1", "1", "gone", "2", "empty", ""))
+	b.Write(map[string][]byte{"gone": nil, "never there": nil})
+	j.Replace([][]byte{[]byte("a"), {}})
+	j.Append([]byte("b"))
 
 	d = reopen(t, d)
-	d.Journal("j").Append([]byte("c"))
-	expectRecords(t, d, "a", "", "b", "c")
-	expectBlob(t, d, "history/../2", "history/../2")
-	expectBlob(t, d, "empty", "")
-	if got := fmt.Sprint(d.List(""), d.List("history/")); got != "[empty history/../2 history/1] [history/../2 history/1]" {
-		t.Errorf("listed %s", got)
+	d.Bucket("j").Journal().Append([]byte("c"))
+	expectRecords(t, d, "j", "a", "", "b", "c")
+	expect(t, d, "b", "a/../1", "1", "empty", "")
+	if b := d.Bucket("b"); b.Get("empty") == nil || b.Get("gone") != nil {
+		t.Error("an empty value cannot be told from none")
 	}
-	must(t, filepath.Walk(d.path, func(path string, info os.FileInfo, err error) error {
+	shut(d)
+	must(t, filepath.Walk(d.lock.dir, func(path string, info os.FileInfo, err error) error {
 		if err == nil && info.Mode().Perm()&0o077 != 0 {
 			t.Errorf("%s has mode %v", path, info.Mode())
 		}
@@ -83,22 +122,47 @@ func TestContentSurvivesARestartAndIsPrivate(t *testing.T) {
 	}))
 }
 
+func TestRandomChangesAreOnDiskAfterSync(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		random := rand.New(rand.NewPCG(1, 2))
+		d := open(t, t.TempDir())
+		for range 40 {
+			b, changes := d.Bucket(strconv.Itoa(random.IntN(2))), map[string][]byte{}
+			for range random.IntN(60) {
+				key := strconv.Itoa(random.IntN(200))
+				if changes[key] = nil; random.IntN(3) > 0 {
+					changes[key] = bytes.Repeat([]byte{byte(random.Int())}, random.IntN(1<<random.IntN(15)))
+				}
+			}
+			b.change(changes, random.IntN(10) == 0)
+			synced(t, b)
+			found, err := readDatabase(filepath.Join(crashCopy(t, d.lock.dir), databaseFile))
+			must(t, err)
+			for name, b := range d.buckets {
+				if !maps.EqualFunc(found[name], b.All(), bytes.Equal) {
+					t.Fatalf("bucket %s has %d keys, and %d on disk", name, len(b.All()), len(found[name]))
+				}
+			}
+		}
+	})
+}
+
 func TestOneServerAtATime(t *testing.T) {
 	d := open(t, t.TempDir())
-	if _, err := Open(d.path, Options{}); !errors.Is(err, ErrInUse) || !strings.Contains(err.Error(), strconv.Itoa(os.Getpid())) {
+	if _, err := Open(d.lock.dir, Options{}); !errors.Is(err, ErrInUse) || !strings.Contains(err.Error(), strconv.Itoa(os.Getpid())) {
 		t.Errorf("a second Open returned %v", err)
 	}
 	next := reopen(t, d)
-	d.Journal("j").Append([]byte("late"))
-	if d.Write("late", nil) == nil || len(next.List("")) > 0 {
-		t.Error("a closed directory was written to")
+	d.Bucket("b").Put("late", []byte("x"))
+	if err := d.Bucket("b").Sync(t.Context()); !errors.Is(err, errClosed) {
+		t.Errorf("a closed directory returned %v", err)
 	}
-	expectRecords(t, next)
+	expect(t, reopen(t, next), "b")
 }
 
 func TestANewerFormatIsLeftAlone(t *testing.T) {
 	path := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(path, formatFile), []byte("2\n"), 0o600))
+	must(t, os.WriteFile(filepath.Join(path, formatFile), fmt.Appendln(nil, format+1), 0o600))
 	for range 2 {
 		if _, err := Open(path, Options{}); !errors.Is(err, ErrFormat) {
 			t.Errorf("Open returned %v", err)
@@ -106,46 +170,90 @@ func TestANewerFormatIsLeftAlone(t *testing.T) {
 	}
 }
 
-func TestEveryDamageToABlobIsSetAside(t *testing.T) {
-	d := open(t, t.TempDir())
-	sound, path := appendRecord(nil, []byte("content")), filepath.Join(d.path, "b.blob")
-	for i := range sound {
-		flipped := slices.Clone(sound)
-		flipped[i] ^= 1
-		for _, damaged := range [][]byte{flipped, sound[:i], slices.Concat(sound, sound[:i+1])} {
-			must(t, os.WriteFile(path, damaged, 0o600))
-			if got, ok := d.Read("b"); ok {
-				t.Fatalf("read %q from %q", got, damaged)
-			}
-			if kept, err := os.ReadFile(path + ".corrupt"); err != nil || !bytes.Equal(kept, damaged) {
-				t.Fatalf("set aside %q (%v), want %q", kept, err, damaged)
+func TestADamagedDatabaseNeverYieldsPartOfABucket(t *testing.T) {
+	want := contents{"small": values("k", "v"), "large": values("big", strings.Repeat("x", 5000))}
+	for i := range 100 {
+		want["large"][fmt.Sprint("key", i)] = fmt.Append(nil, "value", i)
+	}
+	db, err := createDatabase(t.TempDir(), want)
+	must(t, err)
+	db.close()
+	sound, err := os.ReadFile(db.path)
+	must(t, err)
+
+	noticed := 0
+	check := func(damaged []byte) {
+		path := filepath.Join(filepath.Dir(db.path), "damaged")
+		must(t, os.WriteFile(path, damaged, 0o600))
+		defer os.Remove(path)
+		found, err := readDatabase(path)
+		for name, got := range found {
+			if !maps.EqualFunc(got, want[name], bytes.Equal) {
+				t.Fatalf("read %d keys in bucket %q (%v)", len(got), name, err)
 			}
 		}
+		if err != nil {
+			noticed++
+		}
 	}
-	must(t, d.Write("nonsense", []byte("?")))
-	d.Discard("nonsense", errors.New("not JSON"))
-	if got := fmt.Sprint(d.Status().SetAside, d.List("")); got != "[b.blob nonsense.blob] []" {
-		t.Errorf("set aside and left: %s", got)
+	for i := range sound {
+		// Page headers and the first elements of each page say where all else is.
+		if offset := i % os.Getpagesize(); offset < 64 || i%97 == 0 && sound[i] != 0 {
+			damaged := bytes.Clone(sound)
+			damaged[i] ^= 1 << (i % 8)
+			check(damaged)
+		}
+		if i%2048 == 0 {
+			check(sound[:i])
+		}
+	}
+	if noticed < 100 {
+		t.Errorf("only %d kinds of damage were noticed", noticed)
 	}
 }
 
-func TestAJournalKeepsWhatPrecedesAFault(t *testing.T) {
-	first := appendRecord(nil, []byte("first"))
-	sound := appendRecord(slices.Clone(first), []byte("the second, long record"))
-	for _, i := range []int{len(first) + 1, len(first) + 7, len(first) + headerSize, len(sound) - 1} {
-		flipped := slices.Clone(sound)
-		flipped[i] ^= 1
-		for corrupt, content := range [][]byte{sound[:i], flipped} {
-			path := t.TempDir()
-			must(t, os.WriteFile(filepath.Join(path, "j.journal"), content, 0o600))
-			d := open(t, path)
-			d.Journal("j").Append([]byte("next"))
-			if got := d.Status().SetAside; len(got) != corrupt {
-				t.Errorf("for %q, set aside %v", content, got)
-			}
-			expectRecords(t, reopen(t, d), "first", "next")
-		}
+func TestACorruptDatabaseIsSetAsideAndItsSoundBucketsKept(t *testing.T) {
+	d := open(t, t.TempDir())
+	d.Bucket("hit").Write(values("a", "precious", "b", "beside it"))
+	d.Bucket("spared").Write(values("a", "sound"))
+	shut(d)
+	path := filepath.Join(d.lock.dir, databaseFile)
+	data, err := os.ReadFile(path)
+	must(t, err)
+	data = bytes.ReplaceAll(data, []byte("precious"), []byte("previous"))
+	must(t, os.WriteFile(path, data, 0o600))
+
+	d = open(t, d.lock.dir)
+	if kept, _ := os.ReadFile(path + ".corrupt"); !bytes.Equal(kept, data) || fmt.Sprint(d.Status().SetAside) != "[state.db]" {
+		t.Errorf("set aside %d bytes, with the status %+v", len(kept), d.Status())
 	}
+	d = reopen(t, d)
+	expect(t, d, "hit")
+	expect(t, d, "spared", "a", "sound")
+}
+
+func TestAnUnreadableDatabaseIsSetAsideAndNotOverwritten(t *testing.T) {
+	path := t.TempDir()
+	must(t, os.Mkdir(filepath.Join(path, databaseFile), 0o700)) // not even root can read this as a file
+	d := open(t, path)
+	d.Bucket("b").Put("k", []byte("new"))
+	synced(t, d.Bucket("b"))
+	if status := d.Status(); status.Error != "" || len(status.SetAside) != 1 {
+		t.Errorf("got the status %+v", status)
+	}
+	expect(t, reopen(t, d), "b", "k", "new")
+}
+
+func TestADatabaseThatIsTruncatedInUseIsWrittenAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := open(t, t.TempDir())
+		d.Bucket("b").Put("before", []byte("1"))
+		synced(t, d.Bucket("b"))
+		must(t, os.Truncate(filepath.Join(d.lock.dir, databaseFile), 0))
+		d.Bucket("b").Put("after", []byte("2"))
+		afterUpkeep()
+		expect(t, open(t, crashCopy(t, d.lock.dir)), "b", "before", "1", "after", "2")
+	})
 }
 
 // limitFileSize makes writes past size fail half way, as on a full disk.
@@ -169,40 +277,86 @@ func TestAFullDiskIsReportedOnceAndCaughtUpWith(t *testing.T) {
 		}})
 		must(t, err)
 		defer d.Close()
-		must(t, d.Write("b", []byte("old")))
-		d.Journal("j").Append([]byte("before"))
+		b := d.Bucket("b")
+		b.Put("k", []byte("old"))
+		synced(t, b)
 
 		large := strings.Repeat("x", 2<<20)
 		lift := limitFileSize(t, 1<<20)
-		if d.Write("b", []byte(large)) == nil {
-			t.Fatal("the write succeeded")
+		for _, key := range []string{"k", "later"} {
+			b.Put(key, []byte(large))
+			if b.Sync(t.Context()) == nil {
+				t.Fatal("the write succeeded")
+			}
 		}
-		d.Journal("j").Append([]byte(large))
-		d.Journal("j").Append([]byte("after"))
-		time.Sleep(upkeepInterval)
-		synctest.Wait()
-		expectBlob(t, d, "b", large)
-		expectRecords(t, d, "before", large, "after")
-		if s := d.Status(); s.Error == "" || s.WriteFailures != 4 || len(failures) != 4 {
+		afterUpkeep()
+		expect(t, d, "b", "k", large, "later", large)
+		if s := d.Status(); s.Error == "" || s.WriteFailures != 2 || len(failures) != 2 {
 			t.Errorf("status %+v after %d failures", s, len(failures))
 		}
-
-		// A crash now would find the old content, and no gap in the journal.
-		crashed := t.TempDir()
-		must(t, os.CopyFS(crashed, os.DirFS(d.path)))
-		restarted := open(t, crashed)
-		expectBlob(t, restarted, "b", "old")
-		expectRecords(t, restarted, "before")
-
 		lift()
-		time.Sleep(upkeepInterval)
-		synctest.Wait()
+		expect(t, open(t, crashCopy(t, d.lock.dir)), "b", "k", "old")
+
+		afterUpkeep()
 		if s := d.Status(); s.Error != "" || logs.Len() != 2 {
 			t.Errorf("status %+v, with logs %v", s, logs.All())
 		}
-		d = reopen(t, d)
-		expectBlob(t, d, "b", large)
-		expectRecords(t, d, "before", large, "after")
+		expect(t, open(t, crashCopy(t, d.lock.dir)), "b", "k", large, "later", large)
+	})
+}
+
+func TestAStalledDiskDelaysOneSyncAndCostsBoundedMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stall := make(chan struct{})
+		d, err := Open(t.TempDir(), Options{OnWrite: func(error) { <-stall }}) // this blocks the writer
+		must(t, err)
+		defer d.Close()
+		b := d.Bucket("b")
+		b.Put("kept", []byte("v"))
+		cancelled, cancel := context.WithCancel(t.Context())
+		cancel()
+		if err := b.Sync(cancelled); !errors.Is(err, context.Canceled) {
+			t.Errorf("with no time to wait, Sync returned %v", err)
+		}
+		began := time.Now()
+		for i := range 10 * unsavedSlack {
+			b.Write(map[string][]byte{strconv.Itoa(i - 1): nil, strconv.Itoa(i): {}})
+			if err := b.Sync(t.Context()); !errors.Is(err, errStalled) {
+				t.Fatalf("Sync returned %v", err)
+			}
+		}
+		if waited := time.Since(began); waited != syncPatience || len(b.unsaved) > 2*unsavedSlack {
+			t.Errorf("waited %s, with %d changes queued", waited, len(b.unsaved))
+		}
+		must(t, d.Bucket("unchanged").Sync(t.Context()))
+
+		close(stall)
+		synctest.Wait()
+		must(t, b.Sync(t.Context()))
+		expect(t, open(t, crashCopy(t, d.lock.dir)), "b", "kept", "v", strconv.Itoa(10*unsavedSlack-1), "")
+	})
+}
+
+func TestAScrubLeavesNoOldValueOnDisk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := open(t, t.TempDir())
+		b := d.Bucket("b")
+		onDisk := func() bool {
+			data, err := os.ReadFile(filepath.Join(d.lock.dir, databaseFile))
+			must(t, err)
+			return bytes.Contains(data, []byte("old key"))
+		}
+		for _, value := range []string{"old key", "new key"} {
+			b.Put("secret", []byte(value))
+			synced(t, b)
+		}
+		if !onDisk() {
+			t.Fatal("there is nothing to scrub, so this test shows nothing")
+		}
+		b.Scrub()
+		if afterUpkeep(); onDisk() {
+			t.Error("the old value is still in the file")
+		}
 	})
 }
 
@@ -210,68 +364,37 @@ func TestAnUnusableDirectoryIsTakenOnceItWorks(t *testing.T) {
 	obstacle := filepath.Join(t.TempDir(), "file")
 	must(t, os.WriteFile(obstacle, nil, 0o600))
 	d := open(t, filepath.Join(obstacle, "state"))
-	d.Journal("j").Append([]byte("record"))
-	if d.Write("b", []byte("blob")) == nil || d.Status().Error == "" || len(d.List("")) != 1 {
-		t.Errorf("status %+v, blobs %v", d.Status(), d.List(""))
+	d.Bucket("b").Put("k", []byte("v"))
+	if d.Bucket("b").Sync(t.Context()) == nil || d.Status().Error == "" {
+		t.Errorf("got the status %+v", d.Status())
 	}
 	must(t, os.Remove(obstacle))
-	d = reopen(t, d)
-	expectBlob(t, d, "b", "blob")
-	expectRecords(t, d, "record")
+	expect(t, reopen(t, d), "b", "k", "v")
 }
 
 func TestADeletedDirectoryIsLockedAndFilledAgain(t *testing.T) {
-	d := open(t, filepath.Join(t.TempDir(), "state"))
-	must(t, d.Write("read", []byte("old")))
-	d = reopen(t, d)
-	expectBlob(t, d, "read", "old")
-	for _, name := range []string{"written", "read again", "replaced", "removed"} {
-		must(t, d.Write(name, []byte("old")))
-	}
-	d.Journal("j").Append([]byte("before"))
-
-	must(t, os.RemoveAll(d.path))
-	d.Journal("j").Append([]byte("after"))
-	expectBlob(t, d, "read again", "old")
-	must(t, d.Write("replaced", []byte("new")))
-	must(t, d.Remove("removed"))
-	if _, err := Open(d.path, Options{}); !errors.Is(err, ErrInUse) {
-		t.Errorf("a second Open returned %v", err)
-	}
-
-	d = reopen(t, d)
-	expectRecords(t, d, "before", "after")
-	for name, want := range map[string]string{"read": "old", "written": "old", "read again": "old", "replaced": "new"} {
-		expectBlob(t, d, name, want)
-	}
-	if _, found := d.Read("removed"); found {
-		t.Error("a removed blob is back")
-	}
-}
-
-func TestAnUnreadableFileIsSetAsideAndNotOverwritten(t *testing.T) {
-	path := t.TempDir()
-	files := []string{"b.blob", "j.journal"}
-	for _, file := range files {
-		must(t, os.Mkdir(filepath.Join(path, file), 0o700)) // not even root can read this as a file
-	}
-	d := open(t, path)
-	d.Read("b")
-	must(t, d.Write("b", []byte("new")))
-	d.Journal("j").Append([]byte("new"))
-	if status := d.Status(); status.Error != "" || !slices.Equal(status.SetAside, files) {
-		t.Errorf("got the status %+v", status)
-	}
-	expectRecords(t, reopen(t, d), "new")
+	synctest.Test(t, func(t *testing.T) {
+		d := open(t, filepath.Join(t.TempDir(), "state"))
+		d.Bucket("untouched").Put("k", []byte("old"))
+		d = reopen(t, d)
+		for _, deleted := range []string{"", databaseFile} {
+			synctest.Wait()
+			must(t, os.RemoveAll(filepath.Join(d.lock.dir, deleted)))
+			afterUpkeep()
+			if _, err := Open(d.lock.dir, Options{}); !errors.Is(err, ErrInUse) {
+				t.Errorf("a second Open returned %v", err)
+			}
+			expect(t, open(t, crashCopy(t, d.lock.dir)), "untouched", "k", "old")
+		}
+	})
 }
 
 func TestKillLosesNothingThatWasConfirmed(t *testing.T) {
-	record := func(n int) []byte { return bytes.Repeat([]byte{byte(n)}, 100_000) }
 	if path := os.Getenv("STATE_TEST_WRITE_TO"); path != "" {
-		d := open(t, path)
-		for n, j := len(d.Journal("j").Records()), d.Journal("j"); n < 250; n++ {
-			j.Append(record(n))
-			must(t, d.Write("b", record(n)))
+		b := open(t, path).Bucket("b")
+		for n := len(b.Get("count")) + 1; n < 250; n++ {
+			b.Write(map[string][]byte{"count": make([]byte, n), "large": bytes.Repeat([]byte{byte(n)}, 100_000)})
+			synced(t, b)
 			fmt.Println(n)
 		}
 		return
@@ -291,13 +414,38 @@ func TestKillLosesNothingThatWasConfirmed(t *testing.T) {
 		_ = writer.Wait() // it was killed
 
 		d := open(t, path)
-		records := d.Journal("j").Records()
-		blob, ok := d.Read("b")
+		shut(d)
+		count, large := len(d.Bucket("b").Get("count")), d.Bucket("b").Get("large")
 		leftovers, _ := filepath.Glob(filepath.Join(path, tempPrefix+"*"))
-		if !ok || int(blob[0]) < confirmed || len(records) <= confirmed || len(leftovers)+len(d.Status().SetAside) > 0 {
-			t.Fatalf("after %d was confirmed: blob %.1q, %d records, leftovers %v, %+v", confirmed, blob, len(records), leftovers, d.Status())
+		if count < confirmed || len(large) == 0 || int(large[0]) != count || len(leftovers)+len(d.Status().SetAside) > 0 {
+			t.Fatalf("after %d was confirmed: %d and %.1q, leftovers %v, %+v", confirmed, count, large, leftovers, d.Status())
 		}
-		d.Close()
+	}
+}
+
+// BenchmarkSave compares a durable change with an append and fsync, which is the
+// least that one can cost. A large neighbour must not add to it.
+func BenchmarkSave(b *testing.B) {
+	value := make([]byte, 2000)
+	b.Run("baseline", func(b *testing.B) {
+		file, err := os.Create(filepath.Join(b.TempDir(), "log"))
+		must(b, err)
+		defer file.Close()
+		for b.Loop() {
+			_, err := file.Write(value)
+			must(b, errors.Join(err, file.Sync()))
+		}
+	})
+	for _, neighbour := range []int{0, 10 << 20} {
+		b.Run(fmt.Sprint("neighbour=", neighbour), func(b *testing.B) {
+			bucket := open(b, b.TempDir()).Bucket("b")
+			bucket.Put("a", make([]byte, neighbour))
+			synced(b, bucket)
+			for b.Loop() {
+				bucket.Put("b", value)
+				synced(b, bucket)
+			}
+		})
 	}
 }
 

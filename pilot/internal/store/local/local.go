@@ -21,8 +21,8 @@ type Disk interface {
 	Sync(ctx context.Context) error
 }
 
-// Store implements [store.Store]. Trouble with the disk fails no call: the state
-// directory reports it, and saves everything once it can.
+// Store implements [store.Store]. A write that the disk cannot take returns an
+// error, but is applied all the same, and saved once the disk works again.
 type Store struct {
 	disk Disk // may be nil
 
@@ -137,7 +137,7 @@ func (s *Store) write(ctx context.Context, key string, value []byte, prev store.
 	}
 	version, err := s.swap(key, value, prev, ttl)
 	if err == nil && s.saves(key) {
-		_ = s.disk.Sync(ctx) // see the comment on Store
+		err = s.disk.Sync(ctx)
 	}
 	return version, err
 }
