@@ -127,3 +127,16 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} proxies on {{ $labels.instance }} need something that is withheld, missing or expired."
+
+      - alert: PilotCertificateExpiring
+        expr: pilot_certificates{state="expiring"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} certificates that {{ $labels.instance }} serves are about to expire."
+
+      - alert: PilotCertificateExpired
+        expr: pilot_certificates{state="expired"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} certificates that {{ $labels.instance }} serves have expired."

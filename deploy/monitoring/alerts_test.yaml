@@ -245,3 +245,23 @@ tests:
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: critical, state: lacking}
             exp_annotations: {summary: "2 proxies on a need something that is withheld, missing or expired."}
+
+  # Nobody renews a certificate.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_certificates{job="pilot", instance="a", state="valid"}', values: 2x4 1x20}
+      - {series: 'pilot_certificates{job="pilot", instance="a", state="expiring"}', values: 0x4 1x9 0x10}
+      - {series: 'pilot_certificates{job="pilot", instance="a", state="expired"}', values: 0x14 1x10}
+    alert_rule_test:
+      - {alertname: PilotCertificateExpiring, eval_time: 8m}
+      - alertname: PilotCertificateExpiring
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: warning, state: expiring}
+            exp_annotations: {summary: "1 certificates that a serves are about to expire."}
+      - {alertname: PilotCertificateExpired, eval_time: 12m}
+      - alertname: PilotCertificateExpired
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: critical, state: expired}
+            exp_annotations: {summary: "1 certificates that a serves have expired."}

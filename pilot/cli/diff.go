@@ -117,7 +117,7 @@ func diffOffline(reading readerFlags, externalClusters []string, fromPath, toPat
 	if err != nil {
 		return nil, err
 	}
-	result.Problems = admin.Problems(sides[1].Problems)
+	result.Problems = admin.Problems(append(sides[1].Problems, diff.InPlace(sides[0].Config, sides[1].Config)...))
 	return &result, nil
 }
 

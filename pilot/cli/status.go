@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -152,6 +153,9 @@ func (s screen) replica(status api.Status) {
 		default:
 			s.line("Source    %s: %s: %s", source.Name, s.red("not synced"), source.Message)
 		}
+	}
+	if c := status.Certificates; len(c.Next) > 0 {
+		s.line("Expiry    %s, %s; certificates in service: %d", c.Next[0].NotAfter.Local().Format(time.DateTime), describe(c.Next[0].Ref), c.Total)
 	}
 	s.line("Proxies   %s", s.counts(status.Proxies))
 	if len(status.Agents) > 0 {

@@ -53,3 +53,13 @@ func TestDiffSaysWhichPortMustCloseForAMoment(t *testing.T) {
 		t.Errorf("a swap hands the sockets over, but diff says:\n%s", swapped)
 	}
 }
+
+func TestDiffFlagsAChangeThatARunningEnvoyRefuses(t *testing.T) {
+	t.Parallel()
+	proxy := func(family string) string {
+		return conf.File(conf.Typed("config.cluster.v3.Cluster", "name: out, lb_policy: CLUSTER_PROVIDED, cluster_type: {name: dfp, typed_config: "+
+			conf.Typed("extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig", "dns_cache_config: {name: shared, dns_lookup_family: "+family+"}")+"}"))
+	}
+	opsExpect(t, diffOffline(t, proxy("V4_ONLY"), proxy("V4_ONLY")), 0, "No differences")
+	opsExpect(t, diffOffline(t, proxy("V4_ONLY"), proxy("ALL")), 1, "main.yaml:2", "dns_cache_config", "shared")
+}

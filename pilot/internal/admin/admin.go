@@ -66,7 +66,8 @@ type Server struct {
 	mux     *http.ServeMux
 	roster  *roster
 
-	previewing chan struct{}
+	certificates certificateIndex
+	previewing   chan struct{}
 }
 
 type route struct {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
@@ -15,7 +16,9 @@ import (
 // A lackFinder finds what proxies ask for and do not get. It lasts for one
 // request, and works out each view's share of the answer only once.
 type lackFinder struct {
-	views map[*revision.View]*viewFacts
+	now     time.Time
+	expired []certificate
+	views   map[*revision.View]*viewFacts
 }
 
 type viewFacts struct {
@@ -27,7 +30,13 @@ type viewFacts struct {
 }
 
 func (s *Server) newLackFinder() *lackFinder {
-	return &lackFinder{views: map[*revision.View]*viewFacts{}}
+	f := &lackFinder{now: time.Now(), views: map[*revision.View]*viewFacts{}}
+	for _, c := range s.certificatesInService() {
+		if c.expired(f.now) {
+			f.expired = append(f.expired, c)
+		}
+	}
+	return f
 }
 
 func (f *lackFinder) factsOf(view *revision.View) *viewFacts {
@@ -55,6 +64,11 @@ func (f *lackFinder) lacksOf(s stream) []api.Lack {
 	note := func(key discovery.Key, kind api.LackKind, reason string) {
 		if len(needed) < maxListed {
 			needed = append(needed, api.Lack{Ref: s.refTo(key), Kind: kind, Reason: reason, Needed: true})
+		}
+	}
+	for _, c := range f.expired {
+		if key := c.resource.Key(); c.resource.Equal(s.Content.Snapshot().Get(key)) && s.isSent(c.resource) {
+			note(key, api.LackExpired, c.expiry(f.now))
 		}
 	}
 	facts := f.factsOf(s.Content)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/diff"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
@@ -57,6 +58,11 @@ func (s *Server) diff(r *http.Request) (api.Diff, error) {
 
 func (s *Server) compare(from, to *revision.Config, live bool) (api.Diff, error) {
 	result, err := diff.Configs(from, to, live)
+	// Between revisions that were accepted already, these can only be warnings.
+	for _, problem := range Problems(diff.InPlace(from, to)) {
+		problem.Severity = string(config.Warning)
+		result.Problems = append(result.Problems, problem)
+	}
 	result.Reach = &api.Reach{}
 	impact := rollout.NewImpact(from, to, live)
 	for _, p := range s.opts.Rollout.Proxies() {

@@ -63,7 +63,9 @@ func (s *Server) Status() api.Status {
 		Sources: progress.Sources, Documents: gate.Total, Held: progress.Held, Refusals: progress.Refusals,
 		Lacks: progress.Lacks, Agents: countAgents(streams),
 	}
-	status.Problems = slices.Concat(progress.Problems, s.stateWarnings(), agentWarnings(status.Agents))
+	var expiries []api.Problem
+	status.Certificates, expiries = summarizeCertificates(s.certificatesInService(), time.Now())
+	status.Problems = slices.Concat(progress.Problems, expiries, s.stateWarnings(), agentWarnings(status.Agents))
 	s.addKubernetes(&status)
 	for _, view := range views {
 		if len(status.Problems) >= maxProblems {

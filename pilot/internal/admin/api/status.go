@@ -22,7 +22,26 @@ type Status struct {
 	// views that cannot be served.
 	Problems []Problem `json:"problems,omitempty"`
 	// Agents are the releases that the proxies run.
-	Agents []Agent `json:"agents,omitempty"`
+	Agents       []Agent      `json:"agents,omitempty"`
+	Certificates Certificates `json:"certificates,omitzero"`
+}
+
+// Certificates sums up the certificate chains and CA bundles in service. Those
+// in files on the proxies' machines are not known.
+type Certificates struct {
+	Total    int `json:"total"`
+	Expiring int `json:"expiring"`
+	Expired  int `json:"expired"`
+	// Next lists the first few to expire.
+	Next []Certificate `json:"next,omitempty"`
+}
+
+// Certificate is a chain or a CA bundle, and the resource that has it.
+type Certificate struct {
+	Ref
+	Subject  string    `json:"subject"`
+	CA       bool      `json:"ca,omitempty"`
+	NotAfter time.Time `json:"notAfter"`
 }
 
 // Agent is one release of a proxy's software.

@@ -13,6 +13,8 @@ import (
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
@@ -56,11 +58,21 @@ func Configs(from, to *revision.Config, live bool) (api.Diff, error) {
 	return result, nil
 }
 
+// InPlace lists the changes that a running Envoy would refuse, although it
+// could start with either config.
+func InPlace(from, to *revision.Config) (problems config.Problems) {
+	for change := range from.Changes(to) {
+		problems = append(problems, check.InPlace(change.Old, change.New)...)
+	}
+	problems.Sort()
+	return problems
+}
+
 // closedPorts compares view by view, since a port can pass from a listener of
 // one selector to a listener of another.
 func closedPorts(from, to *revision.Config) (closed []api.ClosedPort) {
-	for _, config := range []*revision.Config{from, to} {
-		for view := range config.Views() {
+	for _, side := range []*revision.Config{from, to} {
+		for view := range side.Views() {
 			for _, port := range discovery.ClosedPorts(from.View(view.Key()).Snapshot(), to.View(view.Key()).Snapshot()) {
 				if shown := api.ClosedPort(port); !slices.Contains(closed, shown) {
 					closed = append(closed, shown)

@@ -68,6 +68,7 @@ func (out sink) status(s api.Status) {
 	out.gauges("pilot_config_held", "reason", "Documents whose newest content is held.", heldByReason(s))
 	out.gauges("pilot_config_problems", "severity",
 		"Warnings on accepted documents, and errors of views that cannot be served.", problemsBySeverity(s))
+	out.certificates(s.Certificates)
 	out.gauges("pilot_sources", "state", "Config sources, by state.", sourcesByState(s))
 	out.gauges("pilot_rollout_phase", "phase", "1 for the phase that the rollout is in.", phases(s))
 	out.gauge("pilot_rollout_wave", "Waves begun in the rollout.", s.Rollout.Wave)
@@ -76,6 +77,14 @@ func (out sink) status(s api.Status) {
 		"reached":      s.Rollout.Reached,
 		"acknowledged": s.Rollout.Acknowledged,
 	})
+}
+
+func (out sink) certificates(c api.Certificates) {
+	out.gauges("pilot_certificates", "state", "Certificate chains and CA bundles in service, by how near they are to expiry.",
+		map[string]int{"valid": c.Total - c.Expiring - c.Expired, "expiring": c.Expiring, "expired": c.Expired})
+	if len(c.Next) > 0 {
+		out.gauge("pilot_certificate_expiry_timestamp_seconds", "When the first certificate in service expires.", int(c.Next[0].NotAfter.Unix()))
+	}
 }
 
 func resourcesByType(s api.Status) map[string]int {

@@ -46,14 +46,15 @@ func exercised() *Metrics {
 	m.WatchClusters(func() []string { return []string{"synced", "timeout", "synced"} })
 	m.WatchStatus(func() api.Status {
 		return api.Status{
-			Version:   "v1.2.3",
-			Ready:     true,
-			Proxies:   api.Counts{Total: 10, Synced: 4, Pending: 3, Stuck: 2, Refusing: 1},
-			Resources: map[string]int{"cluster": 7},
-			Held:      []api.Document{{Name: outside}, {Name: outside}, {Name: outside, NeedsApproval: true}},
-			Problems:  []api.Problem{{Severity: "warning", Message: outside}},
-			Sources:   []api.Source{{Name: outside, Synced: true, Stale: true}, {Name: outside}},
-			Rollout:   api.Rollout{Phase: api.Halted, Latest: "0000000000ff", Wave: 2, Reached: 6},
+			Version:      "v1.2.3",
+			Ready:        true,
+			Proxies:      api.Counts{Total: 10, Synced: 4, Pending: 3, Stuck: 2, Refusing: 1},
+			Certificates: api.Certificates{Total: 6, Expiring: 2, Expired: 1, Next: []api.Certificate{{Subject: outside, NotAfter: time.Unix(99, 0)}}},
+			Resources:    map[string]int{"cluster": 7},
+			Held:         []api.Document{{Name: outside}, {Name: outside}, {Name: outside, NeedsApproval: true}},
+			Problems:     []api.Problem{{Severity: "warning", Message: outside}},
+			Sources:      []api.Source{{Name: outside, Synced: true, Stale: true}, {Name: outside}},
+			Rollout:      api.Rollout{Phase: api.Halted, Latest: "0000000000ff", Wave: 2, Reached: 6},
 		}
 	})
 	return m
@@ -73,6 +74,8 @@ func TestScrapeShowsWhatHappened(t *testing.T) {
 	text := scrape(t, exercised())
 	lines := strings.Split(text, "\n")
 	for _, want := range []string{
+		`pilot_certificates{state="valid"} 3`,
+		`pilot_certificate_expiry_timestamp_seconds 99`,
 		`pilot_auth_failures_total{reason="invalid"} 1`,
 		`pilot_config_held{reason="approval"} 1`,
 		`pilot_config_held{reason="invalid"} 2`,

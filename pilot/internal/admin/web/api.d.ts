@@ -247,6 +247,20 @@ export interface Status {
   lacks?: LackGroup[];
   problems?: Problem[];
   agents?: Agent[];
+  certificates?: Certificates;
+}
+
+export interface Certificates {
+  total: number;
+  expiring: number;
+  expired: number;
+  next?: Certificate[];
+}
+
+export interface Certificate extends Ref {
+  subject: string;
+  ca?: boolean;
+  notAfter: string;
 }
 
 export interface Agent {
