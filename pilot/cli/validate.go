@@ -13,6 +13,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
 )
@@ -81,7 +82,7 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 		var result gate.Result
 		if !useKube {
 			result = gate.Check(opts, docs)
-		} else if result, err = kube.Check(cmd.Context(), kubeOpts, opts, docs); err != nil {
+		} else if result, err = checkInCluster(cmd.Context(), kubeOpts, opts, docs); err != nil {
 			return err
 		}
 		if result.Config != nil && !unread.HasErrors() {
@@ -110,7 +111,7 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 }
 
 // scanDocuments returns the files at paths, and a problem for each path that gives nothing to read.
-func scanDocuments(paths []string, reader check.Reader) (docs []gate.Document, unread config.Problems) {
+func scanDocuments(paths []string, reader check.Reader) (docs []source.Document, unread config.Problems) {
 	batch := files.Scan(paths, files.Options{MaxFileSize: int64(reader.Limits.FileBytes)})
 	for _, source := range batch.Sources {
 		if source.Err != nil {
@@ -121,9 +122,9 @@ func scanDocuments(paths []string, reader check.Reader) (docs []gate.Document, u
 			})
 		}
 	}
-	docs = make([]gate.Document, len(batch.Changed))
+	docs = make([]source.Document, len(batch.Changed))
 	for i, d := range batch.Changed {
-		docs[i] = gate.Document{Name: d.Name, Data: d.Data, Err: d.Err}
+		docs[i] = source.Document{Name: d.Name, Data: d.Data, Err: d.Err}
 		if errors.Is(d.Err, files.ErrEmpty) {
 			docs[i].Err = nil // a server holds it only if it held something
 			unread = append(unread, config.Problem{Severity: config.Warning, Position: config.Position{File: d.Name}, Message: "the file is empty"})
@@ -133,8 +134,8 @@ func scanDocuments(paths []string, reader check.Reader) (docs []gate.Document, u
 }
 
 // anyConfig reports whether a document holds Envoy config, even if only an empty list of resources.
-func anyConfig(opts gate.Options, docs []gate.Document) bool {
-	return slices.ContainsFunc(docs, func(doc gate.Document) bool {
+func anyConfig(opts gate.Options, docs []source.Document) bool {
+	return slices.ContainsFunc(docs, func(doc source.Document) bool {
 		file, _ := opts.Reader.Read(doc.Name, doc.Data)
 		return len(file.Groups) > 0
 	})

@@ -7,6 +7,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/envoycheck"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 func findEnvoys(ctx context.Context, paths []string) ([]*envoycheck.Envoy, error) {
@@ -21,7 +22,7 @@ func findEnvoys(ctx context.Context, paths []string) ([]*envoycheck.Envoy, error
 }
 
 // askEnvoys returns what the Envoys say of a config that has passed our own checks.
-func askEnvoys(ctx context.Context, envoys []*envoycheck.Envoy, opts gate.Options, docs []gate.Document, accepted *revision.Config) (config.Problems, error) {
+func askEnvoys(ctx context.Context, envoys []*envoycheck.Envoy, opts gate.Options, docs []source.Document, accepted *revision.Config) (config.Problems, error) {
 	c := envoycheck.Config{ExternalClusters: opts.ExternalClusters}
 	for view := range accepted.Views() {
 		c.Views = append(c.Views, view.Snapshot())

@@ -43,8 +43,6 @@ type Options struct {
 	Store *state.Dir
 	// Clusters gives /debug/clusterz, and may be nil.
 	Clusters func() any
-	// Kubernetes may be nil.
-	Kubernetes func() KubernetesStatus
 	// Graphs gives /debug/krtz.
 	Graphs   func() any
 	LogLevel zap.AtomicLevel

@@ -8,11 +8,14 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/check"
-	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 // maxPreview leaves room for the largest default config file, in base64.
 const maxPreview = 96 << 20
+
+// filesKind is the kind of source whose parts are paths.
+const filesKind = "files"
 
 // preview compares what is served with what would be if some files were applied.
 func (s *Server) preview(r *http.Request) (api.Diff, error) {
@@ -36,16 +39,18 @@ func (s *Server) preview(r *http.Request) (api.Diff, error) {
 	}
 
 	known := inventory{docs: s.opts.Gate.Documents()}
-	for _, source := range s.opts.Gate.Status().Sources {
-		if kindOf(source.Name) != kubernetes {
-			known.roots = append(known.roots, source.Name)
+	sources := s.opts.Gate.Status().Sources
+	kind := sources[0].Kind
+	for _, part := range sources {
+		if part.Kind == filesKind {
+			kind, known.roots = filesKind, append(known.roots, part.Name)
 		}
 	}
 	batch, replaces, err := known.batchFor(request)
 	if err != nil {
 		return api.Diff{}, err
 	}
-	result := s.opts.Gate.Try(batch)
+	result := s.opts.Gate.Try(kind, batch)
 	answer := api.Diff{From: served.Revision(), Changes: []api.Change{}}
 	if result.Config != nil {
 		answer, err = s.compare(served, result.Config, true)
@@ -57,12 +62,12 @@ func (s *Server) preview(r *http.Request) (api.Diff, error) {
 // An inventory is what a server reads: its --config paths and its documents.
 type inventory struct {
 	roots []string
-	docs  []gate.DocumentStatus
+	docs  []source.Verdict
 }
 
 // batchFor returns the change that applying the files would be, and the served
 // path that they replace.
-func (in inventory) batchFor(request api.PreviewRequest) (batch gate.Batch, place string, err error) {
+func (in inventory) batchFor(request api.PreviewRequest) (batch source.Batch, place string, err error) {
 	if len(in.roots) == 0 {
 		return in.objectsBatch(request), "", nil
 	}
@@ -70,15 +75,15 @@ func (in inventory) batchFor(request api.PreviewRequest) (batch gate.Batch, plac
 	if err != nil {
 		return batch, "", err
 	}
-	batch.Source = root
+	batch.Part = root
 	given := map[string]bool{}
 	for _, file := range request.Files {
 		name := filepath.Join(place, file.Name)
 		given[name] = true
-		batch.Changed = append(batch.Changed, gate.Document{Name: name, Data: file.Data})
+		batch.Changed = append(batch.Changed, source.Document{Name: name, Data: file.Data})
 	}
 	for _, doc := range in.docs {
-		if _, inside := below(place, doc.Name); inside && doc.Source == root && !given[doc.Name] {
+		if _, inside := below(place, doc.Name); inside && doc.Kind == filesKind && doc.Part == root && !given[doc.Name] {
 			batch.Removed = append(batch.Removed, doc.Name)
 		}
 	}
@@ -110,12 +115,12 @@ func (in inventory) placeOf(request api.PreviewRequest) (root, place string, err
 		for _, name := range byBase[filepath.Base(doc.Name)] {
 			dir, ends := strings.CutSuffix("./"+doc.Name, "/"+name)
 			dir = filepath.Clean(strings.TrimPrefix(dir, "./"))
-			if _, inside := below(doc.Source, dir); !ends || !inside {
+			if _, inside := below(doc.Part, dir); !ends || !inside {
 				continue
 			}
-			candidate := [2]string{doc.Source, dir}
+			candidate := [2]string{doc.Part, dir}
 			if votes[candidate]++; votes[candidate] >= best {
-				best, tied, root, place = votes[candidate], votes[candidate] == best, doc.Source, dir
+				best, tied, root, place = votes[candidate], votes[candidate] == best, doc.Part, dir
 			}
 		}
 	}
@@ -131,15 +136,15 @@ func (in inventory) placeOf(request api.PreviewRequest) (root, place string, err
 // placeOfFile finds the document whose path ends most like path. Failing that,
 // the file replaces the one file that is served, or else is a new one.
 func (in inventory) placeOfFile(path string) (root, place string, err error) {
-	var alike []gate.DocumentStatus
+	var alike []source.Verdict
 	best := 1
 	for _, doc := range in.docs {
 		switch n := commonEnding(doc.Name, path); {
-		case kindOf(doc.Source) == kubernetes || n < best:
+		case doc.Kind != filesKind || n < best:
 		case n == best:
 			alike = append(alike, doc)
 		default:
-			best, alike = n, []gate.DocumentStatus{doc}
+			best, alike = n, []source.Verdict{doc}
 		}
 	}
 	root = in.roots[0]
@@ -147,8 +152,8 @@ func (in inventory) placeOfFile(path string) (root, place string, err error) {
 	case len(alike) > 1:
 		return "", "", badRequest("the file could stand for %s or %s: give its directory instead", alike[0].Name, alike[1].Name)
 	case len(alike) == 1:
-		return alike[0].Source, alike[0].Name, nil
-	case len(in.roots) == 1 && slices.ContainsFunc(in.docs, func(d gate.DocumentStatus) bool { return d.Name == filepath.Clean(root) }):
+		return alike[0].Part, alike[0].Name, nil
+	case len(in.roots) == 1 && slices.ContainsFunc(in.docs, func(d source.Verdict) bool { return d.Name == filepath.Clean(root) }):
 		return root, filepath.Clean(root), nil
 	}
 	return root, filepath.Join(root, filepath.Base(path)), nil
@@ -156,11 +161,11 @@ func (in inventory) placeOfFile(path string) (root, place string, err error) {
 
 // objectsBatch is for a server that reads only Kubernetes. As with kubectl
 // apply, each EnvoyConfig replaces the object of its name, and none is deleted.
-func (in inventory) objectsBatch(request api.PreviewRequest) gate.Batch {
-	batch := gate.Batch{Source: kubernetes}
+func (in inventory) objectsBatch(request api.PreviewRequest) source.Batch {
+	batch := source.Batch{}
 	for _, file := range request.Files {
 		name := filepath.Join(request.Path, file.Name)
-		batch.Changed = append(batch.Changed, gate.Document{Name: name, Data: file.Data})
+		batch.Changed = append(batch.Changed, source.Document{Name: name, Data: file.Data})
 		read, _ := new(check.Reader).Read(name, file.Data) // the gate reports the problems
 		for _, group := range read.Groups {
 			for _, doc := range in.docs {

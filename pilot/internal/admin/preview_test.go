@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
-	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 func TestWhatPreviewedFilesReplace(t *testing.T) {
@@ -26,11 +26,11 @@ func TestWhatPreviewedFilesReplace(t *testing.T) {
 		"all files renamed":       {"conf: conf/x.yaml", "/src", "y.yaml", "put [conf/y.yaml] remove [conf/x.yaml]"},
 	} {
 		var known inventory
-		for source := range strings.SplitSeq(test.server, "; ") {
-			root, docs, _ := strings.Cut(source, ": ")
+		for path := range strings.SplitSeq(test.server, "; ") {
+			root, docs, _ := strings.Cut(path, ": ")
 			known.roots = append(known.roots, root)
 			for doc := range strings.FieldsSeq(docs) {
-				known.docs = append(known.docs, gate.DocumentStatus{Source: root, Name: doc})
+				known.docs = append(known.docs, source.Verdict{Kind: filesKind, Part: root, Name: doc})
 			}
 		}
 		request := api.PreviewRequest{Path: test.path}

@@ -16,6 +16,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 // These keep a summary small, whatever the fleet and the config do.
@@ -30,16 +31,6 @@ func warning(format string, args ...any) api.Problem {
 	return api.Problem{Severity: string(config.Warning), Message: fmt.Sprintf(format, args...)}
 }
 
-// kubernetes is both the name and the kind of that source. Any other is a path.
-const kubernetes = "kubernetes"
-
-func kindOf(source string) string {
-	if source == kubernetes {
-		return kubernetes
-	}
-	return "files"
-}
-
 // notReady says why proxies should go elsewhere, or nothing.
 func (s *Server) notReady() string {
 	switch {
@@ -48,14 +39,14 @@ func (s *Server) notReady() string {
 	case s.opts.Rollout.State().Latest != "":
 		return "" // without asking the gate, which a large edit can keep busy
 	}
-	return s.gateStatus().Reason
+	return s.opts.Gate.Status().Reason
 }
 
 func (s *Server) status(*http.Request) (api.Status, error) { return s.Status(), nil }
 
 // Status returns the server at a glance. It visits every proxy.
 func (s *Server) Status() api.Status {
-	gate, streams := s.gateStatus(), s.streams(endOfTime)
+	gate, streams := s.opts.Gate.Status(), s.streams(endOfTime)
 	progress, views := s.progressOf(gate, streams), s.opts.Rollout.Views()
 	status := api.Status{
 		Version: s.opts.Version, Started: s.started, Ready: progress.Ready, NotReady: progress.NotReady,
@@ -66,7 +57,9 @@ func (s *Server) Status() api.Status {
 	var expiries []api.Problem
 	status.Certificates, expiries = summarizeCertificates(s.certificatesInService(), time.Now())
 	status.Problems = slices.Concat(progress.Problems, expiries, s.stateWarnings(), agentWarnings(status.Agents))
-	s.addKubernetes(&status)
+	for _, warning := range gate.Warnings[:min(len(gate.Warnings), maxProblems)] {
+		status.Problems = append(status.Problems, api.Problem{Severity: string(config.Warning), Message: warning})
+	}
 	for _, view := range views {
 		if len(status.Problems) >= maxProblems {
 			break
@@ -120,7 +113,7 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 	// looked at, those that it then moves would pass for synced.
 	state := s.rolloutState()
 	streams := s.streams(since)
-	progress := s.progressOf(s.gateStatus(), streams)
+	progress := s.progressOf(s.opts.Gate.Status(), streams)
 	progress.Rollout = state
 
 	behind := slices.DeleteFunc(streams, func(s stream) bool { return s.state != api.Pending && s.state != api.Stuck })
@@ -139,7 +132,7 @@ func (s *Server) progressOf(gate gate.Status, streams []stream) api.Progress {
 	}
 	for _, source := range gate.Sources {
 		progress.Sources = append(progress.Sources, api.Source{
-			Name: source.Name, Kind: kindOf(source.Name), Synced: source.Synced,
+			Name: source.Name, Kind: source.Kind, Synced: source.Synced,
 			Stale: source.Synced && source.Error != "", Message: source.Error,
 		})
 	}
@@ -193,9 +186,9 @@ func withExample(ids []string, id string) []string {
 	return ids
 }
 
-func documentOf(doc gate.DocumentStatus) api.Document {
+func documentOf(doc source.Verdict) api.Document {
 	return api.Document{
-		Name: doc.Name, Kind: kindOf(doc.Source), Resources: doc.Resources,
+		Name: doc.Name, Kind: doc.Kind, Resources: doc.Resources,
 		Held: doc.Held, HeldSince: doc.Since, NeedsApproval: doc.NeedsApproval,
 		Problems: Problems(doc.Problems[:min(len(doc.Problems), maxProblems)]),
 	}
@@ -223,8 +216,9 @@ func (s *Server) approve(r *http.Request) (api.Approved, error) {
 	if err := decode(r, 1<<20, &request); err != nil && !errors.Is(err, io.EOF) {
 		return api.Approved{}, err
 	}
+	known := s.opts.Gate.Documents()
 	for _, name := range request.Documents {
-		if _, known := s.opts.Gate.Document(name); !known {
+		if !slices.ContainsFunc(known, func(v source.Verdict) bool { return v.Name == name }) {
 			return api.Approved{}, notFound("no document %q: pilot status names those that are held", rollout.Printable(name))
 		}
 	}

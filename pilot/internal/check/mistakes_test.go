@@ -14,6 +14,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/tests/harness"
 	"github.com/xdspilot/xdspilot/tests/tools"
 )
@@ -65,7 +66,7 @@ func loadMistakes(t *testing.T) []mistake {
 // validate runs what "pilot validate" runs.
 func validate(name, text string) config.Problems {
 	opts := gate.Options{Secrets: revision.SecretPolicy{Open: true}}
-	return gate.Check(opts, []gate.Document{{Name: name, Data: []byte(text)}}).Problems
+	return gate.Check(opts, []source.Document{{Name: name, Data: []byte(text)}}).Problems
 }
 
 func (m mistake) caught(problems config.Problems) bool {

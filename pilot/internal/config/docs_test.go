@@ -11,6 +11,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/tests/harness"
 	"github.com/xdspilot/xdspilot/tests/tools"
 )
@@ -28,12 +29,12 @@ func TestSamplesInTheDocs(t *testing.T) {
 		if err != nil || filepath.Ext(path) != ".md" {
 			return err
 		}
-		var samples []gate.Document
+		var samples []source.Document
 		page := harness.ReadFile(t, path)
 		for _, at := range yamlBlock.FindAllStringSubmatchIndex(page, -1) {
 			// Padded, so that a problem has the page's line number.
 			above := strings.Count(page[:at[2]], "\n")
-			sample := gate.Document{Name: fmt.Sprintf("%s (sample at %d)", path, above), Data: []byte(strings.Repeat("\n", above) + page[at[2]:at[3]])}
+			sample := source.Document{Name: fmt.Sprintf("%s (sample at %d)", path, above), Data: []byte(strings.Repeat("\n", above) + page[at[2]:at[3]])}
 			if file, problems := (config.Reader{}).Read(sample.Name, sample.Data); len(file.Groups) > 0 || problems.HasErrors() {
 				samples = append(samples, sample)
 			}
@@ -53,7 +54,7 @@ func TestSamplesInTheDocs(t *testing.T) {
 
 var missingKubernetesSecret = regexp.MustCompile(`^secret "[a-z0-9-]+/[a-z0-9.-]+" is not defined`)
 
-func sampleErrors(samples ...gate.Document) error {
+func sampleErrors(samples ...source.Document) error {
 	opts := gate.Options{Secrets: revision.SecretPolicy{Open: true}, ExternalClusters: []string{"*.*:*"}}
 	var problems config.Problems
 	for _, p := range gate.Check(opts, samples).Problems {

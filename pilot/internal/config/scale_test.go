@@ -9,21 +9,22 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 // layouts arrange services, each a cluster and an assignment of ten endpoints.
-var layouts = map[string]func(services []string) []gate.Document{
-	"files": func(services []string) (docs []gate.Document) {
+var layouts = map[string]func(services []string) []source.Document{
+	"files": func(services []string) (docs []source.Document) {
 		for i, text := range services {
-			docs = append(docs, gate.Document{Name: fmt.Sprint(i, ".yaml"), Data: []byte("resources:\n" + text)})
+			docs = append(docs, source.Document{Name: fmt.Sprint(i, ".yaml"), Data: []byte("resources:\n" + text)})
 		}
 		return docs
 	},
-	"documents": func(services []string) []gate.Document {
-		return []gate.Document{{Name: "all.yaml", Data: []byte("resources:\n" + strings.Join(services, "---\nresources:\n"))}}
+	"documents": func(services []string) []source.Document {
+		return []source.Document{{Name: "all.yaml", Data: []byte("resources:\n" + strings.Join(services, "---\nresources:\n"))}}
 	},
-	"list": func(services []string) []gate.Document {
-		return []gate.Document{{Name: "all.yaml", Data: []byte("resources:\n" + strings.Join(services, ""))}}
+	"list": func(services []string) []source.Document {
+		return []source.Document{{Name: "all.yaml", Data: []byte("resources:\n" + strings.Join(services, ""))}}
 	},
 }
 
@@ -55,7 +56,7 @@ type cost struct {
 	allocated, kept float64 // bytes
 }
 
-func load(tb testing.TB, docs []gate.Document) cost {
+func load(tb testing.TB, docs []source.Document) cost {
 	tb.Helper()
 	cpu := func() time.Duration {
 		var usage syscall.Rusage

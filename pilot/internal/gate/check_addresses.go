@@ -49,7 +49,7 @@ func (t *trial) checkAddresses() {
 }
 
 // checkAddress blames culprit if some proxy would get both e and a rival on the same address.
-func (t *trial) checkAddress(e *entry, address, culprit string, isRival func(*entry) bool) {
+func (t *trial) checkAddress(e *entry, address string, culprit docID, isRival func(*entry) bool) {
 	x := t.gate.index
 	var withE []revision.Group
 	for _, other := range x.listeners[address] {

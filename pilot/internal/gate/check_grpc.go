@@ -16,8 +16,8 @@ func (t *trial) checkGRPC() {
 		return
 	}
 	checked := map[*entry]bool{}
-	var visit func(e *entry, culprit string)
-	visit = func(e *entry, culprit string) {
+	var visit func(e *entry, culprit docID)
+	visit = func(e *entry, culprit docID) {
 		if checked[e] {
 			return
 		}

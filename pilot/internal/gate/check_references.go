@@ -3,7 +3,6 @@ package gate
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
@@ -14,7 +13,7 @@ const maxSuggestions = 25
 
 // provides reports whether every proxy that gets e also gets k.
 func (g *Gate) provides(k discovery.Key, e *entry) bool {
-	if g.index.defines(k, e.Selector) || k.Type == discovery.Cluster && g.isExternal(k.Name) {
+	if g.index.defines(k, e.Selector) || g.isExternal(k) {
 		return true
 	}
 	if k.Type == discovery.Route && !e.dialled {
@@ -45,14 +44,6 @@ func referencesOf(e *entry) []discovery.Reference {
 // notAssignment leaves out the one thing that may be named before it exists: it is served empty.
 func notAssignment(k discovery.Key) bool { return k.Type != discovery.Endpoint }
 
-// fromKubernetes reports whether k is the kind of name that a Service or a Secret gives.
-func (g *Gate) fromKubernetes(k discovery.Key) bool {
-	if k.Type == discovery.Secret {
-		return g.opts.IsService != nil && strings.Count(k.Name, "/") == 1
-	}
-	return k.Type == discovery.Cluster && g.isService(k.Name)
-}
-
 func (t *trial) checkReferences() {
 	var namedBefore map[discovery.Key]bool
 	for r := range t.edits() {
@@ -62,7 +53,7 @@ func (t *trial) checkReferences() {
 			if ref.Optional || t.remover(k, e) != nil || t.mayBeInBrokenFile(k) {
 				continue
 			}
-			if t.gate.fromKubernetes(k) {
+			if t.gate.isDiscoverable(k) {
 				// An edit is not held for an object that went missing before it was made.
 				if namedBefore == nil {
 					namedBefore = t.namedBefore()
@@ -105,13 +96,10 @@ func (t *trial) remover(k discovery.Key, e *entry) *entry {
 }
 
 func (g *Gate) describeMissing(k discovery.Key) string {
-	switch {
-	case !g.fromKubernetes(k):
-		return describe(k) + " is not defined"
-	case k.Type == discovery.Secret:
-		return describe(k) + " is not defined, and no Kubernetes Secret of that name is served"
+	if d, ok := g.discoverable(k); ok {
+		return describe(k) + " is not defined, and " + d.Missing
 	}
-	return describe(k) + " is not defined, and no Kubernetes Service has that name and port"
+	return describe(k) + " is not defined"
 }
 
 func (t *trial) suggest(k discovery.Key, e *entry) string {
@@ -121,9 +109,9 @@ func (t *trial) suggest(k discovery.Key, e *entry) string {
 	}
 	if t.suggested++; t.suggested <= maxSuggestions {
 		var held []string
-		for name, p := range g.held {
-			if t.byDoc[name] == nil && (p.content.mayDefine(k.Name) || slices.ContainsFunc(p.in, func(e *entry) bool { return e.key == k })) {
-				held = append(held, name)
+		for id, p := range g.held {
+			if t.byDoc[id] == nil && (p.content.mayDefine(k.Name) || slices.ContainsFunc(p.in, func(e *entry) bool { return e.key == k })) {
+				held = append(held, id.name)
 			}
 		}
 		if held != nil {
@@ -133,7 +121,7 @@ func (t *trial) suggest(k discovery.Key, e *entry) string {
 			return similar
 		}
 	}
-	if k.Type == discovery.Cluster && !g.fromKubernetes(k) {
+	if k.Type == discovery.Cluster && !g.isDiscoverable(k) {
 		return "if the proxies have it in their bootstrap, name it with --external-cluster"
 	}
 	return ""
@@ -196,7 +184,7 @@ func (g *Gate) missingWarnings(c *content) config.Problems {
 	for _, e := range c.all() {
 		for _, ref := range g.unresolved(e, notAssignment) {
 			message := g.describeMissing(ref.Key)
-			if ref.Key.Type == discovery.Cluster && g.fromKubernetes(ref.Key) {
+			if ref.Key.Type == discovery.Cluster && g.isDiscoverable(ref.Key) {
 				message += "; it is served with no endpoints"
 			}
 			warnings = append(warnings, e.origin().Warnf(ref.Path, "%s", message))

@@ -32,7 +32,7 @@ func (t *trial) checkHalfMoves() {
 		for _, c := range p.changes {
 			blocker, known := blockers[c]
 			if !known {
-				if j := slices.IndexFunc(c.members, func(m *pending) bool { return !m.over && t.byDoc[m.doc.name] == nil }); j >= 0 {
+				if j := slices.IndexFunc(c.members, func(m *pending) bool { return !m.over && t.byDoc[m.doc.docID] == nil }); j >= 0 {
 					blocker = c.members[j]
 				}
 				blockers[c] = blocker
@@ -40,7 +40,7 @@ func (t *trial) checkHalfMoves() {
 			if blocker != nil {
 				other := blocker.doc.name
 				message := fmt.Sprintf("the removal of %s waits for %s, which changed at the same time and is held", describe(p.gone[i].key), other)
-				t.blame(p.doc.name, documentProblem(config.Error, p.doc.name, message, ""),
+				t.blame(p.doc.docID, documentProblem(config.Error, p.doc.name, message, ""),
 					"it may be half of a move; mend "+other+" or undo its edit").waitsFor = other
 				break
 			}
@@ -81,7 +81,7 @@ func (t *trial) checkMassRemoval() {
 }
 
 func (t *trial) checkLosses(a revision.Group, typ discovery.Type, removed []*entry) {
-	lost, byDoc := map[discovery.Key]bool{}, map[string]int{}
+	lost, byDoc := map[discovery.Key]bool{}, map[docID]int{}
 	for _, e := range removed {
 		if a.Sees(e.Selector) && t.gate.index.winner(e.key, a.Sees) == nil {
 			lost[e.key] = true
@@ -102,7 +102,7 @@ func (t *trial) checkLosses(a revision.Group, typ discovery.Type, removed []*ent
 		}
 		if tooMany(n) && t.verdicts[t.byDoc[doc]] == nil {
 			message := fmt.Sprintf("this change removes %d of the %d %ss of %s", n, had, typ, a.Name)
-			t.blame(doc, documentProblem(config.Error, doc, message, ""), "if that is meant, run pilot approve").needsApproval = true
+			t.blame(doc, documentProblem(config.Error, doc.name, message, ""), "if that is meant, run pilot approve").needsApproval = true
 		}
 	}
 }

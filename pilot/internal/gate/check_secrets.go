@@ -30,13 +30,13 @@ func (t *trial) checkSecrets() {
 			}
 			t.blame(e.doc, e.origin().Errorf("", "%s %s, and no proxy is allowed to have it", describe(e.key), what), hint)
 		}
-		if !slices.ContainsFunc(e.references(), func(k discovery.Key) bool { return k.Type == discovery.Secret && g.fromKubernetes(k) }) {
+		if !slices.ContainsFunc(e.references(), func(k discovery.Key) bool { return k.Type == discovery.Secret && g.isDiscoverable(k) }) {
 			continue
 		}
 		namespace := g.docs[e.doc].namespace
 		for _, ref := range referencesOf(e) {
 			switch k := ref.Key; {
-			case k.Type != discovery.Secret || !g.fromKubernetes(k):
+			case k.Type != discovery.Secret || !g.isDiscoverable(k):
 			case namespace != "" && !strings.HasPrefix(k.Name, namespace+"/"):
 				t.blame(e.doc, e.origin().Errorf(ref.Path, "%s is in another namespace; this EnvoyConfig can use only Secrets of %q", describe(k), namespace), "")
 			case !g.opts.Secrets.Open && !e.Selector.Verified() && !g.index.defines(k, e.Selector):

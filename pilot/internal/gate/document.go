@@ -2,40 +2,31 @@ package gate
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
+	"cmp"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
-// A Document is a config file or an EnvoyConfig object. Its name is unique among all sources.
-type Document struct {
-	Name string
-	Data []byte // the gate keeps it
-	// Err says why the document could not be read. It is then held.
-	Err error
-	// Namespace is set for a Kubernetes object, which may refer only to Secrets of its namespace.
-	Namespace string
-	// LastGood is what other replicas last accepted, and is served while Data is held. Empty but
-	// not nil, it says that they accepted nothing, so a Service missing at start is no excuse.
-	LastGood []byte
+// A docID tells a document from all others. Two sources may use the same name.
+type docID struct{ kind, name string }
+
+func (id docID) String() string { return id.name }
+
+func (id docID) compare(other docID) int {
+	return cmp.Or(strings.Compare(id.name, other.name), strings.Compare(id.kind, other.kind))
 }
 
-// Digest names the content of a document in a [DocumentStatus]. It is the SHA-256, in hex.
-func Digest(data []byte) string {
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:])
-}
-
-// A document is what the gate knows under one name.
+// A document is what the gate knows of one [source.Document].
 type document struct {
-	name, source, namespace string
+	docID
+	part, namespace string
 
 	accepted *content // in service; nil if there never was any
 	pending  *pending // newer than accepted, and not let through yet
@@ -44,12 +35,13 @@ type document struct {
 
 	unseen    bool        // restored, and not reported by its source since
 	savedHold *storedHold // why it was held before the restart
-	reported  DocumentStatus
+	reported  source.Verdict
 }
 
 // content is one version of a document. It does not change once it is staged.
 type content struct {
 	digest    string
+	remarks   string // stands for the problems that the source found, which the digest leaves out
 	entries   []*entry
 	problems  config.Problems // of this content alone; with an error it is never accepted
 	isConfig  bool            // it has Envoy config, even if an empty list
@@ -86,11 +78,11 @@ func (c *content) resources() []*discovery.Resource {
 type entry struct {
 	revision.Placement
 	key discovery.Key
-	doc string
+	doc docID
 	listenerFacts
 }
 
-func newEntry(doc string, p revision.Placement) *entry {
+func newEntry(doc docID, p revision.Placement) *entry {
 	return &entry{Placement: p, key: p.Key(), doc: doc, listenerFacts: factsOf(p.Resource)}
 }
 
@@ -113,29 +105,7 @@ type slot struct {
 
 func (e *entry) slot() slot { return slot{e.key, e.Selector.ID, e.Rank.Priority, e.Resource == nil} }
 
-func readContent(reader *check.Reader, name string, data []byte) *content {
-	c := &content{digest: Digest(data)}
-	if len(data) == 0 {
-		return c
-	}
-	file, problems := reader.Read(name, data)
-	c.problems, c.isConfig, c.bootstrap = problems, len(file.Groups) > 0, file.Bootstrap
-	if problems.HasErrors() {
-		c.unread = data
-	}
-	for _, group := range file.Groups {
-		at := revision.Placement{Selector: revision.NewSelector(group.Match), Rank: revision.Rank{Tier: revision.Written, Priority: group.Priority}}
-		for _, at.Resource = range group.Resources {
-			c.entries = append(c.entries, newEntry(name, at))
-		}
-	}
-	for _, k := range file.Static {
-		c.entries = append(c.entries, staticEntry(name, k))
-	}
-	return c
-}
-
-func staticEntry(doc string, k discovery.Key) *entry {
+func staticEntry(doc docID, k discovery.Key) *entry {
 	return &entry{Placement: revision.Placement{Selector: &revision.Selector{}}, key: k, doc: doc}
 }
 
@@ -150,6 +120,8 @@ type pending struct {
 	since   time.Time
 	changes []*change // those that it was part of, while others of them are held
 	over    bool      // accepted, or undone by the author
+
+	author, commit string // of the latest edit, if known
 
 	verdict  // of its last trial
 	approved bool

@@ -3,8 +3,10 @@ package gate
 import (
 	"slices"
 
+	"github.com/xdspilot/xdspilot/krt"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 // A Result is what would come of some documents.
@@ -14,27 +16,30 @@ type Result struct {
 }
 
 // Check runs the gate's checks on documents as a first start would, and reports every problem. Of
-// the options, it ignores the sources and the callbacks.
-func Check(opts Options, docs []Document) Result {
-	const source = "documents"
-	opts.Sources = []Source{{Name: source, AllowEmpty: true}}
-	opts.Proxies, opts.Amend, opts.Publish, opts.Report = nil, nil, nil, nil
-	g := New(opts)
-	g.offline = true
-	g.Apply(Batch{Source: source, Changed: docs})
+// the options, it ignores the callbacks, and takes from the sources only the names that they discover.
+func Check(opts Options, docs []source.Document) Result {
+	g := detached(opts)
+	g.offline, g.parts = true, nil
+	g.Inlet("documents").Submit(source.Batch{Changed: docs})
 	return g.result(func(string) bool { return true })
 }
 
-// Try returns what would be served if the batches were applied to the accepted content, and the
-// problems of their documents. It changes nothing. A need for approval counts as a warning.
-func (g *Gate) Try(batches ...Batch) Result {
+// detached returns a gate that waits for no source, and neither publishes nor reports.
+func detached(opts Options) *Gate {
+	opts.Publish, opts.Report = nil, nil
+	g := New(opts)
+	g.synced = krt.AllSynced()
+	return g
+}
+
+// Try returns what would be served if the source of the given kind submitted the batch, and the
+// problems of its documents. It changes nothing. A need for approval counts as a warning.
+func (g *Gate) Try(kind string, batch source.Batch) Result {
 	trial := g.clone()
-	trial.Apply(batches...)
+	trial.Inlet(kind).Submit(batch)
 	named := map[string]bool{}
-	for _, b := range batches {
-		for _, d := range b.Changed {
-			named[d.Name] = true
-		}
+	for _, d := range batch.Changed {
+		named[d.Name] = true
 	}
 	var warnings config.Problems
 	for _, status := range trial.Status().Documents {
@@ -46,7 +51,7 @@ func (g *Gate) Try(batches ...Batch) Result {
 		}
 	}
 	trial.Approve()
-	result := trial.result(func(name string) bool { return named[name] || trial.held[name] != nil })
+	result := trial.result(func(name string) bool { return named[name] || trial.held[docID{kind, name}] != nil })
 	result.Problems = append(result.Problems, warnings...)
 	result.Problems.Sort()
 	return result
@@ -54,15 +59,13 @@ func (g *Gate) Try(batches ...Batch) Result {
 
 // clone returns a ready gate with the same accepted content, which neither saves nor publishes.
 func (g *Gate) clone() *Gate {
-	opts := g.opts
-	opts.Amend, opts.Publish, opts.Report = nil, nil, nil
-	clone := New(opts)
+	clone := detached(g.opts)
 
 	g.mu.Lock()
 	var docs []*document
 	for _, doc := range g.docs {
 		if doc.accepted != nil {
-			docs = append(docs, &document{name: doc.name, source: doc.source, namespace: doc.namespace, accepted: doc.accepted})
+			docs = append(docs, &document{docID: doc.docID, part: doc.part, namespace: doc.namespace, accepted: doc.accepted})
 		}
 	}
 	generated := g.pipeline.generated.List()
@@ -70,9 +73,6 @@ func (g *Gate) clone() *Gate {
 
 	for _, doc := range docs {
 		clone.install(doc)
-	}
-	for _, s := range clone.sources {
-		s.reported, s.listed = true, true
 	}
 	clone.pipeline.commit(clone.pipeline.generated, nil, generated)
 	clone.commit()

@@ -1,4 +1,4 @@
-package gate
+package gate_test
 
 import (
 	"errors"
@@ -7,7 +7,10 @@ import (
 	"testing"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/sourcetest"
 	"github.com/xdspilot/xdspilot/tests/harness/conf"
 )
 
@@ -152,7 +155,7 @@ func TestWhatWouldFailGRPCCallsWarnsWhileAListenerLeadsToIt(t *testing.T) {
 }
 
 func TestExternalClustersNeedNoDefinition(t *testing.T) {
-	r := started(t, docs{"r": route("r", "sidecar-1")}, func(o *Options) { o.ExternalClusters = []string{"sidecar-*"} })
+	r := started(t, docs{"r": route("r", "sidecar-1")}, func(o *gate.Options) { o.ExternalClusters = []string{"sidecar-*"} })
 	r.wantServed(anyone, discovery.Cluster, "")
 }
 
@@ -182,7 +185,11 @@ func TestOriginsFollowMovedLines(t *testing.T) {
 }
 
 func TestNothingIsServedUntilEverySourceIsSynced(t *testing.T) {
-	r := newRig(t, func(o *Options) { o.Sources = append(o.Sources, Source{Name: "other"}) })
+	synced := source.NewLatch()
+	r := newRig(t, func(o *gate.Options) {
+		o.Sources = append(o.Sources, &sourcetest.Idle{Description: source.Description{Kind: "other"}, Syncer: synced})
+	})
+	other := r.Gate.Inlet("other")
 	wantUnready := func(part string) {
 		t.Helper()
 		if status := r.Status(); status.Ready || len(r.updates) > 0 || !strings.Contains(status.Reason, part) {
@@ -191,11 +198,16 @@ func TestNothingIsServedUntilEverySourceIsSynced(t *testing.T) {
 	}
 	r.apply(docs{"a": cluster("a") + broken, "r": route("r", "a"), "e": conf.File(conf.Assignment("b")), "b": cluster("b")})
 	wantUnready("other: it has not been read yet")
-	r.Apply(Batch{Source: "other", Err: errors.New("no such directory")})
+	other.Submit(source.Batch{Err: errors.New("no such directory")})
+	wantUnready("other: it has not been read yet")
+	synced.Open()
+	if err := r.Start(t.Context()); err != nil {
+		t.Fatal(err)
+	}
 	wantUnready("other: no such directory")
-	r.Apply(Batch{Source: "other"})
+	other.Submit(source.Batch{})
 	wantUnready("other: it holds no config")
-	r.Apply(Batch{Source: "other", Changed: []Document{{Name: "c", Data: []byte(cluster("c"))}}})
+	other.Submit(source.Batch{Changed: []source.Document{{Name: "c", Data: []byte(cluster("c"))}}})
 	wantUnready("dir: there are errors in a,")
 	r.wantHeld("a: ") // and not r, whose cluster is in the broken file
 
@@ -203,8 +215,8 @@ func TestNothingIsServedUntilEverySourceIsSynced(t *testing.T) {
 	r.wantHeld()
 	r.wantServed(anyone, discovery.Cluster, "a b c")
 
-	r.Apply(Batch{Source: "other", Err: errors.New("gone")})
-	if s := r.Status(); !s.Ready || s.Sources[1] != (SourceStatus{"other", true, "gone"}) || len(r.updates) != 1 {
+	other.Submit(source.Batch{Err: errors.New("gone")})
+	if s := r.Status(); !s.Ready || !s.Sources[1].Synced || len(r.updates) != 1 {
 		t.Errorf("after a source vanished: %+v", s)
 	}
 }
@@ -268,7 +280,7 @@ func TestMassRemoval(t *testing.T) {
 }
 
 func TestCheckReportsEveryProblemOnce(t *testing.T) {
-	result := Check(Options{Secrets: revision.SecretPolicy{Open: true}}, docs{
+	result := gate.Check(gate.Options{Secrets: revision.SecretPolicy{Open: true}}, docs{
 		"a": cluster("a") + broken,
 		"b": conf.File(conf.Cluster("b"), conf.Cluster("b"), conf.Route("r1", conf.To("nope"))),
 		"r": conf.File(conf.Route("r2", conf.To("a")), conf.Route("r3", conf.To("b"))),
@@ -283,7 +295,7 @@ func TestCheckReportsEveryProblemOnce(t *testing.T) {
 }
 
 func TestTheRevisionDependsOnContentAlone(t *testing.T) {
-	revision := func(d docs) string { return Check(Options{}, d.batch().Changed).Config.Revision() }
+	revision := func(d docs) string { return gate.Check(gate.Options{}, d.batch().Changed).Config.Revision() }
 	whole := revision(docs{"all": conf.File(conf.Cluster("a"), conf.Cluster("b"))})
 	if split := revision(docs{"1": cluster("b"), "2": cluster("a"), "3": conf.File(conf.Assignment("a"))}); split != whole {
 		t.Errorf("the same content has the revisions %s and %s", whole, split)
@@ -305,10 +317,10 @@ func TestTheRevisionDoesNotDependOnTheOrderOfEdits(t *testing.T) {
 
 func TestTryChangesNothing(t *testing.T) {
 	r := started(t, docs{"all": conf.File(clusters("c", 20)...), "r": route("r", "c0")})
-	if result := r.Try(docs{"all": deleted}.batch()); result.Config != nil || !result.Problems.HasErrors() {
+	if result := r.Try("dir", docs{"all": deleted}.batch()); result.Config != nil || !result.Problems.HasErrors() {
 		t.Errorf("removing a cluster in use: %+v", result)
 	}
-	result := r.Try(docs{"all": cluster("c0")}.batch())
+	result := r.Try("dir", docs{"all": cluster("c0")}.batch())
 	if result.Config == nil || result.Config.Len(discovery.Cluster) != 1 || len(result.Problems) != 1 {
 		t.Errorf("a removal that needs approval: %+v", result)
 	}
@@ -323,7 +335,7 @@ func TestAnEditOfTheUnservedBootstrapWarns(t *testing.T) {
 	}
 	r := started(t, bootstrap("5s"))
 	r.apply(bootstrap("9s"))
-	if d, _ := r.Document("envoy.yaml"); d.Held || !strings.Contains(fmt.Sprint(d.Problems), "need a restart") {
+	if d, _ := r.Verdict("envoy.yaml"); d.Held || !strings.Contains(fmt.Sprint(d.Problems), "need a restart") {
 		t.Errorf("status %+v", d)
 	}
 }

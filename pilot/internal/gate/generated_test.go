@@ -1,4 +1,4 @@
-package gate
+package gate_test
 
 import (
 	"fmt"
@@ -10,13 +10,16 @@ import (
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/sourcetest"
 	"github.com/xdspilot/xdspilot/tests/harness/conf"
 )
 
 var grpcClient = revision.Client{Node: &corev3.Node{UserAgentName: "gRPC Go"}}
 
-func independent(o *Options) { o.Sources[0].Independent = true }
+func independent(o *gate.Options) { dir(o).Independent = true }
 
 func TestEnvoyGetsOnlyTheServicesThatItsViewNames(t *testing.T) {
 	r := newRig(t, withServices)
@@ -40,7 +43,7 @@ func TestAServiceThatComesAndGoes(t *testing.T) {
 	wantEmpty := func(name string) {
 		t.Helper()
 		r.wantHeld()
-		d, _ := r.Document("r")
+		d, _ := r.Verdict("r")
 		if from := r.fileOf(anyone, discovery.Cluster, name) + r.fileOf(anyone, discovery.Endpoint, name); strings.Count(from, "empty") != 2 ||
 			!strings.Contains(fmt.Sprint(d.Problems), "served with no endpoints") {
 			t.Fatalf("%s comes from %q, with the problems %v", name, from, d.Problems)
@@ -52,7 +55,7 @@ func TestAServiceThatComesAndGoes(t *testing.T) {
 	r.wantHeld("r: no Kubernetes Service")
 	web := service(t, "web.ns:80")
 	r.generate(web, nil)
-	if d, _ := r.Document("r"); r.fileOf(anyone, discovery.Cluster, "web.ns:80") != "Kubernetes" || len(d.Problems) > 0 {
+	if d, _ := r.Verdict("r"); r.fileOf(anyone, discovery.Cluster, "web.ns:80") != "Kubernetes" || len(d.Problems) > 0 {
 		t.Fatalf("once the Service exists: %+v", d)
 	}
 
@@ -67,23 +70,23 @@ func TestAServiceThatComesAndGoes(t *testing.T) {
 }
 
 func TestEnvoyGetsAServiceByAnyAlias(t *testing.T) {
-	r := newRig(t, withServices, func(o *Options) { o.ExternalClusters = []string{"local"} })
+	r := newRig(t, withServices, func(o *gate.Options) { o.ExternalClusters = []string{"local"} })
 	r.generate(service(t, "payments"), nil)
 	r.apply(docs{"r": route("r", "payments"), "l": route("l", "local")})
 	r.wantServed(anyone, discovery.Cluster, "payments")
 }
 
 func TestCheckExcusesNoMissingService(t *testing.T) {
-	var opts Options
+	opts := gate.Options{Sources: []source.Source{&sourcetest.Idle{}}}
 	withServices(&opts)
 	files := docs{"r": route("r", "web.ns:80")}.batch().Changed
-	if Check(opts, files).Config != nil {
+	if gate.Check(opts, files).Config != nil {
 		t.Error("a route to a missing Service passed")
 	}
 	r := newRig(t, withServices)
 	r.generate(service(t, "web.ns:80"), nil)
 	r.apply(docs{"l": route("l", "web.ns:80")})
-	if result := r.Try(Batch{Source: "more", Changed: files}); result.Config == nil {
+	if result := r.Try("more", source.Batch{Part: "more", Changed: files}); result.Config == nil {
 		t.Errorf("a route to a Service that exists failed: %v", result.Problems)
 	}
 }
@@ -100,9 +103,16 @@ func TestGeneratedAssignmentsCanDifferByZone(t *testing.T) {
 	}
 }
 
+type amender struct {
+	source.Source
+	amended []source.Live
+}
+
+func (a amender) Amend(_, _ *source.Config) []source.Live { return a.amended }
+
 func TestAmendmentsArePublishedWithTheirCause(t *testing.T) {
 	amended := generatedFrom(t, conf.Assignment("a.ns:80", "10.0.0.9:80"))
-	r := newRig(t, withServices, func(o *Options) { o.Amend = func(_, _ *revision.Config) []Generated { return amended } })
+	r := newRig(t, withServices, func(o *gate.Options) { o.Sources[0] = amender{o.Sources[0], amended} })
 	r.generate(service(t, "a.ns:80"), nil)
 	r.apply(docs{"r": route("r", "a.ns:80")})
 	if want := amended[0].Resource; len(r.updates) != 1 || r.view(anyone).Snapshot().Get(want.Key()) != want {
@@ -119,10 +129,10 @@ func TestIndependentDocumentsBlockNothing(t *testing.T) {
 
 func TestANewReplicaServesWhatTheOthersAccepted(t *testing.T) {
 	r := newRig(t, withServices, independent)
-	object := func(name, data, lastGood string) Document {
-		return Document{Name: name, Data: []byte(data), LastGood: append([]byte{}, lastGood...)}
+	object := func(name, data, lastGood string) source.Document {
+		return source.Document{Name: name, Data: []byte(data), LastGood: append([]byte{}, lastGood...)}
 	}
-	r.Apply(Batch{Source: "dir", Changed: []Document{
+	r.Submit(source.Batch{Changed: []source.Document{
 		object("broken", broken, cluster("a")),
 		object("emptied", conf.File(), conf.File(clusters("c", 10)...)),
 		object("mended", cluster("new"), cluster("old")),
@@ -133,7 +143,7 @@ func TestANewReplicaServesWhatTheOthersAccepted(t *testing.T) {
 	r.wantHeld("broken: ", "emptied: removes 10", "never: no Kubernetes Service")
 	r.wantServed(anyone, discovery.Cluster, "a c0 c1 c2 c3 c4 c5 c6 c7 c8 c9 deleted.ns:80 new")
 
-	r.Apply(Batch{Source: "dir", Changed: []Document{object("mended", broken, cluster("old"))}})
+	r.Submit(source.Batch{Changed: []source.Document{object("mended", broken, cluster("old"))}})
 	if got := r.fileOf(anyone, discovery.Cluster, "new"); got != "mended" {
 		t.Errorf("the last good content went back to an older one: %s", got)
 	}

@@ -1,4 +1,4 @@
-package gate
+package gate_test
 
 import (
 	"errors"
@@ -12,7 +12,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/tests/harness/conf"
 )
 
@@ -56,16 +58,17 @@ func TestAnySeriesOfEdits(t *testing.T) {
 		}
 	}
 	clients := []revision.Client{anyone, grpcClient, proxy("p1", "edge"), proxy("p2", "edge"), as("team"), as("ops")}
-	settings := []func(*Options){withServices, withSecretsTo("ops"), func(o *Options) { o.Sources[0].AllowEmpty = true }}
+	settings := []func(*gate.Options){withServices, withSecretsTo("ops"), func(o *gate.Options) { dir(o).AllowEmpty = true }}
 	web := service(t, "s.ns:80")
 
+	disk := newDisk(t)
 	rapid.Check(t, func(t *rapid.T) {
-		r, journal := restarted(t, &memoryJournal{}, settings...)
+		r, bucket := disk.restarted(t, nil, settings...)
 		r.proxies = clients
 		r.apply(nil)
 		onDisk, texts := docs{}, map[string]string{}
 		views := map[revision.ViewKey]*revision.View{}
-		var generated []Generated
+		var generated []source.Live
 		previous, decoded := (*revision.Config)(nil), (*revision.Config)(nil)
 
 		// fromScratch is lenient about a missing Service, as any first start is.
@@ -79,7 +82,7 @@ func TestAnySeriesOfEdits(t *testing.T) {
 			change := docs{}
 			for _, file := range rapid.SliceOfN(rapid.SampledFrom([]string{"f", "g", "h", "i"}), 0, 2).Draw(t, "files") {
 				text := drawDocument(t, file)
-				change[file], onDisk[file], texts[Digest([]byte(text))] = text, text, text
+				change[file], onDisk[file], texts[source.Digest([]byte(text))] = text, text, text
 			}
 			if r.apply(change); len(change) == 0 {
 				before := generated
@@ -127,9 +130,9 @@ func TestAnySeriesOfEdits(t *testing.T) {
 		}
 
 		r.Close()
-		next, _ := restarted(t, journal, settings...)
+		next, _ := disk.restarted(t, bucket.All(), settings...)
 		next.generate(generated, nil)
-		next.Apply(Batch{Source: "dir", Err: errors.New("gone")})
+		next.Submit(source.Batch{Err: errors.New("gone")})
 		for _, c := range clients {
 			if !next.view(c).Snapshot().Equal(r.view(c).Snapshot()) {
 				t.Fatalf("a restart changed view %s", r.latest().Key(c))

@@ -30,8 +30,8 @@ type want struct {
 	optional bool // it is better left out than served empty
 }
 
-// newPipeline takes a function that tells the cluster names which stand for a Kubernetes Service.
-func newPipeline(p revision.Policy, isService func(name string) bool) *pipeline {
+// newPipeline takes a function that tells the names which a source may discover.
+func newPipeline(p revision.Policy, isDiscoverable func(discovery.Key) bool) *pipeline {
 	graph := krt.NewGraph()
 	same := func(a, b revision.Placement) bool { return a.Resource == b.Resource }
 	pl := &pipeline{
@@ -43,7 +43,7 @@ func newPipeline(p revision.Policy, isService func(name string) bool) *pipeline 
 	wants := krt.NewManyCollection(pl.written, "wanted",
 		func(w want) string { return w.key.String() + " " + w.selector.ID },
 		func(_, _ want) bool { return true }, // the rest follows from the key
-		func(_ *krt.Context, r revision.Placement) []want { return wantsOf(r, p.Services, isService) })
+		func(_ *krt.Context, r revision.Placement) []want { return wantsOf(r, p.Services, isDiscoverable) })
 	standIns := krt.NewCollection(wants, "stand-ins", placementID, same,
 		func(_ *krt.Context, w want) (revision.Placement, bool) {
 			r, err := discovery.NewResource(standInFor(w), standInOrigin{})
@@ -92,13 +92,13 @@ func (pl *pipeline) commit(input *krt.Input[revision.Placement], drop, put []rev
 	}
 }
 
-func wantsOf(p revision.Placement, services bool, isService func(string) bool) []want {
+func wantsOf(p revision.Placement, services bool, isDiscoverable func(discovery.Key) bool) []want {
 	var wants []want
 	for _, k := range p.References() {
 		switch {
 		case k.Type == discovery.Endpoint || k.Type == discovery.Secret:
 			wants = append(wants, want{selector: p.Selector, key: k})
-		case k.Type == discovery.Cluster && isService(k.Name):
+		case k.Type == discovery.Cluster && isDiscoverable(k):
 			endpoints := discovery.Key{Type: discovery.Endpoint, Name: k.Name}
 			wants = append(wants, want{selector: p.Selector, key: k}, want{selector: p.Selector, key: endpoints})
 		case k.Type == discovery.Cluster && services: // a Service may have any name as an alias

@@ -1,4 +1,4 @@
-package gate
+package gate_test
 
 import (
 	"fmt"
@@ -6,13 +6,19 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"testing"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/sourcetest"
+	"github.com/xdspilot/xdspilot/pilot/internal/state"
 	"github.com/xdspilot/xdspilot/tests/harness/conf"
 )
 
@@ -24,9 +30,11 @@ type testingT interface {
 
 // A rig is a gate with one source, and a record of what it published.
 type rig struct {
-	*Gate
+	*gate.Gate
+	source.Inlet
+	synced  *source.Latch
 	t       testingT
-	updates []Update
+	updates []gate.Update
 	proxies []revision.Client
 }
 
@@ -38,24 +46,25 @@ const (
 	broken  = "resources: [{"
 )
 
-func newRig(t testingT, adjust ...func(*Options)) *rig {
-	r := &rig{t: t}
-	opts := Options{
-		Sources:  []Source{{Name: "dir"}},
+func newRig(t testingT, adjust ...func(*gate.Options)) *rig {
+	r := &rig{t: t, synced: source.NewLatch()}
+	opts := gate.Options{
+		Sources:  []source.Source{&sourcetest.Idle{Description: source.Description{Kind: "dir"}, Syncer: r.synced}},
 		Secrets:  revision.SecretPolicy{Open: true},
-		Removals: DefaultRemovalLimit(),
+		Removals: gate.DefaultRemovalLimit(),
 		Proxies:  func() []revision.Client { return r.proxies },
-		Publish:  func(u Update) { r.updates = append(r.updates, u) },
+		Publish:  func(u gate.Update) { r.updates = append(r.updates, u) },
 	}
 	for _, f := range adjust {
 		f(&opts)
 	}
-	r.Gate = New(opts)
+	r.Gate = gate.New(opts)
+	r.Inlet = r.Gate.Inlet("dir")
 	return r
 }
 
 // started returns a rig that serves the documents.
-func started(t testingT, initial docs, adjust ...func(*Options)) *rig {
+func started(t testingT, initial docs, adjust ...func(*gate.Options)) *rig {
 	t.Helper()
 	r := newRig(t, adjust...)
 	r.apply(initial)
@@ -65,30 +74,48 @@ func started(t testingT, initial docs, adjust ...func(*Options)) *rig {
 	return r
 }
 
-func withServices(o *Options) {
-	o.IsService = regexp.MustCompile(`^[a-z0-9-]+\.[a-z0-9-]+:\d+$`).MatchString
+// dir returns the settings of a rig's source.
+func dir(o *gate.Options) *source.Description { return &o.Sources[0].(*sourcetest.Idle).Description }
+
+var servicePort = regexp.MustCompile(`^[a-z0-9-]+\.[a-z0-9-]+:\d+$`)
+
+func withServices(o *gate.Options) {
+	dir(o).Discovers = func(k discovery.Key) (source.Discoverable, bool) {
+		if k.Type == discovery.Secret {
+			return source.Discoverable{Missing: "no Kubernetes Secret has that name"}, strings.Count(k.Name, "/") == 1
+		}
+		return source.Discoverable{Missing: "no Kubernetes Service has that name"}, k.Type == discovery.Cluster && servicePort.MatchString(k.Name)
+	}
 }
 
-func withSecretsTo(identities ...string) func(*Options) {
-	return func(o *Options) { o.Secrets = revision.SecretPolicy{To: identities} }
+func withSecretsTo(identities ...string) func(*gate.Options) {
+	return func(o *gate.Options) { o.Secrets = revision.SecretPolicy{To: identities} }
 }
 
-func (d docs) batch() Batch {
-	b := Batch{Source: "dir"}
+func (d docs) batch() source.Batch {
+	b := source.Batch{Complete: true}
 	for _, name := range slices.Sorted(maps.Keys(d)) {
 		if d[name] == deleted {
 			b.Removed = append(b.Removed, name)
 		} else {
-			b.Changed = append(b.Changed, Document{Name: name, Data: []byte(d[name])})
+			b.Changed = append(b.Changed, source.Document{Name: name, Data: []byte(d[name])})
 		}
 	}
 	return b
 }
 
-func (r *rig) apply(d docs) { r.Apply(d.batch()) }
+// Submit lets the source sync with its first batch.
+func (r *rig) Submit(batches ...source.Batch) {
+	r.synced.Open()
+	r.Inlet.Submit(batches...)
+}
 
-func (r *rig) generate(set, removed []Generated) {
-	r.Generate(func() ([]Generated, []Generated, string) { return set, removed, "endpoints: test" })
+func (r *rig) apply(d docs) { r.Submit(d.batch()) }
+
+func (r *rig) generate(set, removed []source.Live) {
+	r.SubmitLive(func() source.LiveBatch {
+		return source.LiveBatch{Set: set, Removed: removed, Reason: "endpoints: test"}
+	})
 }
 
 func (r *rig) latest() *revision.Config {
@@ -178,55 +205,53 @@ func scoped(name, match string, priority int, resources ...string) string {
 		name, match, priority, strings.Join(resources, ",\n    "))
 }
 
-func generatedFrom(t testingT, resources ...string) []Generated {
+func generatedFrom(t testingT, resources ...string) []source.Live {
 	t.Helper()
 	file, problems := check.Reader{}.Read("generated", []byte(conf.File(resources...)))
 	if err := problems.Err(); err != nil {
 		t.Fatalf("%v", err)
 	}
-	var all []Generated
+	var all []source.Live
 	for _, written := range file.Groups[0].Resources {
 		data, _ := written.MarshalBinary()
 		r, err := discovery.DecodeResource(data, "Kubernetes")
 		if err != nil {
 			t.Fatalf("%v", err)
 		}
-		all = append(all, Generated{Resource: r})
+		all = append(all, source.Live{Resource: r})
 	}
 	return all
 }
 
-func service(t testingT, name string) []Generated {
+func service(t testingT, name string) []source.Live {
 	t.Helper()
 	return generatedFrom(t, conf.Cluster(name, "connect_timeout: 7s"), conf.Assignment(name, "10.0.0.1:80"),
 		conf.Route(name, conf.To(name)), conf.GRPCListener(name, conf.RDS(name)))
 }
 
-// memoryJournal counts the bytes written to it.
-type memoryJournal struct {
-	records [][]byte
-	written int
+// A disk is a state directory that gives each rig a bucket of its own.
+type disk struct {
+	*state.Dir
+	buckets atomic.Int32
 }
 
-func (j *memoryJournal) Records() [][]byte { return j.records }
-
-func (j *memoryJournal) Append(record []byte) {
-	j.records, j.written = append(j.records, record), j.written+len(record)
-}
-
-func (j *memoryJournal) Replace(records [][]byte) {
-	j.records = nil
-	for _, record := range records {
-		j.Append(record)
-	}
-}
-
-// restarted returns a rig that has what the journal holds now, and the journal that it saves to.
-func restarted(t testingT, from *memoryJournal, adjust ...func(*Options)) (*rig, *memoryJournal) {
+func newDisk(t *testing.T) *disk {
 	t.Helper()
-	r, journal := newRig(t, adjust...), &memoryJournal{records: slices.Clone(from.records)}
-	if err := r.Restore(journal); err != nil {
+	dir, err := state.Open(t.TempDir(), state.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { dir.Close() })
+	return &disk{Dir: dir}
+}
+
+// restarted returns a rig that starts from saved values, and the bucket that it saves to.
+func (d *disk) restarted(t testingT, values map[string][]byte, adjust ...func(*gate.Options)) (*rig, *state.Bucket) {
+	t.Helper()
+	r, bucket := newRig(t, adjust...), d.Bucket(fmt.Sprint(d.buckets.Add(1)))
+	bucket.Write(values)
+	if err := r.Restore(bucket); err != nil {
 		t.Fatalf("%v", err)
 	}
-	return r, journal
+	return r, bucket
 }

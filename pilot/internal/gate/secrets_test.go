@@ -1,4 +1,4 @@
-package gate
+package gate_test
 
 import (
 	"strings"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/tests/harness/conf"
 )
 
@@ -96,17 +97,17 @@ func TestWithholdingDeletesNothingWithoutApproval(t *testing.T) {
 		r.wantHeld("plain: would be deleted")
 	})
 	t.Run("while the server was down", func(t *testing.T) {
-		r, journal := restarted(t, &memoryJournal{}, withSecretsTo("ops"))
+		r, bucket := newDisk(t).restarted(t, nil, withSecretsTo("ops"))
 		r.apply(docs{"a": cluster("a")})
-		r, _ = restarted(t, journal, withSecretsTo("ops"))
+		r, _ = newDisk(t).restarted(t, bucket.All(), withSecretsTo("ops"))
 		r.apply(docs{"a": inline})
 		r.wantHeld("a: would be deleted")
 	})
 	t.Run("by turning authentication on", func(t *testing.T) {
-		r, journal := restarted(t, &memoryJournal{})
+		r, bucket := newDisk(t).restarted(t, nil)
 		r.apply(docs{"a": inline})
 		r = newRig(t, withSecretsTo())
-		if err := r.Restore(journal); err == nil {
+		if err := r.Restore(bucket); err == nil {
 			t.Error("content that reaches nobody was restored")
 		}
 		if r.apply(docs{"a": inline}); r.Status().Ready {
@@ -118,12 +119,12 @@ func TestWithholdingDeletesNothingWithoutApproval(t *testing.T) {
 func TestKubernetesSecrets(t *testing.T) {
 	r := newRig(t, withServices, independent, withSecretsTo("ops"))
 	r.generate(generatedFrom(t, secret("shop/cert"), secret("bank/cert")), nil)
-	object := func(name, match, secret string) Document {
-		return Document{Name: name, Namespace: "shop", Data: []byte(scoped(name, match, 0, tlsListener(name, "127.0.0.1:0", secret)))}
+	object := func(name, match, secret string) source.Document {
+		return source.Document{Name: name, Namespace: "shop", Data: []byte(scoped(name, match, 0, tlsListener(name, "127.0.0.1:0", secret)))}
 	}
 	forged := object("forged", "identity: [shop]", "bank/cert")
 	forged.LastGood, forged.Data = forged.Data, []byte(broken)
-	r.Apply(Batch{Source: "dir", Changed: []Document{
+	r.Submit(source.Batch{Changed: []source.Document{
 		object("claim", "cluster: [edge]", "shop/cert"),
 		object("foreign", "identity: [shop]", "bank/cert"),
 		object("own", "identity: [shop]", "shop/cert"),

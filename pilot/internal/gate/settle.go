@@ -1,10 +1,8 @@
 package gate
 
 import (
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
@@ -20,18 +18,18 @@ type outcome struct {
 
 func newOutcome() outcome { return outcome{touched: map[*document]bool{}} }
 
-func byName(a, b *pending) int { return strings.Compare(a.doc.name, b.doc.name) }
+func byName(a, b *pending) int { return a.doc.compare(b.doc.docID) }
 
 // candidates lists the pending documents that could be accepted, by name.
 func (g *Gate) candidates() []*pending {
 	return slices.DeleteFunc(slices.SortedFunc(maps.Values(g.held), byName), (*pending).broken)
 }
 
-// settle accepts what it can of the pending documents, then saves, publishes and reports. The reason
-// is for a change that is not to a document.
+// settle accepts what it can of the pending documents, saves and reports it, and queues it for
+// publication. The reason is for a change that is not to a document.
 func (g *Gate) settle(reason string) {
-	if slices.ContainsFunc(g.sources, func(s *source) bool { return !s.reported }) {
-		return // a document may need what another source has
+	if !g.synced.HasSynced() {
+		return
 	}
 	staged := g.joinChange()
 	g.adoptLastGood(staged)
@@ -43,15 +41,16 @@ func (g *Gate) settle(reason string) {
 	g.commit()
 
 	starting := !g.ready
-	if g.ready = g.ready || g.restored || g.whyNotSynced() == ""; !g.ready {
+	if g.ready = !slices.ContainsFunc(g.parts, func(p *part) bool { return g.whyPartIsNotReady(p) != "" }); !g.ready {
 		g.retract()
 	}
 	done := g.outcome
 	g.outcome = newOutcome()
 	statuses := g.updateStatuses(done.touched)
 	if g.ready {
-		g.save(starting, slices.ContainsFunc(done.edited, func(p *pending) bool { return !p.touchesOnly(assignments...) }))
-		g.publish(done.edited, reason, starting)
+		urgent := starting || slices.ContainsFunc(done.edited, func(p *pending) bool { return !p.touchesOnly(assignments...) })
+		g.save(urgent)
+		g.enqueue(done.edited, reason, starting, urgent)
 	}
 	if g.opts.Report != nil {
 		for _, status := range statuses {
@@ -140,7 +139,7 @@ func (g *Gate) accept(p *pending) {
 	}
 	g.reviewReached(p)
 	if doc.accepted == nil || doc.accepted.digest != p.content.digest {
-		g.store.mark(doc.name)
+		g.store.mark(doc)
 	}
 	o.touched[doc] = true
 	if doc.accepted = p.content; p.content.deleted {
@@ -217,52 +216,4 @@ func (g *Gate) retract() {
 	t.run(jointChecks)
 	t.undo()
 	t.record()
-}
-
-func (g *Gate) publish(edited []*pending, reason string, starting bool) {
-	if g.pipeline.config == g.published || g.opts.Publish == nil {
-		return
-	}
-	if g.opts.Amend != nil {
-		if set := g.opts.Amend(g.published, g.pipeline.config); len(set) > 0 {
-			g.pipeline.commit(g.pipeline.generated, nil, placeGenerated(set))
-		}
-	}
-	g.published = g.pipeline.config
-	switch {
-	case starting:
-		reason = "config: server started"
-	case len(edited) > 0 || reason == "":
-		reason = describeEdit(edited)
-	}
-	g.opts.Publish(Update{Config: g.published, Reason: reason, Edited: len(edited) > 0 && (!starting || g.restored)})
-}
-
-func describeEdit(edited []*pending) string {
-	if len(edited) == 0 {
-		return "config: lines moved"
-	}
-	only := func(types ...discovery.Type) bool {
-		return !slices.ContainsFunc(edited, func(p *pending) bool { return !p.touchesOnly(types...) })
-	}
-	kind := "config"
-	if only(assignments...) {
-		kind = "endpoints"
-	} else if only(discovery.Secret) {
-		kind = "secrets"
-	}
-	names := make([]string, len(edited))
-	for i, p := range edited {
-		names[i] = p.doc.name
-	}
-	return kind + ": " + listSome(names)
-}
-
-// listSome joins the first few of a list, and counts the rest.
-func listSome(names []string) string {
-	const shown = 3
-	if len(names) <= shown {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }

@@ -2,61 +2,82 @@ package gate
 
 import (
 	"bytes"
-	"errors"
+	"cmp"
 	"slices"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
-type source struct {
-	Source
-	reported bool // it has sent a batch
-	listed   bool // it has sent all that it has
+// A part is one of the places that a source reads.
+type part struct {
+	source.Description
+	name     string
+	source   source.Source // nil for documents that are only being checked
+	complete bool          // it has submitted all that it has
 	err      error
 }
 
-var errEmpty = errors.New("it holds no config; --allow-empty serves it all the same")
+func partsOf(s source.Source) (parts []*part) {
+	d := s.Describe()
+	if d.Parts == nil {
+		d.Parts = []string{d.Kind}
+	}
+	for _, name := range d.Parts {
+		parts = append(parts, &part{Description: d, name: name, source: s})
+	}
+	return parts
+}
 
-func (g *Gate) source(name string) *source {
-	if i := slices.IndexFunc(g.sources, func(s *source) bool { return s.Name == name }); i >= 0 {
-		return g.sources[i]
+// part returns nil for a part that the server no longer reads.
+func (g *Gate) part(kind, name string) *part {
+	if i := slices.IndexFunc(g.parts, func(p *part) bool { return p.Kind == kind && p.name == name }); i >= 0 {
+		return g.parts[i]
 	}
 	return nil
 }
 
+// partOf returns the part that a batch is from. Documents that are only being checked have no
+// source, and get a part of their own.
+func (g *Gate) partOf(kind string, b source.Batch) *part {
+	name := cmp.Or(b.Part, kind)
+	if g.part(kind, name) == nil {
+		g.parts = append(g.parts, &part{Description: source.Description{Kind: kind, AllowEmpty: true}, name: name})
+	}
+	return g.part(kind, name)
+}
+
 func (g *Gate) independent(doc *document) bool {
-	s := g.source(doc.source)
-	return s != nil && s.Independent
+	p := g.part(doc.kind, doc.part)
+	return p != nil && p.Independent
 }
 
 // stageBatch makes the documents of a batch pending.
-func (g *Gate) stageBatch(b Batch, read []reading) {
-	s := g.source(b.Source)
-	if s == nil {
-		s = &source{Source: Source{Name: b.Source}}
-		g.sources = append(g.sources, s)
-	}
-	s.reported, s.err = true, b.Err
+func (g *Gate) stageBatch(from *part, b source.Batch, read []reading) {
+	first := len(g.staged)
+	from.err = b.Err
 	for _, name := range b.Removed {
-		if doc := g.docs[name]; doc != nil {
+		if doc := g.docs[docID{from.Kind, name}]; doc != nil {
 			g.stageRemoval(doc)
 		}
 	}
 	for i, d := range b.Changed {
-		g.stageDocument(s, d, read[i])
+		g.stageDocument(from, d, read[i])
 	}
-	if s.err != nil || s.listed && !b.Complete {
-		return
+	if b.Complete && !from.complete {
+		from.complete = true
+		g.removeUnseen()
 	}
-	s.listed = true
-	present := map[string]bool{}
-	for _, d := range b.Changed {
-		present[d.Name] = true
+	for _, p := range g.staged[first:] {
+		p.author, p.commit = b.Author, b.Commit
 	}
-	allListed := !slices.ContainsFunc(g.sources, func(s *source) bool { return !s.listed })
+}
+
+// removeUnseen removes the restored documents that no source turned out to have.
+func (g *Gate) removeUnseen() {
+	allComplete := !slices.ContainsFunc(g.parts, func(p *part) bool { return !p.complete })
 	for _, doc := range g.docs {
-		missing := doc.source == s.Name && !present[doc.name] && (b.Complete || doc.unseen)
-		if dropped := allListed && g.source(doc.source) == nil; missing || dropped {
+		if p := g.part(doc.kind, doc.part); doc.unseen && (allComplete || p != nil && p.complete) {
 			g.stageRemoval(doc)
 		}
 	}
@@ -67,13 +88,14 @@ func (g *Gate) stageRemoval(doc *document) {
 	g.stage(doc, &content{deleted: true})
 }
 
-func (g *Gate) stageDocument(s *source, d Document, r reading) {
-	doc := g.docs[d.Name]
+func (g *Gate) stageDocument(from *part, d source.Document, r reading) {
+	id := docID{from.Kind, d.Name}
+	doc := g.docs[id]
 	if doc == nil {
-		doc = &document{name: d.Name}
-		g.docs[d.Name] = doc
+		doc = &document{docID: id}
+		g.docs[id] = doc
 	}
-	doc.source, doc.namespace = s.Name, d.Namespace
+	doc.part, doc.namespace = from.name, d.Namespace
 	// What is missing may have been deleted after the document was accepted, unless we know better.
 	doc.excused = bytes.Equal(d.LastGood, d.Data) || d.LastGood == nil && !g.restored && !g.offline
 	if doc.lastGood = r.lastGood; g.ready && doc.accepted != nil && !doc.accepted.restored {
@@ -100,9 +122,9 @@ func (g *Gate) stage(doc *document, c *content) {
 	g.outcome.touched[doc] = true
 	p, old := doc.pending, doc.accepted
 	switch {
-	case p != nil && p.content.deleted == c.deleted && p.content.digest == c.digest && (c.digest != "" || c.deleted):
+	case p != nil && p.content.deleted == c.deleted && p.content.digest == c.digest && p.content.remarks == c.remarks && (c.digest != "" || c.deleted):
 		return
-	case old != nil && !old.restored && old.digest == c.digest, old == nil && c.deleted:
+	case old != nil && !old.restored && old.digest == c.digest && old.remarks == c.remarks, old == nil && c.deleted:
 		if p != nil { // the edit is undone, and removals may have waited for it
 			g.endPending(doc)
 			g.outcome.retry = true
@@ -133,7 +155,7 @@ func (g *Gate) joinChange() []*pending {
 		switch {
 		case hold != nil && hold.Digest == p.content.digest: // it belongs to a change before the restart
 			p.since = hold.Since
-			if other := g.held[hold.WaitsFor]; other != nil {
+			if other := g.held[docID{p.doc.kind, hold.WaitsFor}]; other != nil {
 				p.changes = append(p.changes, &change{[]*pending{p, other}})
 			}
 		case !g.independent(p.doc):

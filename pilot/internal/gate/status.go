@@ -1,13 +1,13 @@
 package gate
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 // Status is the state of a gate. Its size follows the number of problems, not of documents.
@@ -15,117 +15,83 @@ type Status struct {
 	Ready   bool
 	Reason  string // why it is not ready
 	Sources []SourceStatus
+	// Warnings are the sources' own.
+	Warnings []string
 	// Total counts the documents, and Documents lists those that are held or have warnings.
 	Total     int
-	Documents []DocumentStatus
+	Documents []source.Verdict
 }
 
-// SourceStatus is the state of a source.
+// SourceStatus is the state of one part of a source. A part that keeps the gate from being ready
+// is not Synced, and its Error says why.
 type SourceStatus struct {
-	Name string
-	// Synced says that the source has been read, or that saved content stands in for it.
-	Synced bool
-	// Error says why it is not synced. If it is, what it last had is in service.
-	Error string
-}
-
-// DocumentStatus is the verdict on a document.
-type DocumentStatus struct {
-	Source, Name string
-	// Digest names the newest content, and AcceptedDigest the content in service; see [Digest].
-	// Either is empty where there is none.
-	Digest, AcceptedDigest string
-	Resources              int // in service
-
-	Held          bool
-	Since         time.Time // when it was first held
-	NeedsApproval bool
-	// Deleted says that the source no longer has it. Unless it is held, it is forgotten.
-	Deleted  bool
-	Problems config.Problems // of the newest content, warnings included
-}
-
-func (s DocumentStatus) equal(other DocumentStatus) bool {
-	return s.Name == other.Name && s.Digest == other.Digest && s.AcceptedDigest == other.AcceptedDigest &&
-		s.Held == other.Held && s.Deleted == other.Deleted && slices.Equal(s.Problems, other.Problems)
+	Kind string
+	source.PartHealth
 }
 
 // Status returns the state of the gate.
 func (g *Gate) Status() Status {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	status := Status{Ready: g.ready, Total: len(g.docs)}
-	if !g.ready {
-		status.Reason = g.whyNotSynced()
-	}
-	for _, s := range g.sources {
-		source := SourceStatus{Name: s.Name, Synced: g.ready}
-		if s.err != nil {
-			source.Error = s.err.Error()
-		} else if !g.ready {
-			source.Error = g.whyNotSyncedIs(s)
-			source.Synced = source.Error == ""
+	status := Status{Ready: g.ready && len(g.outbox.waiting) == 0 || g.outbox.published > 0, Total: len(g.docs)}
+	var reasons []string
+	for _, s := range g.opts.Sources {
+		kind, health := s.Describe().Kind, s.Health()
+		status.Warnings = append(status.Warnings, health.Warnings...)
+		for _, h := range health.Parts {
+			if p := g.part(kind, h.Name); p != nil {
+				why := g.whyPartIsNotReady(p)
+				if h.Synced = why == ""; !h.Synced {
+					h.Error = cmp.Or(h.Error, why)
+					reasons = append(reasons, h.Name+": "+strings.TrimPrefix(h.Error, h.Name+": "))
+				}
+			}
+			status.Sources = append(status.Sources, SourceStatus{kind, h})
 		}
-		status.Sources = append(status.Sources, source)
 	}
-	for _, name := range slices.Sorted(maps.Keys(g.notable)) {
-		status.Documents = append(status.Documents, g.docs[name].reported)
+	if !status.Ready {
+		status.Reason = cmp.Or(strings.Join(reasons, "; "), "the config is being checked and saved")
+	}
+	for _, id := range slices.SortedFunc(maps.Keys(g.notable), docID.compare) {
+		status.Documents = append(status.Documents, g.docs[id].reported)
 	}
 	return status
 }
 
-// Document returns the verdict on one document, if there is one yet.
-func (g *Gate) Document(name string) (DocumentStatus, bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if doc := g.docs[name]; doc != nil && doc.reported.Name != "" {
-		return doc.reported, true
-	}
-	return DocumentStatus{}, false
-}
-
 // Documents returns every verdict, by name.
-func (g *Gate) Documents() []DocumentStatus {
+func (g *Gate) Documents() []source.Verdict {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	var all []DocumentStatus
-	for _, name := range slices.Sorted(maps.Keys(g.docs)) {
-		if status := g.docs[name].reported; status.Name != "" {
-			all = append(all, status)
+	var all []source.Verdict
+	for _, id := range slices.SortedFunc(maps.Keys(g.docs), docID.compare) {
+		if verdict := g.docs[id].reported; verdict.Name != "" {
+			all = append(all, verdict)
 		}
 	}
 	return all
 }
 
-// whyNotSynced says what keeps the gate from starting, or nothing.
-func (g *Gate) whyNotSynced() string {
-	var reasons []string
-	for _, s := range g.sources {
-		if why := g.whyNotSyncedIs(s); why != "" {
-			reasons = append(reasons, s.Name+": "+strings.TrimPrefix(why, s.Name+": "))
-		}
-	}
-	return strings.Join(reasons, "; ")
-}
-
-func (g *Gate) whyNotSyncedIs(s *source) string {
+// whyPartIsNotReady says how a part keeps the gate from starting, or nothing.
+func (g *Gate) whyPartIsNotReady(p *part) string {
 	switch {
-	case !s.reported:
+	case g.ready:
+		return ""
+	case p.source != nil && !p.source.Synced().HasSynced():
 		return "it has not been read yet"
 	case g.restored:
 		return ""
-	case s.err != nil:
-		return s.err.Error()
-	case s.Independent:
+	case p.err != nil:
+		return p.err.Error()
+	case p.Independent:
 		return ""
 	}
-	empty := !s.AllowEmpty
+	empty := !p.AllowEmpty
 	var invalid []string
 	for _, doc := range g.docs {
-		if doc.source != s.Name {
+		if doc.kind != p.Kind || doc.part != p.name {
 			continue
 		}
-		if p := doc.pending; p != nil && p.held() {
+		if doc.pending != nil && doc.pending.held() {
 			invalid = append(invalid, doc.name)
 		} else if c := doc.newest(); c != nil && c.isConfig {
 			empty = false
@@ -135,9 +101,14 @@ func (g *Gate) whyNotSyncedIs(s *source) string {
 	case invalid != nil:
 		return fmt.Sprintf("there are errors in %s, and no saved config to serve instead", listSome(invalid))
 	case empty:
-		return errEmpty.Error()
+		return "it holds no config; --allow-empty serves it all the same"
 	}
 	return ""
+}
+
+func sameVerdict(a, b source.Verdict) bool {
+	return a.Name == b.Name && a.Digest == b.Digest && a.AcceptedDigest == b.AcceptedDigest &&
+		a.Held == b.Held && a.Deleted == b.Deleted && a.Lacks == b.Lacks && slices.Equal(a.Problems, b.Problems)
 }
 
 // held tells a document at fault from one that only waits for the gate to start.
@@ -151,28 +122,28 @@ func (d *document) newest() *content {
 }
 
 // updateStatuses returns the statuses that have changed, by name, and forgets deleted documents.
-func (g *Gate) updateStatuses(touched map[*document]bool) []DocumentStatus {
-	var changed []DocumentStatus
+func (g *Gate) updateStatuses(touched map[*document]bool) []source.Verdict {
+	var changed []source.Verdict
 	for doc := range touched {
 		status := g.statusOf(doc)
-		if delete(g.notable, doc.name); len(status.Problems) > 0 {
-			g.notable[doc.name] = true
+		if delete(g.notable, doc.docID); len(status.Problems) > 0 {
+			g.notable[doc.docID] = true
 		}
 		if doc.newest() == nil {
-			delete(g.docs, doc.name)
+			delete(g.docs, doc.docID)
 		}
-		if !status.equal(doc.reported) {
+		if !sameVerdict(status, doc.reported) {
 			g.store.holdsChanged = g.store.holdsChanged || status.Held || doc.reported.Held
 			doc.reported = status
 			changed = append(changed, status)
 		}
 	}
-	slices.SortFunc(changed, func(a, b DocumentStatus) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(changed, func(a, b source.Verdict) int { return strings.Compare(a.Name, b.Name) })
 	return changed
 }
 
-func (g *Gate) statusOf(doc *document) DocumentStatus {
-	status := DocumentStatus{Source: doc.source, Name: doc.name, Deleted: true}
+func (g *Gate) statusOf(doc *document) source.Verdict {
+	status := source.Verdict{Kind: doc.kind, Part: doc.part, Name: doc.name, Deleted: true}
 	if c := doc.newest(); c != nil {
 		status.Digest, status.Deleted, status.Problems = c.digest, c.deleted, slices.Clone(c.problems)
 	}

@@ -10,68 +10,66 @@ import (
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
+	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 
-const (
-	// saveDelay gathers edits of assignments, which come far more often than a disk should sync.
-	saveDelay = 500 * time.Millisecond
-	// journalSlack is how much a journal may grow, beyond doubling, before it is written anew.
-	journalSlack = 1 << 20
-)
+// saveDelay gathers edits of assignments, which come far more often than a disk should sync.
+const saveDelay = 500 * time.Millisecond
 
-// A Journal is a list of records that outlives the process. It deals with its own failures.
-type Journal interface {
-	Records() [][]byte
-	Append(record []byte)
-	Replace(records [][]byte)
-}
+// holdsKey has the list of held documents. Its presence says that a config has been saved. Every
+// other key of the bucket has one document.
+const holdsKey = "holds"
 
-// A store saves accepted content to a journal. Each record has all the documents that changed since
-// the one before, so every prefix of the journal is a state that the gate was in.
+// A store saves accepted content. Each write has all the documents that changed since the one
+// before, so what is on disk is always a state that the gate was in.
 type store struct {
-	journal      Journal
-	unsaved      map[string]bool
+	bucket       *state.Bucket // nil if nothing is saved
+	unsaved      map[docID]bool
 	holdsChanged bool
+	replace      bool // what the bucket has was not restored
+	scrub        bool // a saved secret is being replaced
 	timer        *time.Timer
-	room         int // bytes that may be appended before the journal is written anew
 }
 
-type storedRecord struct {
-	Documents []storedDocument
-	Removed   []string
-	Holds     []storedHold // all of them
-}
+// The stored types are part of the state directory's format: add fields, but never rename one.
 
 type storedDocument struct {
-	Name, Source, Namespace string
-	Digest, Bootstrap       string
-	Layers                  []revision.Layer
-	Static                  []storedKey
+	Kind, Name, Source, Namespace string // Source is the part
+	Digest, Bootstrap             string
+	Layers                        []revision.Layer
+	Static                        []storedKey
 }
 
 type storedKey struct{ TypeURL, Name string }
 
 type storedHold struct {
-	Name, Digest, WaitsFor string
-	Since                  time.Time
+	Kind, Name, Digest, WaitsFor string
+	Since                        time.Time
 }
 
-func (s *store) mark(doc string) {
-	if s.journal != nil {
-		s.unsaved[doc] = true
+func (id docID) storageKey() string { return id.kind + "/" + id.name }
+
+// mark notes that the accepted content of doc is about to change.
+func (s *store) mark(doc *document) {
+	if s.bucket != nil {
+		s.unsaved[doc.docID] = true
+		s.scrub = s.scrub || slices.ContainsFunc(doc.accepted.resources(), (*discovery.Resource).Sensitive)
 	}
 }
 
-// Restore takes what the journal has as the last good content, and saves to it from now on. Call it
+// Restore takes what the bucket has as the last good content, and saves to it from now on. Call it
 // before anything else, and [Gate.Close] at the end. After an error the gate starts as if nothing
 // had been saved.
-func (g *Gate) Restore(journal Journal) error {
+func (g *Gate) Restore(bucket *state.Bucket) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.store = store{journal: journal, unsaved: map[string]bool{}}
-	records := journal.Records()
-	docs, err := decodeJournal(records)
-	if err != nil || len(records) == 0 {
+	g.store = store{bucket: bucket, unsaved: map[docID]bool{}, replace: true}
+	if err := bucket.Migrate(fromFormat1); err != nil || bucket.Get(holdsKey) == nil {
+		return err
+	}
+	docs, err := decodeSaved(bucket.All())
+	if err != nil {
 		return err
 	}
 	for _, doc := range docs {
@@ -81,62 +79,59 @@ func (g *Gate) Restore(journal Journal) error {
 		}
 	}
 	for _, doc := range docs {
-		g.install(doc)
+		if g.install(doc); doc.accepted != nil {
+			doc.reported = source.Verdict{Kind: doc.kind, Part: doc.part, Name: doc.name, AcceptedDigest: doc.accepted.digest}
+		}
 	}
 	g.commit()
-	g.restored = true
+	g.restored, g.store.replace = true, false
 	return nil
 }
 
 func (g *Gate) install(doc *document) {
-	g.docs[doc.name] = doc
+	g.docs[doc.docID] = doc
 	g.index.swap(nil, doc.accepted.all())
 	g.outcome.put = appendPlacements(g.outcome.put, doc.accepted.all())
 	g.outcome.touched[doc] = true
 }
 
-func decodeJournal(records [][]byte) (map[string]*document, error) {
-	stored := map[string]storedDocument{}
+func decodeSaved(values map[string][]byte) (map[docID]*document, error) {
 	var holds []storedHold
-	for i, data := range records {
-		var record storedRecord
-		if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&record); err != nil {
-			return nil, fmt.Errorf("decoding record %d: %w", i+1, err)
-		}
-		for _, name := range record.Removed {
-			delete(stored, name)
-		}
-		for _, d := range record.Documents {
-			stored[d.Name] = d
-		}
-		holds = record.Holds
+	if err := decodeGob(values[holdsKey], &holds); err != nil {
+		return nil, fmt.Errorf("decoding the held documents: %w", err)
 	}
-	docs := make(map[string]*document, len(stored))
-	for name, d := range stored {
-		c, err := d.content()
+	delete(values, holdsKey)
+	docs := make(map[docID]*document, len(values))
+	for key, data := range values {
+		doc, err := decodeDocument(data)
 		if err != nil {
-			return nil, fmt.Errorf("decoding %s: %w", name, err)
+			return nil, fmt.Errorf("decoding %s: %w", key, err)
 		}
-		docs[name] = &document{name: name, source: d.Source, namespace: d.Namespace, accepted: c, unseen: true}
+		docs[doc.docID] = doc
 	}
 	for _, hold := range holds {
-		if docs[hold.Name] == nil {
-			docs[hold.Name] = &document{name: hold.Name}
+		id := docID{hold.Kind, hold.Name}
+		if docs[id] == nil {
+			docs[id] = &document{docID: id}
 		}
-		docs[hold.Name].savedHold = &hold
+		docs[id].savedHold = &hold
 	}
 	return docs, nil
 }
 
-func (d storedDocument) content() (*content, error) {
-	c := &content{digest: d.Digest, bootstrap: d.Bootstrap, restored: true}
+func decodeDocument(data []byte) (*document, error) {
+	var d storedDocument
+	if err := decodeGob(data, &d); err != nil {
+		return nil, err
+	}
+	id, c := docID{d.Kind, d.Name}, &content{digest: d.Digest, bootstrap: d.Bootstrap, restored: true}
 	for _, l := range d.Layers {
 		edits, err := l.Edits()
 		if err != nil {
 			return nil, err
 		}
 		for _, e := range edits {
-			c.entries = append(c.entries, newEntry(d.Name, e.Placement))
+			c.entries = append(c.entries, newEntry(id, e.Placement))
 		}
 	}
 	for _, k := range d.Static {
@@ -144,28 +139,34 @@ func (d storedDocument) content() (*content, error) {
 		if !ok {
 			return nil, fmt.Errorf("unknown resource type %q", k.TypeURL)
 		}
-		c.entries = append(c.entries, staticEntry(d.Name, discovery.Key{Type: t, Name: k.Name}))
+		c.entries = append(c.entries, staticEntry(id, discovery.Key{Type: t, Name: k.Name}))
 	}
-	return c, nil
+	return &document{docID: id, part: d.Source, namespace: d.Namespace, accepted: c, unseen: true}, nil
 }
 
-func storeDocument(doc *document) storedDocument {
+// encodeDocument returns nil for a document that has nothing in service.
+func encodeDocument(doc *document) []byte {
+	if doc == nil || doc.accepted == nil {
+		return nil
+	}
 	c := doc.accepted
-	d := storedDocument{Name: doc.name, Source: doc.source, Namespace: doc.namespace, Digest: c.digest, Bootstrap: c.bootstrap}
-	d.Layers = revision.Layers(appendPlacements(nil, c.entries))
+	d := storedDocument{
+		Kind: doc.kind, Name: doc.name, Source: doc.part, Namespace: doc.namespace,
+		Digest: c.digest, Bootstrap: c.bootstrap, Layers: revision.Layers(appendPlacements(nil, c.entries)),
+	}
 	for _, e := range c.entries {
 		if e.Resource == nil {
 			d.Static = append(d.Static, storedKey{e.key.Type.URL(), e.key.Name})
 		}
 	}
-	return d
+	return encodeGob(d)
 }
 
-// save writes what is unsaved: at once if it is urgent or the gate is starting, or else soon.
-func (g *Gate) save(starting, urgent bool) {
+// save hands what is unsaved to the bucket: at once if it is urgent, or else soon.
+func (g *Gate) save(urgent bool) {
 	switch s := &g.store; {
-	case s.journal == nil:
-	case starting || urgent || s.holdsChanged:
+	case s.bucket == nil:
+	case urgent || s.holdsChanged:
 		g.flush()
 	case len(s.unsaved) > 0 && s.timer == nil:
 		s.timer = time.AfterFunc(saveDelay, func() {
@@ -183,34 +184,26 @@ func (g *Gate) flush() {
 	if s.timer != nil {
 		s.timer.Stop()
 	}
-	if s.room > 0 {
-		record := g.record(slices.Sorted(maps.Keys(s.unsaved)))
-		s.journal.Append(record)
-		s.room -= len(record)
-	} else {
-		record := g.record(slices.Sorted(maps.Keys(g.docs)))
-		s.journal.Replace([][]byte{record})
-		s.room = len(record) + journalSlack
-	}
-	s.timer, s.unsaved, s.holdsChanged = nil, map[string]bool{}, false
-}
-
-func (g *Gate) record(names []string) []byte {
-	var record storedRecord
-	for _, name := range names {
-		if doc := g.docs[name]; doc != nil && doc.accepted != nil {
-			record.Documents = append(record.Documents, storeDocument(doc))
-		} else {
-			record.Removed = append(record.Removed, name)
-		}
-	}
+	var holds []storedHold
 	for _, p := range slices.SortedFunc(maps.Values(g.held), byName) {
-		record.Holds = append(record.Holds, storedHold{p.doc.name, p.content.digest, p.waitsFor, p.since})
+		holds = append(holds, storedHold{Kind: p.doc.kind, Name: p.doc.name, Digest: p.content.digest, WaitsFor: p.waitsFor, Since: p.since})
 	}
-	return encodeGob(record)
+	changes := map[string][]byte{holdsKey: encodeGob(holds)}
+	for id := range s.unsaved {
+		changes[id.storageKey()] = encodeDocument(g.docs[id])
+	}
+	if s.replace {
+		s.bucket.Replace(changes)
+	} else {
+		s.bucket.Write(changes)
+	}
+	if s.scrub {
+		s.bucket.Scrub()
+	}
+	g.store = store{bucket: s.bucket, unsaved: map[docID]bool{}}
 }
 
-// Close saves what is unsaved, and leaves the journal alone from then on.
+// Close hands over what is unsaved, and leaves the bucket alone from then on.
 func (g *Gate) Close() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -218,6 +211,10 @@ func (g *Gate) Close() {
 		g.flush()
 	}
 	g.store = store{}
+}
+
+func decodeGob(data []byte, into any) error {
+	return gob.NewDecoder(bytes.NewReader(data)).Decode(into)
 }
 
 func encodeGob(value any) []byte {

@@ -1,39 +1,48 @@
-package gate
+package gate_test
 
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"os"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
+	"github.com/xdspilot/xdspilot/pilot/internal/state"
 	"github.com/xdspilot/xdspilot/tests/harness/conf"
 )
 
-func saved(t *testing.T, initial docs) (*rig, *memoryJournal) {
+func saved(t *testing.T, initial docs) (*rig, *state.Bucket) {
 	t.Helper()
-	r, journal := restarted(t, &memoryJournal{})
+	r, bucket := newDisk(t).restarted(t, nil)
 	r.apply(initial)
-	return r, journal
+	return r, bucket
+}
+
+func restarted(t *testing.T, from *state.Bucket) *rig {
+	t.Helper()
+	r, _ := newDisk(t).restarted(t, from.All())
+	return r
 }
 
 func TestSavedContentStandsIn(t *testing.T) {
 	edge := scoped("edge", "cluster: [edge]", 3, conf.Cluster("a", "connect_timeout: 9s"), listener("l", 80))
-	first, journal := saved(t, docs{"a": cluster("a"), "edge": edge})
-	for name, batch := range map[string]Batch{
+	first, bucket := saved(t, docs{"a": cluster("a"), "edge": edge})
+	for name, batch := range map[string]source.Batch{
 		"for broken files":     docs{"a": broken, "edge": ""}.batch(),
-		"for a missing source": {Source: "dir", Err: errors.New("no such directory")},
+		"for a missing source": {Err: errors.New("no such directory")},
 		"for half of a move":   docs{"a": cluster("a"), "moved": broken}.batch(),
 	} {
 		t.Run(name, func(t *testing.T) {
-			r, _ := restarted(t, journal)
+			r := restarted(t, bucket)
 			if r.Status().Ready {
 				t.Fatal("ready before the source was read")
 			}
-			r.Apply(batch)
+			r.Submit(batch)
 			if c := inCluster("edge"); !r.view(c).Snapshot().Equal(first.view(c).Snapshot()) || r.latest().Revision() != first.latest().Revision() || r.updates[0].Edited {
 				t.Error("the restart changed what is served")
 			}
@@ -42,91 +51,93 @@ func TestSavedContentStandsIn(t *testing.T) {
 }
 
 func TestEditsMadeWhileTheServerWasDownAreChecked(t *testing.T) {
-	_, journal := saved(t, docs{"a": cluster("a"), "b": cluster("b"), "r": route("r", "a")})
-	r, _ := restarted(t, journal)
+	_, bucket := saved(t, docs{"a": cluster("a"), "b": cluster("b"), "r": route("r", "a")})
+	r := restarted(t, bucket)
 	r.apply(docs{"c": cluster("c"), "r": route("r", "a")})
 	r.wantHeld("a: still uses it", "b: waits for a")
 	r.wantServed(anyone, discovery.Cluster, "a b c")
 }
 
 func TestHoldsOutlastARestart(t *testing.T) {
-	first, journal := saved(t, docs{"a": cluster("a"), "b": cluster("b"), "c": cluster("c")})
+	first, bucket := saved(t, docs{"a": cluster("a"), "b": cluster("b"), "c": cluster("c")})
 	first.apply(docs{"a": deleted, "moved": broken})
-	before, _ := first.Document("moved")
+	before, _ := first.Verdict("moved")
 
-	r, _ := restarted(t, journal)
+	r := restarted(t, bucket)
 	r.apply(docs{"c": cluster("c"), "moved": broken}) // b was deleted meanwhile, in a change of its own
 	r.wantHeld("a: waits for moved", "moved: ")
 	r.wantServed(anyone, discovery.Cluster, "a c")
-	if after, _ := r.Document("moved"); !after.Since.Equal(before.Since) {
+	if after, _ := r.Verdict("moved"); !after.Since.Equal(before.Since) {
 		t.Errorf("held since %v, and after a restart since %v", before.Since, after.Since)
 	}
 }
 
-func TestContentIsSavedBeforeItIsPublished(t *testing.T) {
-	journal := &memoryJournal{}
-	var atPublish memoryJournal
-	r := newRig(t, func(o *Options) { o.Publish = func(Update) { atPublish.records = slices.Clone(journal.records) } })
-	if err := r.Restore(journal); err != nil {
-		t.Fatal(err)
-	}
+func TestContentIsOnDiskBeforeItIsPublished(t *testing.T) {
+	disk, crashed := newDisk(t), ""
+	r, _ := disk.restarted(t, nil, func(o *gate.Options) {
+		o.Publish = func(gate.Update) {
+			crashed = t.TempDir()
+			if err := os.CopyFS(crashed, os.DirFS(disk.Status().Path)); err != nil {
+				t.Error(err)
+			}
+		}
+	})
 	r.apply(docs{"a": cluster("a")})
 	r.apply(docs{"s": conf.File(secret("s"))})
-	r, _ = restarted(t, &atPublish)
-	r.Apply(Batch{Source: "dir", Err: errors.New("gone")})
+
+	dir, err := state.Open(crashed, state.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer dir.Close()
+	r = restarted(t, dir.Bucket("1"))
+	r.Submit(source.Batch{Err: errors.New("gone")})
 	r.wantServed(anyone, discovery.Secret, "s")
 }
 
 func TestAssignmentsAreSavedOnATimer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, journal := saved(t, docs{"many": conf.File(clusters("c", 200)...)})
+		r, bucket := saved(t, docs{"many": conf.File(clusters("c", 200)...)})
 		defer r.Close()
-		whole := journal.written
+		before := bucket.All()
 		for i := range 20 {
 			r.apply(docs{"e": conf.File(conf.Assignment("c0", fmt.Sprint("10.0.0.1:", 80+i)))})
 		}
-		if journal.written != whole {
+		if len(bucket.All()) != len(before) {
 			t.Fatal("an assignment was saved at once")
 		}
-		r.Status() // takes the lock, which orders the read above before the timer's write
 		time.Sleep(time.Second)
 		synctest.Wait()
-		if len(journal.records) != 2 || journal.written-whole > whole/10 {
-			t.Fatalf("%d records, and %d bytes after a config of %d", len(journal.records), journal.written-whole, whole)
+		if &bucket.Get("dir/many")[0] != &before["dir/many"][0] {
+			t.Error("a document that did not change was saved again")
 		}
-		next, _ := restarted(t, journal)
-		next.Apply(Batch{Source: "dir", Err: errors.New("gone")})
+		next := restarted(t, bucket)
+		next.Submit(source.Batch{Err: errors.New("gone")})
 		if !next.view(anyone).Snapshot().Equal(r.view(anyone).Snapshot()) {
 			t.Error("the last assignment was not saved")
 		}
 	})
 }
 
-func TestTheJournalStaysBounded(t *testing.T) {
-	r, journal := saved(t, docs{"a": cluster("a")})
-	for i := 0; journal.written < 3*journalSlack; i++ {
-		r.apply(docs{"a": conf.File(conf.Cluster("a", fmt.Sprintf(`alt_stat_name: "%0100000d"`, i)))})
-	}
-	if size := len(slices.Concat(journal.records...)); size > 3*journalSlack/2 {
-		t.Errorf("the journal has %d bytes", size)
-	}
-}
-
-func TestAJournalThatMakesNoSenseIsNotServed(t *testing.T) {
+func TestSavedContentThatMakesNoSenseIsNotServed(t *testing.T) {
+	_, bucket := saved(t, docs{"a": cluster("a"), "b": cluster("b")})
+	bucket.Put("dir/b", []byte("garbage"))
 	r := newRig(t)
-	if err := r.Restore(&memoryJournal{records: [][]byte{[]byte("garbage")}}); err == nil {
+	if err := r.Restore(bucket); err == nil {
 		t.Fatal("no error")
 	}
 	if r.apply(docs{"a": broken}); r.Status().Ready {
 		t.Error("ready with neither a valid source nor saved content")
 	}
+	r.apply(docs{"a": cluster("a")})
+	restarted(t, bucket) // the garbage is gone
 }
 
 func TestClustersOfABootstrapStayKnownAfterARestart(t *testing.T) {
-	_, journal := saved(t, docs{"envoy.yaml": `
+	_, bucket := saved(t, docs{"envoy.yaml": `
 stats_sinks: [{name: statsd, typed_config: {"@type": type.googleapis.com/envoy.config.metrics.v3.StatsdSink, tcp_cluster_name: stats}}]
 static_resources: {clusters: [{name: stats}, {name: a}]}`})
-	r, _ := restarted(t, journal)
+	r := restarted(t, bucket)
 	r.apply(docs{"envoy.yaml": broken, "r": route("r", "stats")})
 	r.wantHeld("envoy.yaml: ")
 	r.wantServed(anyone, discovery.Cluster, "a")

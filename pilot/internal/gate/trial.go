@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strings"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
@@ -17,7 +16,7 @@ import (
 type trial struct {
 	gate     *Gate
 	members  []*pending
-	byDoc    map[string]*pending
+	byDoc    map[docID]*pending
 	rewrites map[*entry]rewrite
 	gone     multimap[discovery.Key]
 	verdicts map[*pending]*verdict
@@ -58,13 +57,13 @@ func (g *Gate) beginTrial(members []*pending) *trial {
 	t := &trial{
 		gate:     g,
 		members:  members,
-		byDoc:    make(map[string]*pending, len(members)),
+		byDoc:    make(map[docID]*pending, len(members)),
 		rewrites: map[*entry]rewrite{},
 		gone:     multimap[discovery.Key]{},
 		verdicts: map[*pending]*verdict{},
 	}
 	for _, p := range members {
-		t.byDoc[p.doc.name] = p
+		t.byDoc[p.doc.docID] = p
 		for _, r := range p.edits {
 			t.rewrites[r.new] = r
 		}
@@ -96,7 +95,7 @@ func (t *trial) record() {
 	}
 }
 
-func (t *trial) blame(doc string, problem config.Problem, suggestion string) *verdict {
+func (t *trial) blame(doc docID, problem config.Problem, suggestion string) *verdict {
 	p := t.byDoc[doc]
 	if t.verdicts[p] == nil {
 		t.verdicts[p] = &verdict{}
@@ -146,7 +145,7 @@ func (t *trial) moved(e *entry) bool {
 // follows orders entries by place. Of two newcomers that clash, the later is at fault.
 func follows(a, b *entry) bool {
 	x, y := a.origin(), b.origin()
-	return cmp.Or(strings.Compare(a.doc, b.doc), cmp.Compare(x.Line, y.Line), cmp.Compare(x.Column, y.Column)) >= 0
+	return cmp.Or(a.doc.compare(b.doc), cmp.Compare(x.Line, y.Line), cmp.Compare(x.Column, y.Column)) >= 0
 }
 
 func describe(k discovery.Key) string {

@@ -7,13 +7,14 @@ import (
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/tests/harness"
 	"github.com/xdspilot/xdspilot/tests/harness/conf"
 )
 
 func configOf(t *testing.T, text string) *revision.Config {
 	t.Helper()
-	result := gate.Check(gate.Options{Secrets: revision.SecretPolicy{Open: true}}, []gate.Document{{Name: "a.yaml", Data: []byte(text)}})
+	result := gate.Check(gate.Options{Secrets: revision.SecretPolicy{Open: true}}, []source.Document{{Name: "a.yaml", Data: []byte(text)}})
 	if result.Config == nil {
 		t.Fatal(result.Problems)
 	}

@@ -25,6 +25,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 
@@ -83,7 +84,7 @@ func (f *fleet) start() {
 	f.Controller, f.proxies = New(f.opts), map[string]*proxy{}
 	f.prepare(f.Controller)
 	f.gate = gate.New(gate.Options{
-		Sources: []gate.Source{{Name: "files"}}, Secrets: revision.SecretPolicy{Open: true},
+		Secrets: revision.SecretPolicy{Open: true},
 		Publish: f.Publish, Proxies: f.Clients,
 	})
 	f.server = discovery.NewServer(discovery.Config{Select: f.Select, Observe: f.Observe})
@@ -112,7 +113,7 @@ func (f *fleet) restart(content string) {
 func (f *fleet) apply(content string) {
 	f.Helper()
 	f.content = content
-	f.gate.Apply(gate.Batch{Source: "files", Changed: []gate.Document{{Name: "main.yaml", Data: []byte(content)}}})
+	f.gate.Inlet("files").Submit(source.Batch{Changed: []source.Document{{Name: "main.yaml", Data: []byte(content)}}})
 	for _, doc := range f.gate.Status().Documents {
 		f.must(doc.Problems.Err())
 	}

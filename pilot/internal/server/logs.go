@@ -6,12 +6,13 @@ import (
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 // maxLoggedProblems is for one document. Status has them all.
 const maxLoggedProblems = 10
 
-func logVerdict(log *zap.Logger, status gate.DocumentStatus) {
+func logVerdict(log *zap.Logger, status source.Verdict) {
 	if len(status.Problems) == 0 {
 		return
 	}

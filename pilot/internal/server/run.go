@@ -34,9 +34,17 @@ func (s *server) run(ctx context.Context, xdsListener, httpListener net.Listener
 		upkeep(running)
 		return nil
 	})
+	parts.Go(func() error {
+		s.admin.Run(running)
+		return nil
+	})
 	for _, source := range s.sources {
-		parts.Go(func() error { return source.run(running, s) })
+		parts.Go(func() error { return source.Run(running, s.sinkFor(source)) })
 	}
+	parts.Go(func() error {
+		s.startGate(running)
+		return nil
+	})
 
 	select {
 	case <-ctx.Done():

@@ -6,7 +6,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/auth"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
@@ -54,7 +54,8 @@ type server struct {
 	opts    Options
 	log     *zap.Logger
 	metrics *metrics.Metrics
-	sources []source
+	sources []source.Source
+	kube    *kube.Source // nil without Kubernetes
 	state   *state.Dir
 	guard   *auth.Guard
 	rollout *rollout.Controller
@@ -62,14 +63,15 @@ type server struct {
 	gate    *gate.Gate
 	admin   *admin.Server
 
-	draining atomic.Bool
+	// started says that every source has synced, and published that the gate has let a config through.
+	started, published, draining atomic.Bool
 }
 
 // Serve runs a server until ctx ends, then drains it. It fails only for what no edit of the config
 // could mend, such as an address that is taken.
 func Serve(ctx context.Context, opts Options) (err error) {
 	s := &server{opts: opts, log: opts.Log, metrics: metrics.New()}
-	if s.sources, err = newSources(opts); err != nil {
+	if err = s.openSources(); err != nil {
 		return err
 	}
 	if s.state, err = s.openState(); err != nil {
@@ -96,6 +98,10 @@ func Serve(ctx context.Context, opts Options) (err error) {
 	defer httpListener.Close()
 
 	s.rollout = s.newRollout()
+	if s.kube != nil {
+		s.rollout.ShareRollback(s.kube.SaveRollback)
+		s.kube.FollowRollback = s.rollout.FollowRollback
+	}
 	s.xds = s.newDiscovery()
 	defer s.xds.Close()
 	s.gate = s.newGate()
@@ -109,7 +115,7 @@ func (s *server) openState() (*state.Dir, error) {
 	if path == "" {
 		var ids []string
 		for _, source := range s.sources {
-			ids = append(ids, source.ids()...)
+			ids = append(ids, source.Describe().IDs...)
 		}
 		var err error
 		if path, err = state.DefaultPath(ids...); err != nil {
@@ -132,12 +138,13 @@ func (s *server) newDiscovery() *discovery.Server {
 	config.Observe = func(e discovery.Event) {
 		s.rollout.Observe(e)
 		s.metrics.Observe(e)
+		s.admin.Observe(e)
 		logEvent(log, e)
 	}
 	return discovery.NewServer(config)
 }
 
-// savedContent is the journal, in the state directory, of the accepted config.
+// savedContent is the bucket, in the state directory, of the accepted config.
 const savedContent = "config"
 
 func (s *server) newGate() *gate.Gate {
@@ -145,21 +152,19 @@ func (s *server) newGate() *gate.Gate {
 	opts := s.opts.Gate
 	opts.Secrets.Open = s.guard.SecretsOpen()
 	opts.Proxies = s.rollout.Clients
-	opts.Report = func(status gate.DocumentStatus) { logVerdict(log, status) }
-	var published string
+	opts.Report = func(status source.Verdict) { logVerdict(log, status) }
+	var previous string
 	opts.Publish = func(update gate.Update) {
 		s.rollout.Publish(update)
-		if published == "" && !s.draining.Load() {
+		if !s.published.Swap(true) && !s.draining.Load() {
 			s.xds.SetReady(true)
 		}
-		logUpdate(log, update, published)
-		published = update.Config.Revision()
+		logUpdate(log, update, previous)
+		previous = update.Config.Revision()
 	}
-	for _, source := range s.sources {
-		source.configure(&opts)
-	}
+	opts.Sources = s.sources
 	configGate := gate.New(opts)
-	if err := configGate.Restore(s.state.Journal(savedContent)); err != nil {
+	if err := configGate.Restore(s.state.Bucket(savedContent)); err != nil {
 		log.Warn("the saved config cannot be served, so the sources must be valid for the server to start", zap.Error(err))
 	}
 	return configGate
@@ -173,25 +178,18 @@ func (s *server) newAdmin() *admin.Server {
 		Version:  s.opts.Version,
 		Gate:     s.gate,
 		Rollout:  s.rollout,
+		Fleet:    s.replica(),
 		Metrics:  s.metrics,
 		Guard:    s.guard,
 		Store:    s.state,
-		Reload:   s.reload,
+		Reload:   s.catchUp,
 		Draining: s.draining.Load,
-		Graphs:   func() any { return s.gate.Dump(dumpLimit) },
+		Graphs:   func() any { return s.gate.Dump(dumpLimit, s.rollout.Views()) },
 		LogLevel: s.opts.LogLevel,
 		Log:      s.log.Named("admin"),
 	}
-	for _, source := range s.sources {
-		source.describe(&opts)
+	if s.kube != nil {
+		s.showClusters(&opts)
 	}
 	return admin.New(opts)
-}
-
-func (s *server) reload(ctx context.Context) error {
-	var errs []error
-	for _, source := range s.sources {
-		errs = append(errs, source.reload(ctx))
-	}
-	return errors.Join(errs...)
 }

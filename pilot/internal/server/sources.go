@@ -2,41 +2,103 @@ package server
 
 import (
 	"context"
+	"errors"
+	"time"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/admin"
-	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"go.uber.org/zap"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
+	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 
-// A source feeds the gate. Its methods are first called in the order in which they stand here.
-type source interface {
-	// ids tell it from other sources, from one run to the next. They name the state directory.
-	ids() []string
-	// configure adds the source to the gate's options. It may wrap their callbacks.
-	configure(*gate.Options)
-	// describe adds to the debug routes.
-	describe(*admin.Options)
-	// run follows the source until ctx ends. An error stops the server.
-	run(ctx context.Context, s *server) error
-	// reload returns once what the source has now has been through the gate.
-	reload(ctx context.Context) error
+// openSources makes the sources that the options ask for.
+func (s *server) openSources() error {
+	s.sources = s.opts.Gate.Sources
+	if len(s.opts.Paths) > 0 {
+		s.opts.Files.Log = s.log.Named("files")
+		paths, err := files.NewSource(s.opts.Paths, s.opts.Files)
+		if err != nil {
+			return err
+		}
+		s.sources = append(s.sources, paths)
+	}
+	if s.opts.UseKube {
+		s.opts.Kube.Log = s.log.Named("kube")
+		var err error
+		if s.kube, err = kube.New(s.opts.Kube); err != nil {
+			return err
+		}
+		s.sources = append(s.sources, s.kube)
+	}
+	return nil
 }
 
-func newSources(opts Options) ([]source, error) {
-	var sources []source
-	if len(opts.Paths) > 0 {
-		files, err := newFileSource(opts)
-		if err != nil {
-			return nil, err
-		}
-		sources = append(sources, files)
+// catchUp returns once what the sources have now has been through the gate.
+func (s *server) catchUp(ctx context.Context) error {
+	var errs []error
+	for _, source := range s.sources {
+		errs = append(errs, source.CatchUp(ctx))
 	}
-	if opts.UseKube {
-		cluster, err := kube.New(opts.Kube)
-		if err != nil {
-			return nil, err
-		}
-		sources = append(sources, kubeSource{cluster})
+	return errors.Join(errs...)
+}
+
+// startGate has the config judged once every source has synced.
+func (s *server) startGate(ctx context.Context) {
+	if s.gate.Start(ctx) == nil {
+		s.started.Store(true)
+		s.warnIfNotReady()
 	}
-	return sources, nil
+}
+
+func (s *server) warnIfNotReady() {
+	if !s.started.Load() || s.published.Load() {
+		return
+	}
+	if status := s.gate.Status(); !status.Ready {
+		s.log.Warn("not ready; still watching", zap.String("reason", status.Reason))
+	}
+}
+
+// A sink is the server as one source sees it.
+type sink struct {
+	source.Inlet
+	server *server
+	kind   string
+}
+
+func (s *server) sinkFor(from source.Source) source.Sink {
+	kind := from.Describe().Kind
+	return sink{s.gate.Inlet(kind), s, kind}
+}
+
+func (k sink) Submit(batches ...source.Batch) {
+	start := time.Now()
+	k.Inlet.Submit(batches...)
+	k.server.metrics.ConfigLoaded(time.Since(start))
+	k.server.warnIfNotReady()
+}
+
+func (k sink) Saved() *state.Bucket { return k.server.state.Bucket(k.kind) }
+
+func (k sink) Progress() map[string]source.Progress {
+	latest, documents := k.server.gate.Resources(k.kind)
+	if latest == nil {
+		return nil
+	}
+	return rollout.Progress(latest, documents, k.server.rollout.Proxies())
+}
+
+func (k sink) InService() (older []*source.Config) {
+	for _, revision := range k.server.rollout.History() {
+		if revision.Latest || !revision.Serving && revision.Proxies == 0 {
+			continue
+		}
+		if config, err := k.server.rollout.Config(revision.Name); err == nil { // else it has just left the history
+			older = append(older, config)
+		}
+	}
+	return older
 }

@@ -7,11 +7,12 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 func compiled(t *testing.T, content string) *revision.Config {
 	t.Helper()
-	result := gate.Check(gate.Options{Secrets: revision.SecretPolicy{Open: true}}, []gate.Document{{Name: "a.yaml", Data: []byte(content)}})
+	result := gate.Check(gate.Options{Secrets: revision.SecretPolicy{Open: true}}, []source.Document{{Name: "a.yaml", Data: []byte(content)}})
 	if result.Config == nil {
 		t.Fatal(result.Problems.Err())
 	}

@@ -21,14 +21,14 @@ type changes struct {
 type digest [sha256.Size]byte
 
 type change struct {
-	source  *source
+	source  *watchedPath
 	data    []byte
 	err     error
 	digest  digest
 	removed bool
 }
 
-func (c *changes) put(s *source, name string, data []byte, err error) {
+func (c *changes) put(s *watchedPath, name string, data []byte, err error) {
 	sum := digest(sha256.Sum256(data))
 	if err != nil {
 		sum = sha256.Sum256([]byte("\x00" + err.Error()))
@@ -40,7 +40,7 @@ func (c *changes) put(s *source, name string, data []byte, err error) {
 	c.pending[name] = change{source: s, data: data, err: err, digest: sum}
 }
 
-func (c *changes) remove(s *source, name string) {
+func (c *changes) remove(s *watchedPath, name string) {
 	if _, known := c.delivered[name]; !known {
 		delete(c.pending, name)
 	} else if !c.pending[name].removed {
@@ -67,8 +67,8 @@ func (c *changes) hasRemovals() bool {
 
 // take returns the pending changes, and whether there is anything to tell.
 // Removals from a source that is not whole stay pending.
-func (c *changes) take(sources []*source) (batch Batch, news bool) {
-	removed := map[*source][]Document{}
+func (c *changes) take(sources []*watchedPath) (batch Batch, news bool) {
+	removed := map[*watchedPath][]Document{}
 	for name, change := range c.pending {
 		s := change.source
 		doc := Document{Name: name, Source: s.path, Data: change.data, Err: change.err}

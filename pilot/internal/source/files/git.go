@@ -34,7 +34,7 @@ func findGitDir(path string) string {
 
 // gitIsBusy reports whether git is rewriting the source's work tree. It holds
 // this lock from the first file to the last, however slow the machine.
-func (s *source) gitIsBusy() bool {
+func (s *watchedPath) gitIsBusy() bool {
 	if s.gitDir == "" {
 		return false
 	}

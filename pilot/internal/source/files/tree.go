@@ -13,7 +13,7 @@ import (
 // tree mirrors what is below the paths, so that one entry can be looked at again
 // without the others.
 type tree struct {
-	sources     []*source
+	sources     []*watchedPath
 	maxFileSize int64
 	watches     *watches // nil for a scan that is made once
 	changes     changes
@@ -23,7 +23,8 @@ type tree struct {
 	impatient bool
 }
 
-type source struct {
+// watchedPath is one of the paths that were given.
+type watchedPath struct {
 	path   string // as given
 	abs    string
 	root   *entry
@@ -34,7 +35,7 @@ type source struct {
 
 // entry is a name in a directory, or one of the paths.
 type entry struct {
-	source *source
+	source *watchedPath
 	parent *entry
 	name   string // for documents and messages
 	// real is where the name leads, free of links. via lists the paths, equally
@@ -59,10 +60,10 @@ func newTree(paths []string, opts Options, w *watches) *tree {
 		if err != nil {
 			abs = path // with no working directory, it will be reported as missing
 		}
-		if slices.ContainsFunc(t.sources, func(s *source) bool { return s.abs == abs }) {
+		if slices.ContainsFunc(t.sources, func(s *watchedPath) bool { return s.abs == abs }) {
 			continue
 		}
-		s := &source{path: path, abs: abs, faults: map[*entry]error{}}
+		s := &watchedPath{path: path, abs: abs, faults: map[*entry]error{}}
 		s.root = &entry{source: s, name: filepath.Clean(path)}
 		t.sources = append(t.sources, s)
 	}
@@ -70,7 +71,7 @@ func newTree(paths []string, opts Options, w *watches) *tree {
 }
 
 // fault returns the same one of the source's faults each time, or nil.
-func (s *source) fault() error {
+func (s *watchedPath) fault() error {
 	var first *entry
 	for e := range s.faults {
 		if first == nil || e.name < first.name {

@@ -231,7 +231,7 @@ func (w *Watcher) advance(handle func(Batch)) time.Duration {
 	if wait := w.untilQuiet(); wait > 0 {
 		return wait
 	}
-	if slices.ContainsFunc(w.tree.sources, (*source).gitIsBusy) {
+	if slices.ContainsFunc(w.tree.sources, (*watchedPath).gitIsBusy) {
 		w.first, w.last = time.Now(), time.Now() // its last events are yet to be noted
 		return recheck
 	}

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
@@ -152,17 +152,17 @@ func (c *certificates) promote(now time.Time) bool {
 }
 
 // take returns the resources that changed since the last call.
-func (c *certificates) take() (set, removed []gate.Generated) {
+func (c *certificates) take() (set, removed []source.Live) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for id, v := range c.served {
 		if old := c.taken[id]; old == nil || !old.resource.Equal(v.resource) {
-			set = append(set, gate.Generated{Resource: v.resource})
+			set = append(set, source.Live{Resource: v.resource})
 		}
 	}
 	for id, old := range c.taken {
 		if c.served[id] == nil {
-			removed = append(removed, gate.Generated{Resource: old.resource})
+			removed = append(removed, source.Live{Resource: old.resource})
 		}
 	}
 	c.taken = maps.Clone(c.served)

@@ -8,40 +8,27 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/check"
-	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
 )
 
-// Check is [gate.Check] for documents that are to join what the clusters
-// hold now. An EnvoyConfig among them takes the place of its namesake there.
-// Secrets and EnvoyConfigs that the user may not list count as absent.
-func Check(ctx context.Context, cluster Options, options gate.Options, documents []gate.Document) (gate.Result, error) {
-	s, err := New(cluster)
-	if err != nil {
-		return gate.Result{}, err
-	}
+// ReadOnce submits what the clusters hold now, with each EnvoyConfig as a server has it. Secrets
+// and EnvoyConfigs that the user may not list count as absent.
+func (s *Source) ReadOnce(ctx context.Context, inlet source.Inlet) error {
 	w := s.watch(apierrors.IsForbidden)
 	defer w.close()
 	if err := s.readOnce(ctx, w); err != nil {
-		return gate.Result{}, fmt.Errorf("reading Kubernetes at %s: %w", s.client.Server(), err)
+		return fmt.Errorf("reading Kubernetes at %s: %w", s.client.Server(), err)
 	}
-	s.Configure(&options)
-	options.Reader = cmp.Or(options.Reader, &check.Reader{})
-	configGate := gate.New(options)
-	configGate.Generate(s.takeGenerated)
-	configGate.Apply(gate.Batch{Source: SourceName, Changed: envoyconfig.InService(w.configs.Take())})
+	inlet.SubmitLive(s.takeGenerated)
+	s.synced.Open()
+	inlet.Submit(source.Batch{Changed: envoyconfig.InService(w.configs.Take()), Complete: true})
+	return nil
+}
 
-	replaced := gate.Batch{Source: SourceName}
-	for _, d := range documents {
-		file, _ := options.Reader.Read(d.Name, d.Data) // the gate reports the problems
-		for _, group := range file.Groups {
-			if group.Name != "" {
-				replaced.Removed = append(replaced.Removed, cmp.Or(group.Namespace, s.options.Namespace)+"/"+group.Name)
-			}
-		}
-	}
-	return configGate.Try(replaced, gate.Batch{Source: "files", Changed: documents}), nil
+// DocumentName returns the name that an EnvoyConfig has as a document, once it is applied.
+func (s *Source) DocumentName(namespace, name string) string {
+	return cmp.Or(namespace, s.options.Namespace) + "/" + name
 }
 
 // readOnce gives up on the local cluster at its first error.

@@ -2,40 +2,44 @@ package kube
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
-	"github.com/xdspilot/xdspilot/pilot/internal/gate"
-	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
 
 // clusterMetadata is the field of a node's metadata that names its cluster, as in Istio.
 const clusterMetadata = "CLUSTER_ID"
 
-// Configure adds the source to the options of a gate.
-func (s *Source) Configure(options *gate.Options) {
-	options.Sources = append(options.Sources, gate.Source{Name: SourceName, Independent: true})
-	options.IsService = s.registry.IsPortName
-	// Labels go on endpoints in the same step as the cluster that balances by them.
-	options.Amend = func(prev, next *revision.Config) []gate.Generated {
-		s.latest.Store(next)
-		return generated(s.subsets.amend(prev, next))
+var secretName = regexp.MustCompile(`^[^/]+/([^/]+|(configmap/)?[^/]+/ca\.crt)$`)
+
+// discovers tells the names of Service ports and of Secrets.
+func (s *Source) discovers(k discovery.Key) (source.Discoverable, bool) {
+	if k.Type == discovery.Secret {
+		return source.Discoverable{Missing: "no Kubernetes Secret of that name is served"}, secretName.MatchString(k.Name)
 	}
+	return source.Discoverable{Missing: "no Kubernetes Service has that name and port"}, k.Type == discovery.Cluster && s.registry.IsPortName(k.Name)
+}
+
+// Amend puts labels on endpoints in the same step as the cluster that balances by them.
+func (s *Source) Amend(prev, next *source.Config) []source.Live {
+	return generated(s.subsets.amend(prev, next))
 }
 
 // takeGenerated returns the resources that changed since the last call.
-func (s *Source) takeGenerated() (set, removed []gate.Generated, reason string) {
-	set, removed = s.certificates.take()
+func (s *Source) takeGenerated() source.LiveBatch {
+	set, removed := s.certificates.take()
 	setOutputs, removedOutputs := s.registry.Take()
 	set, removed = append(set, generated(setOutputs)...), append(removed, generated(removedOutputs)...)
-	return set, removed, describe(slices.Concat(set, removed))
+	return source.LiveBatch{Set: set, Removed: removed, Reason: describe(slices.Concat(set, removed))}
 }
 
-func generated(outputs []registry.Output) []gate.Generated {
-	all := make([]gate.Generated, len(outputs))
+func generated(outputs []registry.Output) []source.Live {
+	all := make([]source.Live, len(outputs))
 	for i, o := range outputs {
 		all[i].Resource = o.Resource
 		if o.Vantage == (registry.Vantage{}) {
@@ -55,7 +59,7 @@ func generated(outputs []registry.Output) []gate.Generated {
 }
 
 // describe names the kind of a change and its first few objects.
-func describe(changes []gate.Generated) string {
+func describe(changes []source.Live) string {
 	const shown = 3
 	types := map[discovery.Type]bool{}
 	var origins []string

@@ -13,6 +13,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
 
@@ -57,7 +58,7 @@ func TestKeyPairsThatEnvoyRefuses(t *testing.T) {
 
 func TestLabelsLastWhileARevisionInServiceUsesThem(t *testing.T) {
 	configOf := func(fields string) *revision.Config {
-		result := gate.Check(gate.Options{}, []gate.Document{{Name: "a.yaml", Data: []byte(
+		result := gate.Check(gate.Options{}, []source.Document{{Name: "a.yaml", Data: []byte(
 			`{"@type": type.googleapis.com/envoy.config.cluster.v3.Cluster, name: c, type: EDS,
 			  eds_cluster_config: {eds_config: {ads: {}}, service_name: "web.shop:80"}, ` + fields + `}`)}})
 		if result.Config == nil {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -35,6 +36,7 @@ type Options struct {
 	// SyncTimeout bounds the wait at start for a remote cluster, and for the
 	// local one if there is saved state.
 	SyncTimeout time.Duration
+	Log         *zap.Logger
 }
 
 // DefaultOptions returns the values that empty fields take.
@@ -73,6 +75,7 @@ func (o Options) resolved(namespace string) Options {
 	o.ClusterID = cmp.Or(o.ClusterID, defaults.ClusterID)
 	o.ClusterDomain = cmp.Or(o.ClusterDomain, defaults.ClusterDomain)
 	o.SyncTimeout = cmp.Or(o.SyncTimeout, defaults.SyncTimeout)
+	o.Log = cmp.Or(o.Log, zap.NewNop())
 	o.ServiceNamespaces = distinct(o.ServiceNamespaces)
 	o.ConfigNamespaces = distinct(append([]string{o.Namespace}, o.ConfigNamespaces...))
 	return o

@@ -13,8 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
-	"github.com/xdspilot/xdspilot/pilot/internal/revision"
-	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/lease"
@@ -43,16 +42,10 @@ func TestAWriteThatIsNoLongerNeededLeavesNoWarning(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		var latest atomic.Pointer[revision.Config]
-		gate := gate.New(gate.Options{
-			Sources: []gate.Source{{Name: SourceName, Independent: true}},
-			Publish: func(update gate.Update) { latest.Store(update.Config) },
-		})
-		defer gate.Close()
-		objects := envoyconfig.NewObjects(SourceName, gate)
+		objects := envoyconfig.NewObjects(gate.New(gate.Options{}).Inlet(SourceName))
 		objects.Submit(client.Everything(map[string]*envoyconfig.Object{"ns/edge": {Generation: 1, Spec: `{"resources": []}`}}))
 		reporter := envoyconfig.NewReporter(c, objects, lease.NewMember(c, "ns", "replica"),
-			func() (*revision.Config, []rollout.Proxy) { return latest.Load(), nil })
+			func() map[string]source.Progress { return map[string]source.Progress{} })
 		go reporter.Run(t.Context())
 
 		time.Sleep(client.RequestTimeout / 2)

@@ -41,7 +41,9 @@ func (r *run) followRollback(changes client.Changes[[]byte]) {
 			return
 		}
 	}
-	r.Rollout.FollowRollback(data)
+	if follow := r.source.FollowRollback; follow != nil {
+		follow(data)
+	}
 }
 
 func compress(data []byte) []byte {

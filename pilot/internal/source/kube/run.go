@@ -12,9 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/gate"
-	"github.com/xdspilot/xdspilot/pilot/internal/revision"
-	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/lease"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
@@ -23,17 +21,10 @@ import (
 // tickPeriod is how often deadlines and status are looked at.
 const tickPeriod = 250 * time.Millisecond
 
-// Outlets is the rest of the server, as a Source needs it.
-type Outlets struct {
-	Gate    *gate.Gate
-	Rollout *rollout.Controller
-	State   *state.Dir
-	Log     *zap.Logger
-}
-
 // run is the state of one call of Run, owned by its goroutine.
 type run struct {
-	Outlets
+	sink source.Sink
+	Log  *zap.Logger
 
 	source   *Source
 	watches  *watches
@@ -49,13 +40,14 @@ type run struct {
 }
 
 // Run feeds the gate until ctx ends. It may be called once.
-func (s *Source) Run(ctx context.Context, outlets Outlets) {
+func (s *Source) Run(ctx context.Context, sink source.Sink) error {
 	r := &run{
-		Outlets:  outlets,
+		sink:     sink,
+		Log:      s.options.Log,
 		source:   s,
 		watches:  s.watch(nil),
-		objects:  envoyconfig.NewObjects(SourceName, outlets.Gate),
-		journal:  outlets.State.Journal(journalName),
+		objects:  envoyconfig.NewObjects(sink),
+		journal:  sink.Saved().Journal(),
 		deadline: time.Now().Add(s.options.SyncTimeout),
 	}
 	defer r.watches.close()
@@ -63,8 +55,7 @@ func (s *Source) Run(ctx context.Context, outlets Outlets) {
 	if r.restored, err = s.restore(r.journal, r.watches); err != nil {
 		r.Log.Warn("the saved state of Kubernetes is unreadable, so the API server must answer for the server to start", zap.Error(err))
 	}
-	r.reporter = envoyconfig.NewReporter(s.client, r.objects, lease.NewMember(s.client, s.options.Namespace, replicaName()),
-		func() (*revision.Config, []rollout.Proxy) { return s.latest.Load(), r.Rollout.Proxies() })
+	r.reporter = envoyconfig.NewReporter(s.client, r.objects, lease.NewMember(s.client, s.options.Namespace, replicaName()), sink.Progress)
 
 	defer r.helpers.Wait()
 
@@ -79,7 +70,7 @@ func (s *Source) Run(ctx context.Context, outlets Outlets) {
 			r.refreshSubsets()
 			r.report()
 		case <-ctx.Done():
-			return
+			return nil
 		}
 	}
 }
@@ -104,7 +95,7 @@ func (r *run) step(ctx context.Context) {
 		r.helpers.Go(func() { r.source.keepSaved(ctx, r.journal, r.Log) })
 	}
 	if changed || starting {
-		r.Gate.Generate(r.source.takeGenerated)
+		r.sink.SubmitLive(r.source.takeGenerated)
 	}
 	switch {
 	case settingsSynced:
@@ -118,23 +109,15 @@ func (r *run) step(ctx context.Context) {
 			r.refreshSubsets()
 		}
 	case starting:
-		r.Gate.Apply(gate.Batch{Source: SourceName, Err: cmp.Or(w.err(), errNotListed)})
+		r.sink.Submit(source.Batch{Err: cmp.Or(w.err(), errNotListed)})
 	}
+	r.source.synced.Open()
 }
 
 // refreshSubsets keeps the labels that waves, fallbacks and a rollback still need.
 func (r *run) refreshSubsets() {
-	var older []*revision.Config
-	for _, revision := range r.Rollout.History() {
-		if revision.Latest || !revision.Serving && revision.Proxies == 0 {
-			continue
-		}
-		if config, err := r.Rollout.Config(revision.Name); err == nil { // else it has just left the history
-			older = append(older, config)
-		}
-	}
-	if r.source.subsets.refresh(older) && r.serving {
-		r.Gate.Generate(r.source.takeGenerated)
+	if r.source.subsets.refresh(r.sink.InService()) && r.serving {
+		r.sink.SubmitLive(r.source.takeGenerated)
 	}
 }
 

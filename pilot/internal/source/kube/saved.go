@@ -19,8 +19,7 @@ import (
 )
 
 const (
-	journalName = "kubernetes"
-	savePeriod  = time.Second
+	savePeriod = time.Second
 	// leastCompaction is the size of changes that is never worth a new first record.
 	leastCompaction = 256 << 10
 )

@@ -19,7 +19,7 @@ import (
 	"sync/atomic"
 
 	"github.com/xdspilot/xdspilot/krt"
-	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/multicluster"
@@ -31,13 +31,16 @@ const SourceName = "kubernetes"
 
 // Source reads a cluster, and the remote ones that it names.
 type Source struct {
+	// FollowRollback, if set before Run, is given the content of the rollback Secret as it changes.
+	FollowRollback func(data []byte)
+
 	options      Options
 	client       *client.Client
 	registry     *registry.Registry
 	subsets      *subsets
 	certificates *certificates
 
-	latest  atomic.Pointer[revision.Config]
+	synced  *source.Latch
 	objects atomic.Pointer[envoyconfig.Objects] // set once they are served
 	status  atomic.Pointer[Status]
 
@@ -53,7 +56,7 @@ func New(options Options) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{options: options.resolved(namespace), certificates: newCertificates()}
+	s := &Source{options: options.resolved(namespace), certificates: newCertificates(), synced: source.NewLatch()}
 	if s.client, err = client.New(config); err != nil {
 		return nil, err
 	}
@@ -65,9 +68,27 @@ func New(options Options) (*Source, error) {
 	return s, nil
 }
 
-// Identity tells this source from others, from one run to the next.
-func (s *Source) Identity() string {
-	return SourceName + " " + s.client.Server() + " " + s.options.Namespace
+// Describe implements [source.Source].
+func (s *Source) Describe() source.Description {
+	return source.Description{
+		Kind: SourceName, IDs: []string{SourceName + " " + s.client.Server() + " " + s.options.Namespace},
+		Independent: true, Discovers: s.discovers,
+	}
+}
+
+// Synced implements [source.Source].
+func (s *Source) Synced() krt.Syncer { return s.synced }
+
+// Health lists each remote cluster as a part, so that one out of reach raises the same alert.
+func (s *Source) Health() source.Health {
+	status := s.Status()
+	health := source.Health{Warnings: status.Warnings, Parts: []source.PartHealth{{Name: SourceName, Synced: status.Serving, Error: status.Error}}}
+	for _, c := range status.Remotes() {
+		if left := c.SyncStatus == multicluster.Closed && c.Error == ""; !left {
+			health.Parts = append(health.Parts, source.PartHealth{Name: SourceName + "/" + c.ID, Synced: c.SyncStatus != multicluster.Syncing, Error: c.Error})
+		}
+	}
+	return health
 }
 
 // CatchUp returns once the gate has the EnvoyConfigs that the cluster has now,

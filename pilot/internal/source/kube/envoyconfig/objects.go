@@ -20,7 +20,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pushqueue"
 )
@@ -48,8 +48,7 @@ func strip(e *EnvoyConfig) *Object {
 
 // Objects is the EnvoyConfigs that have been given to a gate.
 type Objects struct {
-	source string
-	gate   *gate.Gate
+	inlet source.Inlet
 
 	mu      sync.Mutex
 	entries map[string]*entry // by "namespace/name"; nil before the first Submit
@@ -62,9 +61,9 @@ type entry struct {
 	served *Accepted
 }
 
-// NewObjects returns an empty set that submits to gate as the named source.
-func NewObjects(source string, gate *gate.Gate) *Objects {
-	return &Objects{source: source, gate: gate}
+// NewObjects returns an empty set that submits to inlet.
+func NewObjects(inlet source.Inlet) *Objects {
+	return &Objects{inlet: inlet}
 }
 
 // Submit gives the gate the specs that have changed. The first call must have
@@ -72,8 +71,8 @@ func NewObjects(source string, gate *gate.Gate) *Objects {
 func (o *Objects) Submit(changes client.Changes[Object]) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	batch := gate.Batch{Source: o.source, Complete: o.entries == nil}
-	missed := gate.Batch{Source: o.source}
+	batch := source.Batch{Complete: o.entries == nil}
+	missed := source.Batch{}
 	if batch.Complete {
 		o.entries = map[string]*entry{}
 	}
@@ -109,9 +108,9 @@ func (o *Objects) Submit(changes client.Changes[Object]) {
 		}
 		o.entries[name] = e
 	}
-	for _, b := range []gate.Batch{missed, batch} {
+	for _, b := range []source.Batch{missed, batch} {
 		if b.Complete || len(b.Changed)+len(b.Removed) > 0 {
-			o.gate.Apply(b)
+			o.inlet.Submit(b)
 		}
 	}
 }
@@ -142,7 +141,7 @@ func (o *Objects) CatchUp(ctx context.Context, c *client.Client, namespaces []st
 type judged struct {
 	entry
 
-	verdict gate.DocumentStatus
+	verdict source.Verdict
 }
 
 func (o *Objects) judged() map[string]judged {
@@ -159,8 +158,8 @@ func (o *Objects) judged() map[string]judged {
 
 // judge asks the gate about an object's spec, which it may have accepted at any
 // time since it was submitted.
-func (o *Objects) judge(name string, e *entry) (gate.DocumentStatus, bool) {
-	verdict, ok := o.gate.Document(name)
+func (o *Objects) judge(name string, e *entry) (source.Verdict, bool) {
+	verdict, ok := o.inlet.Verdict(name)
 	// Until every source is synced, the gate has neither accepted nor held it.
 	accepted := ok && !verdict.Held && verdict.AcceptedDigest == verdict.Digest
 	if accepted {
@@ -171,7 +170,7 @@ func (o *Objects) judge(name string, e *entry) (gate.DocumentStatus, bool) {
 
 // document returns an object as the gate reads it, with what the replicas made
 // of it before.
-func (e *entry) document(name string) gate.Document {
+func (e *entry) document(name string) source.Document {
 	d := document(name, e.Spec)
 	if e.served != nil {
 		d.LastGood = render(name, e.served.Spec)
@@ -181,9 +180,9 @@ func (e *entry) document(name string) gate.Document {
 	return d
 }
 
-func document(name, spec string) gate.Document {
+func document(name, spec string) source.Document {
 	namespace, _, _ := strings.Cut(name, "/")
-	return gate.Document{Name: name, Namespace: namespace, Data: render(name, spec)}
+	return source.Document{Name: name, Namespace: namespace, Data: render(name, spec), Object: true}
 }
 
 func render(name, spec string) []byte {
@@ -199,8 +198,8 @@ func render(name, spec string) []byte {
 
 // InService returns the documents that a server has of the listed objects: the
 // last accepted specs, and those that no server has judged yet.
-func InService(listing client.Changes[Object]) []gate.Document {
-	var documents []gate.Document
+func InService(listing client.Changes[Object]) []source.Document {
+	var documents []source.Document
 	for _, name := range slices.Sorted(maps.Keys(listing.Items)) {
 		switch object := listing.Items[name]; {
 		case object == nil:

@@ -15,9 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/revision"
-	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/lease"
 	"github.com/xdspilot/xdspilot/pushqueue"
@@ -28,17 +26,14 @@ const (
 	writesPerSecond, writeBurst = 20, 50
 )
 
-// Fleet returns a replica's newest config, or nil before it has one, and its proxies.
-type Fleet func() (*revision.Config, []rollout.Proxy)
-
 // Reporter keeps the status of EnvoyConfigs up to date.
 type Reporter struct {
-	client  *client.Client
-	kind    *client.Kind
-	objects *Objects
-	member  *lease.Member
-	fleet   Fleet
-	limiter *rate.Limiter
+	client   *client.Client
+	kind     *client.Kind
+	objects  *Objects
+	member   *lease.Member
+	progress func() map[string]source.Progress
+	limiter  *rate.Limiter
 	// strangers is when each replica was first seen to have a report and no Lease.
 	strangers map[string]time.Time
 
@@ -62,9 +57,9 @@ type versioned struct {
 }
 
 // NewReporter returns a reporter for one replica.
-func NewReporter(c *client.Client, objects *Objects, member *lease.Member, fleet Fleet) *Reporter {
+func NewReporter(c *client.Client, objects *Objects, member *lease.Member, progress func() map[string]source.Progress) *Reporter {
 	return &Reporter{
-		client: c, kind: kind(), objects: objects, member: member, fleet: fleet,
+		client: c, kind: kind(), objects: objects, member: member, progress: progress,
 		limiter:  rate.NewLimiter(writesPerSecond, writeBurst),
 		failures: map[write]error{},
 	}
@@ -114,15 +109,13 @@ func (r *Reporter) Run(ctx context.Context) {
 func (r *Reporter) plan() map[write]versioned {
 	// Verdicts come first: counts must not be older than the generation that they are reported for.
 	objects := r.objects.judged()
-	latest, proxies := r.fleet()
-	if len(objects) == 0 || latest == nil {
+	if len(objects) == 0 {
 		return nil
 	}
-	resources := map[string][]*discovery.Resource{}
-	for name := range objects {
-		resources[name] = r.objects.gate.Resources(name)
+	progress := r.progress()
+	if progress == nil {
+		return nil
 	}
-	reports := count(latest, resources, proxies)
 	group := r.member.Group()
 	dead := r.deadReplicas(objects, group)
 
@@ -134,7 +127,9 @@ func (r *Reporter) plan() map[write]versioned {
 	}
 	for name, o := range objects {
 		if group.Replicas != nil { // a report without a Lease would be pruned
-			add(name, "counts", o.reportPatch(r.member.Name(), reports[name]))
+			p := progress[name]
+			report := Report{Counts: Counts{Holding: p.Applied, Pending: p.Pending, Refusing: p.Refusing}, Refusal: p.Refusal}
+			add(name, "counts", o.reportPatch(r.member.Name(), report))
 		}
 		if group.Leads() {
 			add(name, "conditions", o.summaryPatch(group.Replicas, dead))

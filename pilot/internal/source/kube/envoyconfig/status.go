@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 const (
@@ -91,7 +91,7 @@ func (o judged) acceptedPatch() patch {
 	return patch{set("lastAccepted", o.served)}
 }
 
-func acceptedCondition(verdict gate.DocumentStatus) metav1.Condition {
+func acceptedCondition(verdict source.Verdict) metav1.Condition {
 	problems := make([]string, len(verdict.Problems))
 	for i, problem := range verdict.Problems {
 		problems[i] = problem.Error()
@@ -108,7 +108,7 @@ func acceptedCondition(verdict gate.DocumentStatus) metav1.Condition {
 	return c
 }
 
-func syncedCondition(verdict gate.DocumentStatus, total Report, lagging int) metav1.Condition {
+func syncedCondition(verdict source.Verdict, total Report, lagging int) metav1.Condition {
 	c := metav1.Condition{Type: conditionSynced, Status: metav1.ConditionFalse}
 	switch {
 	case verdict.Held:

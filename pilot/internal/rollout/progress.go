@@ -1,4 +1,4 @@
-package envoyconfig
+package rollout
 
 import (
 	"slices"
@@ -7,7 +7,7 @@ import (
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
-	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 // standing is where one proxy is with one document.
@@ -16,9 +16,8 @@ type standing struct {
 	refusal string
 }
 
-// audience is the Envoys that have one view in the newest config, and ask for
-// the same of it.
-type audience struct {
+// A demand is a view of the newest config, and what a proxy subscribes to in it.
+type demand struct {
 	view revision.ViewKey
 	asks [maxTypes]discovery.Subscription // by type
 }
@@ -26,25 +25,25 @@ type audience struct {
 // maxTypes is a bound, as the length of an array must be.
 const maxTypes = 16
 
-func (a *audience) isEnvoy() bool {
+func (a *demand) isEnvoy() bool {
 	return a.asks[discovery.Cluster].Wildcard() || a.asks[discovery.Listener].Wildcard()
 }
 
-func (a *audience) wants(r *discovery.Resource) bool {
-	return r != nil && rollout.Covers(a.asks[r.Key().Type], r)
+func (a *demand) wants(r *discovery.Resource) bool {
+	return r != nil && Covers(a.asks[r.Key().Type], r)
 }
 
-// count sorts the proxies for each document that has something for them in the
+// Progress counts the proxies for each document that has something for them in the
 // newest config, whether or not a wave or a rollback keeps it from them.
 //
-// All Envoys of an audience start out as holding each of its documents, so only
+// All Envoys of one demand start out as having each of its documents, so only
 // those that are behind cost more than a look at their status.
-func count(latest *revision.Config, documents map[string][]*discovery.Resource, proxies []rollout.Proxy) map[string]Report {
-	reports := map[string]Report{}
+func Progress(latest *revision.Config, documents map[string][]*discovery.Resource, proxies []Proxy) map[string]source.Progress {
+	reports := map[string]source.Progress{}
 	targets := map[revision.ViewKey]discovery.Snapshot{}
-	audiences := map[audience]int{}
+	demands := map[demand]int{}
 	for _, proxy := range proxies {
-		a := audience{view: latest.Key(revision.Client{Node: proxy.Node(), Identity: proxy.Identity()})}
+		a := demand{view: latest.Key(revision.Client{Node: proxy.Node(), Identity: proxy.Identity()})}
 		if _, ok := targets[a.view]; !ok {
 			targets[a.view] = latest.View(a.view).Snapshot()
 		}
@@ -52,12 +51,12 @@ func count(latest *revision.Config, documents map[string][]*discovery.Resource, 
 			a.asks[t] = proxy.Subscription(t)
 		}
 		if a.isEnvoy() {
-			audiences[a]++
+			demands[a]++
 		}
 		for name, s := range standings(proxy, &a, targets[a.view], latest.Revision()) {
 			report := reports[name]
 			if a.isEnvoy() {
-				report.Holding--
+				report.Applied--
 			}
 			switch {
 			case s.refusal != "":
@@ -66,17 +65,17 @@ func count(latest *revision.Config, documents map[string][]*discovery.Resource, 
 			case s.pending:
 				report.Pending++
 			default:
-				report.Holding++
+				report.Applied++
 			}
 			reports[name] = report
 		}
 	}
 	for name, resources := range documents {
 		report := reports[name]
-		for a, envoys := range audiences {
+		for a, envoys := range demands {
 			target := targets[a.view]
 			if slices.ContainsFunc(resources, func(r *discovery.Resource) bool { return a.wants(r) && documentOf(target.Get(r.Key())) == name }) {
-				report.Holding += envoys
+				report.Applied += envoys
 			}
 		}
 		reports[name] = report
@@ -86,21 +85,21 @@ func count(latest *revision.Config, documents map[string][]*discovery.Resource, 
 
 // standings returns the documents that an Envoy is behind with. For a client
 // that asks by name, it returns all those that it uses.
-func standings(proxy rollout.Proxy, a *audience, target discovery.Snapshot, revision string) map[string]standing {
+func standings(proxy Proxy, a *demand, target discovery.Snapshot, revision string) map[string]standing {
 	status := proxy.Status()
 	upToDate := status.Synced() && proxy.Revision == revision
 	if a.isEnvoy() && upToDate {
 		return nil
 	}
 	documents := map[string]standing{}
-	held := proxy.Held()
+	has := proxy.Held()
 	note := func(r *discovery.Resource) {
 		if name := documentOf(r); name != "" {
-			documents[name] = standing{pending: documents[name].pending || !upToDate && !r.Equal(held.Get(r.Key()))}
+			documents[name] = standing{pending: documents[name].pending || !upToDate && !r.Equal(has.Get(r.Key()))}
 		}
 	}
 	if a.isEnvoy() {
-		for _, r := range held.Changes(target) {
+		for _, r := range has.Changes(target) {
 			if a.wants(r) {
 				note(r)
 			}

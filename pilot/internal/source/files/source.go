@@ -1,0 +1,99 @@
+package files
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+
+	"github.com/xdspilot/xdspilot/krt"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
+)
+
+// Kind is the kind of this source.
+const Kind = "files"
+
+// pathSource is the source of some paths. Each is a part.
+type pathSource struct {
+	description source.Description
+	watcher     *Watcher
+	synced      *source.Latch
+	health      atomic.Pointer[[]source.PartHealth]
+}
+
+// NewSource returns a source that follows the paths, which need not exist yet.
+func NewSource(paths []string, opts Options) (source.Source, error) {
+	d := source.Description{Kind: Kind, AllowEmpty: opts.AllowEmpty}
+	var health []source.PartHealth
+	for _, path := range paths {
+		absolute, err := filepath.Abs(path)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(d.IDs, absolute) {
+			d.Parts, d.IDs = append(d.Parts, filepath.Clean(path)), append(d.IDs, absolute)
+			health = append(health, source.PartHealth{Name: filepath.Clean(path)})
+		}
+	}
+	watcher, err := NewWatcher(d.Parts, opts)
+	s := &pathSource{description: d, watcher: watcher, synced: source.NewLatch()}
+	s.health.Store(&health)
+	return s, err
+}
+
+func (s *pathSource) Describe() source.Description      { return s.description }
+func (s *pathSource) Synced() krt.Syncer                { return s.synced }
+func (s *pathSource) Health() source.Health             { return source.Health{Parts: *s.health.Load()} }
+func (s *pathSource) CatchUp(ctx context.Context) error { return s.watcher.ReadNow(ctx) }
+
+func (s *pathSource) Run(ctx context.Context, sink source.Sink) error {
+	s.watcher.Run(ctx, func(batch Batch) {
+		s.report(batch.Sources)
+		sink.Submit(batch.byPath()...)
+		s.synced.Open()
+	})
+	return nil
+}
+
+// report updates the health, and logs what is new in it.
+func (s *pathSource) report(paths []Source) {
+	health := slices.Clone(*s.health.Load())
+	for i, path := range paths {
+		log := s.watcher.opts.Log.With(zap.String("path", path.Path))
+		now := source.PartHealth{Name: path.Path, Synced: true}
+		if path.Err != nil {
+			now.Error = path.Err.Error()
+		}
+		if now.Error != "" && health[i].Error == "" {
+			log.Warn("a source cannot be read; what it had stays in service", zap.Error(path.Err))
+		} else if now.Error == "" && health[i].Error != "" {
+			log.Info("a source is back")
+		}
+		health[i] = now
+	}
+	s.health.Store(&health)
+}
+
+// byPath splits one change of the files by the paths that they are under.
+func (b Batch) byPath() []source.Batch {
+	batches := make([]source.Batch, len(b.Sources))
+	of := map[string]*source.Batch{}
+	for i, path := range b.Sources {
+		batches[i] = source.Batch{Part: path.Path, Err: path.Err, Complete: path.Err == nil}
+		of[path.Path] = &batches[i]
+	}
+	for _, file := range b.Changed {
+		doc := source.Document{Name: file.Name, Data: file.Data, Err: file.Err}
+		if errors.Is(file.Err, ErrEmpty) {
+			doc.Err = nil // the gate knows whether the file has anything to lose
+		}
+		of[file.Source].Changed = append(of[file.Source].Changed, doc)
+	}
+	for _, file := range b.Removed {
+		of[file.Source].Removed = append(of[file.Source].Removed, file.Name)
+	}
+	return batches
+}
