@@ -71,6 +71,7 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 		if err != nil {
 			return err
 		}
+		reader.Kubectl = useKube
 		opts.Reader = &reader
 		opts.Secrets.Open = !authenticated && len(opts.Secrets.To) == 0
 		envoys, err := findEnvoys(cmd.Context(), envoyPaths)

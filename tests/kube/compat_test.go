@@ -47,6 +47,9 @@ func TestTheFirstReleasesObjectsOpenWhole(t *testing.T) {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
 	s.awaitCondition("held", "Accepted", "Invalid", "conect_timeout")
+
+	// This cluster is at hand, and starting another takes seconds.
+	t.Run("validate warns of what kubectl changes", func(t *testing.T) { c.newSpace(t, "kubectl").expectKubectlWarning() })
 }
 
 func (s *space) writeReleasedObjects() {
