@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	"github.com/spf13/cobra"
@@ -16,15 +18,39 @@ import (
 )
 
 type bootstrapFlags struct {
-	reading            readerFlags
-	node               nodeFlags
-	envoy              bootstrap.Envoy
-	grpc               bool
-	xdsAddr, adminAddr string
+	reading   readerFlags
+	node      nodeFlags
+	envoy     bootstrap.Envoy
+	grpc      bool
+	xdsAddrs  addressList
+	adminAddr string
+}
+
+// An addressList is a flag that may be repeated. The first use replaces its default.
+type addressList struct {
+	addresses []string
+	given     bool
+}
+
+func (l *addressList) String() string { return strings.Join(l.addresses, ",") }
+func (l *addressList) Type() string   { return "string" }
+
+func (l *addressList) Set(value string) error {
+	if !l.given {
+		l.addresses, l.given = nil, true
+	}
+	if strings.HasPrefix(value, "unix:") { // a path may hold a comma
+		l.addresses = append(l.addresses, value)
+		return nil
+	}
+	for address := range strings.SplitSeq(value, ",") {
+		l.addresses = append(l.addresses, strings.TrimSpace(address))
+	}
+	return nil
 }
 
 func newBootstrapCommand() *cobra.Command {
-	var f bootstrapFlags
+	f := bootstrapFlags{xdsAddrs: addressList{addresses: []string{"127.0.0.1:15010"}}}
 	cmd := &cobra.Command{
 		Use:   "bootstrap [FILE]",
 		Short: "Print the bootstrap that points Envoy or gRPC at the server",
@@ -37,6 +63,7 @@ Start Envoy with --reject-unknown-dynamic-fields. Otherwise it silently drops a 
 than it is, and a route may then match more than was written.`,
 		Example: `  pilot bootstrap envoy.yaml > bootstrap.yaml
   pilot bootstrap --xds-addr pilot.internal:15010 --tls-ca ca.pem --tls-cert edge.pem --tls-key edge.key
+  pilot bootstrap --xds-addr 10.0.0.1:15010 --xds-addr 10.0.0.2:15010
   pilot bootstrap --grpc --node-cluster checkout > xds.json`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -54,7 +81,9 @@ than it is, and a route may then match more than was written.`,
 				cmd.PrintErrf("warning: the dynamic_resources of %s are replaced by the server's\n", args[0])
 			}
 			text, err := f.render(base)
-			if err != nil {
+			if errors.Is(err, bootstrap.ErrOneTarget) {
+				return usageError("--xds-addr: %w (--tls-server-name)", err)
+			} else if err != nil {
 				return err
 			}
 			_, err = cmd.OutOrStdout().Write(text)
@@ -62,7 +91,7 @@ than it is, and a route may then match more than was written.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.xdsAddr, "xds-addr", "127.0.0.1:15010", "where the client reaches the server: host:port or unix:PATH")
+	flags.Var(&f.xdsAddrs, "xds-addr", "where the client reaches the server: host:port or unix:PATH (repeatable, to fail over among replicas)")
 	flags.BoolVar(&f.envoy.Delta, "delta", false, "use Delta xDS, which sends only what changed")
 	flags.BoolVar(&f.grpc, "grpc", false, "print the JSON bootstrap of a proxyless gRPC client or server")
 	flags.StringVar(&f.adminAddr, "admin-addr", "", "address of Envoy's admin interface (default: that of FILE, or none)")
@@ -80,10 +109,19 @@ than it is, and a route may then match more than was written.`,
 }
 
 // check parses the addresses, and refuses flags that cannot work together.
-func (f *bootstrapFlags) check(args []string) (err error) {
+func (f *bootstrapFlags) check(args []string) error {
 	e := &f.envoy
-	if e.Server, err = bootstrap.ParseAddress(f.xdsAddr); err != nil {
-		return usageError("--xds-addr: %w", err)
+	for _, text := range f.xdsAddrs.addresses {
+		switch server, err := bootstrap.ParseAddress(text); {
+		case err != nil:
+			return usageError("--xds-addr: %w", err)
+		case !server.Dialable():
+			return usageError("--xds-addr: %s is an address to listen on; give one at which the client reaches the server", text)
+		case len(e.Servers) > 0 && (server.Path == "") != (e.Servers[0].Path == ""):
+			return usageError("--xds-addr: give either Unix sockets or hosts, not both")
+		case !slices.Contains(e.Servers, server):
+			e.Servers = append(e.Servers, server)
+		}
 	}
 	if f.adminAddr != "" {
 		admin, err := bootstrap.ParseAddress(f.adminAddr)
@@ -93,8 +131,6 @@ func (f *bootstrapFlags) check(args []string) (err error) {
 		e.Admin = &admin
 	}
 	switch {
-	case !e.Server.Dialable():
-		return usageError("--xds-addr: %s is an address to listen on; give one at which the client reaches the server", f.xdsAddr)
 	case e.CAFile == "" && cmp.Or(e.CertFile, e.TokenFile, e.ServerName) != "":
 		return usageError("--tls-cert, --tls-server-name and --token-file need TLS: add --tls-ca")
 	case e.SDSFile != "" && (e.CertFile == "" || filepath.Ext(e.SDSFile) != ".yaml"):

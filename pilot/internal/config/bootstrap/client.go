@@ -3,10 +3,12 @@
 package bootstrap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,8 +17,9 @@ import (
 
 // Client says who a client is, and how it connects.
 type Client struct {
-	Server Address
-	Node   *corev3.Node
+	// Servers has at least one address. A client that loses one tries the others.
+	Servers []Address
+	Node    *corev3.Node
 	// CAFile turns TLS on. Every setting below it needs TLS.
 	CAFile string
 	// ServerName is expected in the server's certificate, in place of its host.
@@ -24,6 +27,35 @@ type Client struct {
 	CertFile, KeyFile string
 	// TokenFile holds a bearer token, and is read again for each new stream.
 	TokenFile string
+}
+
+// serverNames returns the names of which a server's certificate must have one.
+func (c Client) serverNames() (names []string) {
+	for _, server := range c.Servers {
+		if name := cmp.Or(c.ServerName, server.Host, "localhost"); !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// oneTarget returns all the servers as one target of gRPC's C++ client, if there is such a target.
+func (c Client) oneTarget() (target string, ok bool) {
+	if len(c.Servers) == 1 {
+		return c.Servers[0].target(), true
+	}
+	var schemes, targets []string
+	for _, server := range c.Servers {
+		scheme := "ipv4:"
+		if strings.Contains(server.Host, ":") {
+			scheme = "ipv6:"
+		}
+		if !isIP(server.Host) {
+			return "", false
+		}
+		schemes, targets = append(schemes, scheme), append(targets, server.target())
+	}
+	return schemes[0] + strings.Join(targets, ","), len(slices.Compact(schemes)) == 1 && (c.CAFile == "" || c.ServerName != "")
 }
 
 // Address is a host and port, or the path of a Unix socket.
@@ -58,6 +90,8 @@ func (a Address) Dialable() bool {
 
 // Bindable reports whether Envoy can listen on a.
 func (a Address) Bindable() bool { return a.Path != "" || isIP(a.Host) }
+
+func (a Address) isName() bool { return a.Path == "" && !isIP(a.Host) }
 
 // target returns the address as gRPC writes it.
 func (a Address) target() string {

@@ -33,6 +33,10 @@ const (
 	pingTimeout  = 10 * time.Second
 )
 
+// ErrOneTarget says that the servers cannot be named to the gRPC client that sends a token.
+var ErrOneTarget = errors.New("with a token, Envoy takes either one name, which may resolve to several servers, " +
+	"or several IP addresses of one family together with the name in their certificates")
+
 // Envoy is a Client with the settings that only Envoy has.
 type Envoy struct {
 	Client
@@ -68,7 +72,11 @@ func (e Envoy) Bootstrap(base *bootstrapv3.Bootstrap) ([]byte, error) {
 
 	var p packer
 	if e.TokenFile != "" {
-		ads.GrpcServices = []*corev3.GrpcService{{TargetSpecifier: &corev3.GrpcService_GoogleGrpc_{GoogleGrpc: e.tokenClient(&p)}}}
+		target, ok := e.oneTarget()
+		if !ok {
+			return nil, ErrOneTarget
+		}
+		ads.GrpcServices = []*corev3.GrpcService{{TargetSpecifier: &corev3.GrpcService_GoogleGrpc_{GoogleGrpc: e.tokenClient(&p, target)}}}
 	} else {
 		ads.GrpcServices = []*corev3.GrpcService{{TargetSpecifier: &corev3.GrpcService_EnvoyGrpc_{
 			EnvoyGrpc: &corev3.GrpcService_EnvoyGrpc{ClusterName: serverName},
@@ -100,18 +108,22 @@ func (e Envoy) cluster(p *packer) *clusterv3.Cluster {
 			},
 		},
 	}}
-	endpoint := &endpointv3.LbEndpoint{HostIdentifier: &endpointv3.LbEndpoint_Endpoint{
-		Endpoint: &endpointv3.Endpoint{Address: e.Server.envoy()},
-	}}
+	// Each new stream goes to the next endpoint, so one that is down is passed over.
+	var endpoints []*endpointv3.LbEndpoint
+	for _, server := range e.Servers {
+		endpoints = append(endpoints, &endpointv3.LbEndpoint{HostIdentifier: &endpointv3.LbEndpoint_Endpoint{
+			Endpoint: &endpointv3.Endpoint{Address: server.envoy()},
+		}})
+	}
 	c := &clusterv3.Cluster{
 		Name: serverName,
 		LoadAssignment: &endpointv3.ClusterLoadAssignment{
 			ClusterName: serverName,
-			Endpoints:   []*endpointv3.LocalityLbEndpoints{{LbEndpoints: []*endpointv3.LbEndpoint{endpoint}}},
+			Endpoints:   []*endpointv3.LocalityLbEndpoints{{LbEndpoints: endpoints}},
 		},
 		TypedExtensionProtocolOptions: map[string]*anypb.Any{string(proto.MessageName(http2)): p.pack(http2)},
 	}
-	if e.Server.Path == "" && !isIP(e.Server.Host) {
+	if slices.ContainsFunc(e.Servers, Address.isName) {
 		c.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_STRICT_DNS}
 		// The default prefers IPv6, and so would take ::1 for localhost.
 		c.DnsLookupFamily = clusterv3.Cluster_V4_PREFERRED
@@ -127,24 +139,25 @@ func (e Envoy) cluster(p *packer) *clusterv3.Cluster {
 
 func (e Envoy) tls() *tlsv3.UpstreamTlsContext {
 	// Unless it is given a name, Envoy takes any certificate that the CA signed.
-	name := cmp.Or(e.ServerName, e.Server.Host, "localhost")
-	san := &tlsv3.SubjectAltNameMatcher{Matcher: &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Exact{Exact: name}}}
+	var sans []*tlsv3.SubjectAltNameMatcher
+	names := e.serverNames()
+	for _, name := range names {
+		sans = append(sans, &tlsv3.SubjectAltNameMatcher{
+			SanType: sanType(name),
+			Matcher: &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Exact{Exact: name}},
+		})
+	}
 	common := &tlsv3.CommonTlsContext{
 		AlpnProtocols: []string{"h2"},
 		TlsParams:     &tlsv3.TlsParameters{TlsMaximumProtocolVersion: tlsv3.TlsParameters_TLSv1_3},
 		ValidationContextType: &tlsv3.CommonTlsContext_ValidationContext{ValidationContext: &tlsv3.CertificateValidationContext{
 			TrustedCa:                 file(e.CAFile),
-			MatchTypedSubjectAltNames: []*tlsv3.SubjectAltNameMatcher{san},
+			MatchTypedSubjectAltNames: sans,
 		}},
 	}
 	context := &tlsv3.UpstreamTlsContext{CommonTlsContext: common}
-	switch {
-	case isIP(name):
-		san.SanType = tlsv3.SubjectAltNameMatcher_IP_ADDRESS
-	case strings.Contains(name, "://"):
-		san.SanType = tlsv3.SubjectAltNameMatcher_URI
-	default:
-		san.SanType, context.Sni = tlsv3.SubjectAltNameMatcher_DNS, name
+	if len(names) == 1 && sanType(names[0]) == tlsv3.SubjectAltNameMatcher_DNS {
+		context.Sni = names[0]
 	}
 	if e.SDSFile != "" {
 		common.TlsCertificateSdsSecretConfigs = []*tlsv3.SdsSecretConfig{{Name: secretName, SdsConfig: &corev3.ConfigSource{
@@ -157,13 +170,23 @@ func (e Envoy) tls() *tlsv3.UpstreamTlsContext {
 	return context
 }
 
+func sanType(name string) tlsv3.SubjectAltNameMatcher_SanType {
+	switch {
+	case isIP(name):
+		return tlsv3.SubjectAltNameMatcher_IP_ADDRESS
+	case strings.Contains(name, "://"):
+		return tlsv3.SubjectAltNameMatcher_URI
+	}
+	return tlsv3.SubjectAltNameMatcher_DNS
+}
+
 func (e Envoy) certificate() *tlsv3.TlsCertificate {
 	return &tlsv3.TlsCertificate{CertificateChain: file(e.CertFile), PrivateKey: file(e.KeyFile)}
 }
 
 // tokenClient uses Envoy's other gRPC client, whose credentials plug-in reads
 // the token anew for each stream. A header in initial_metadata never changes.
-func (e Envoy) tokenClient(p *packer) *corev3.GrpcService_GoogleGrpc {
+func (e Envoy) tokenClient(p *packer, target string) *corev3.GrpcService_GoogleGrpc {
 	const plugin = "envoy.grpc_credentials.file_based_metadata"
 	type arg = corev3.GrpcService_GoogleGrpc_ChannelArgs_Value
 	number := func(n int64) *arg {
@@ -183,7 +206,7 @@ func (e Envoy) tokenClient(p *packer) *corev3.GrpcService_GoogleGrpc {
 	}
 	token := &credentialv3.FileBasedMetadataConfig{SecretData: file(e.TokenFile), HeaderKey: "authorization", HeaderPrefix: "Bearer "}
 	return &corev3.GrpcService_GoogleGrpc{
-		TargetUri:              e.Server.target(),
+		TargetUri:              target,
 		StatPrefix:             serverName,
 		ChannelArgs:            &corev3.GrpcService_GoogleGrpc_ChannelArgs{Args: args},
 		CredentialsFactoryName: plugin,

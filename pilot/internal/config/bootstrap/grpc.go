@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"encoding/json"
+	"maps"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -20,12 +21,10 @@ func GRPC(c Client) ([]byte, error) {
 		return nil, err
 	}
 	server := object{
-		"server_uri":      c.Server.target(),
 		"channel_creds":   []object{{"type": "insecure"}},
 		"server_features": []string{"xds_v3"},
 	}
 	file := object{
-		"xds_servers":                            []object{server},
 		"node":                                   json.RawMessage(node),
 		"server_listener_resource_name_template": "grpc/server?xds.resource.listening_address=%s",
 	}
@@ -41,6 +40,12 @@ func GRPC(c Client) ([]byte, error) {
 	if c.TokenFile != "" {
 		server["call_creds"] = []object{{"type": "jwt_token_file", "config": object{"jwt_token_file": c.TokenFile}}}
 	}
+	var servers []object
+	for _, address := range c.Servers {
+		server["server_uri"] = address.target()
+		servers = append(servers, maps.Clone(server))
+	}
+	file["xds_servers"] = servers
 	text, err := json.MarshalIndent(file, "", "  ")
 	return append(text, '\n'), err
 }
