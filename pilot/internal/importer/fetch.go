@@ -131,7 +131,8 @@ func (s *session) run(ctx context.Context, conn grpc.ClientConnInterface, progre
 		if err := s.accept(toAck); err != nil {
 			return err
 		}
-		// A server that keeps changing what we have must not hold us forever.
+		// Only new resources count, or a server that keeps changing the ones we
+		// have would keep us waiting for ever.
 		if size(s.snapshot) > size(before) {
 			progress()
 		}

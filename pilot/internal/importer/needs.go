@@ -13,8 +13,8 @@ import (
 	"github.com/xdspilot/xdspilot/discovery"
 )
 
-// newResource returns a resource whose origin is what a proxy that got it would
-// ask for next.
+// newResource returns m as a resource. In the place of an origin, it carries the
+// keys that a proxy would ask for once it had m.
 func newResource(m proto.Message) (*discovery.Resource, error) {
 	var needs []discovery.Key
 	probe := proto.Clone(m)
@@ -25,8 +25,8 @@ func newResource(m proto.Message) (*discovery.Resource, error) {
 		}
 		switch part := message.Interface().(type) {
 		case *corev3.ConfigSource:
-			// Many servers name themselves by a cluster rather than by "ads",
-			// and only asking tells whether this is one.
+			// Many servers name themselves by a cluster rather than by "ads". So
+			// treat any such source as this server, and see whether it answers.
 			if part.GetApiConfigSource() != nil {
 				part.ConfigSourceSpecifier = &corev3.ConfigSource_Ads{Ads: new(corev3.AggregatedConfigSource)}
 			}
