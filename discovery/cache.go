@@ -64,6 +64,11 @@ const (
 	opEmptyLayers
 	opDefaultFilters
 	opSlowClusters
+	opRecalled
+	opRecalledListeners
+	opChangingTransport
+	opCutovers
+	opResumedCutovers
 )
 
 // on returns the cache key of the operation on the given inputs.

@@ -35,9 +35,10 @@ type Config struct {
 	// oldest first. It lets the server work out what a proxy has that comes from
 	// another replica in the middle of a change. It may be nil.
 	//
-	// It is called at most once for a stream, and only if the proxy names a version
-	// that the server does not know. The stream is locked meanwhile, so Recall must
-	// not wait for I/O, or for anything that calls Status, Held or Subscription.
+	// It is called a few times for a proxy that has reconnected: for each type whose
+	// version the server does not know, and before the first removal. The stream is
+	// locked meanwhile, so Recall must not wait for I/O, or for anything that calls
+	// Status, Held or Subscription.
 	Recall func(*Proxy) []Snapshot
 
 	// Debounce is how long views must be left alone before a change is pushed,

@@ -35,7 +35,8 @@
 // request, change of view or timeout, plan (plan.go) derives for each type what the
 // proxy should have now, and sends the difference:
 //
-//  1. follow picks from the view what the proxy subscribes to.
+//  1. follow picks from the view what the proxy subscribes to. withCutovers puts in
+//     stand-ins where a cluster and its endpoints have to change at one stroke.
 //  2. withoutNACKed puts back what it last ACKed of anything that it has NACKed.
 //  3. deferUnready puts off what names a cluster that it cannot use yet.
 //  4. handOver splits a change of listener addresses into steps.

@@ -20,8 +20,9 @@ type machine struct {
 	resumedAt time.Time      // set if the proxy came with config from an earlier stream
 	promised  [numTypes]*set // see promiseChildren
 	lingering []lingering
+	failover  *failover // nil unless it is still unknown which clusters the proxy has
 	late      *lateFetches
-	recall    func() []Snapshot // Config.Recall for this proxy, run once; may be nil
+	recall    func() []Snapshot // Config.Recall for this proxy; may be nil
 	cause     *cause            // why the view changed, until a response reports it
 	changedAt time.Time         // when the oldest change that is not ACKed yet was made
 	stuck     bool
@@ -67,6 +68,7 @@ func newClient(node *corev3.Node, identity string, f framing, aggregated bool) c
 // response. It sends nothing: any reply comes from the next plan.
 func (m *machine) receive(now time.Time, t Type, req *request) (answered bool) {
 	m.now = now
+	m.prolongLingering()
 	w := m.watches[t]
 	first := w == nil
 	if first {
@@ -115,7 +117,6 @@ func (m *machine) answer(w *watch, req *request) bool {
 
 // takeACK records that the proxy has what the answered responses carried.
 func (m *machine) takeACK(w *watch, answered []flight) {
-	m.prolongLingering()
 	for _, f := range answered {
 		m.setAcked(w, m.overlay(m.without(w.acked, f.gone), f.put))
 		w.ackedVersion, w.ackedNonce = f.version, f.nonce

@@ -21,12 +21,36 @@ var (
 // and ends with exactly what is served.
 func TestModel(t *testing.T) {
 	bothFramings(t, func(t *testing.T, f framing) {
-		for seed := *modelFirst; seed < *modelFirst+*modelSeeds; seed++ {
-			if h := newHistory(f, seed); h.run() != "" {
-				t.Fatalf("seed %d: %s\n%s", seed, h.failure, strings.Join(h.log, "\n"))
-			}
+		for seed := *modelFirst; seed < *modelFirst+*modelSeeds && !t.Failed(); seed++ {
+			newHistory(f, seed).check(t, seed)
 		}
 	})
+}
+
+// These seeds once found faults.
+func TestModelKeepsTheClustersOfListenersThatMayStillServe(t *testing.T) {
+	bothFramings(t, func(t *testing.T, f framing) {
+		for _, seed := range []uint64{6447, 8847} {
+			newHistory(f, seed).check(t, seed)
+		}
+	})
+}
+
+func TestModelWithFailovers(t *testing.T) {
+	bothFramings(t, func(t *testing.T, f framing) {
+		for seed := *modelFirst; seed < *modelFirst+*modelSeeds && !t.Failed(); seed++ {
+			h := newHistory(f, seed)
+			h.failovers, h.flawed = true, false
+			h.check(t, seed)
+		}
+	})
+}
+
+func (h *history) check(t *testing.T, seed uint64) {
+	t.Helper()
+	if h.run() != "" {
+		t.Errorf("seed %d: %s\n%s", seed, h.failure, strings.Join(h.log, "\n"))
+	}
 }
 
 func TestModelFailsWithoutOrder(t *testing.T) {
@@ -48,8 +72,11 @@ type history struct {
 	specs   map[Key]string
 	edition int
 	flawed  bool // edits may be ones that the proxy refuses
-	log     []string
-	failure string
+	// failovers lets some reconnects go to a replica that has seen the same views,
+	// and has sent nothing.
+	failovers bool
+	log       []string
+	failure   string
 }
 
 func newHistory(f framing, seed uint64) *history {
@@ -71,8 +98,17 @@ func (h *history) run() string {
 			if n == 19 {
 				h.restart()
 			}
+			if n == 20 && h.failovers {
+				h.note("to another replica")
+				h.journal = &memoryJournal{}
+				h.restart()
+			}
 			h.connect()
 			h.envoy.reconnect()
+			// Envoy sends a stream's first requests together, and a failover relies on that.
+			for h.failovers && len(h.envoy.outbox) > 0 {
+				h.deliverRequest()
+			}
 		case n < 25:
 			h.drain()
 		default:
@@ -160,6 +196,9 @@ func (h *history) publish() {
 	h.specs = used
 	h.note("serve %v", slices.Sorted(maps.Values(used)))
 	h.serve(NewSnapshot(resources...))
+	if !h.failovers {
+		h.past = nil
+	}
 }
 
 func (h *history) pass(d time.Duration) {
@@ -183,10 +222,7 @@ func (h *history) pass(d time.Duration) {
 func (h *history) deliver() bool {
 	switch e := h.envoy; {
 	case len(e.outbox) > 0 && (len(h.updates) == 0 || h.rng.IntN(2) == 0):
-		req := e.outbox[0]
-		e.outbox = e.outbox[1:]
-		h.note("  > %v", req)
-		h.receive(req)
+		h.deliverRequest()
 	case len(h.updates) > 0:
 		u := h.updates[0]
 		h.updates = h.updates[1:]
@@ -201,6 +237,13 @@ func (h *history) deliver() bool {
 		return false
 	}
 	return true
+}
+
+func (h *history) deliverRequest() {
+	req := h.envoy.outbox[0]
+	h.envoy.outbox = h.envoy.outbox[1:]
+	h.note("  > %v", req)
+	h.receive(req)
 }
 
 func (h *history) drain() {

@@ -56,6 +56,9 @@ func (m *machine) takeNACK(w *watch, f flight, merged bool, message string) {
 		m.owe(w, m.expiring(w))
 		return
 	}
+	if m.dropWrongGuess(w, message) {
+		return
+	}
 	fresh := m.diff(w.acked, m.overlay(w.acked, f.put)).put
 	blamed, named := blame(fresh, message)
 	var suspects *set

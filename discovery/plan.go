@@ -12,25 +12,38 @@ func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 	m.now, m.wakeAt = now, time.Time{}
 	m.cause = m.cause.then(why)
 	view = m.fillIn(view)
-
-	var wanted [numTypes]*set
-	for t, w := range m.watches {
+	m.prolongLingering()
+	for _, w := range m.watches {
 		if w != nil {
 			w.forgetNACKedOnceSettled()
 			m.follow(w, view, why)
+		}
+	}
+	if m.awaitsIntroduction() {
+		return
+	}
+	m.continueFailover(view)
+
+	goal := view
+	if view = m.withCutovers(goal); m.watches[Cluster] == nil && !view.Equal(goal) {
+		m.waitUntil(m.resumedAt.Add(warmingLimit)) // see resumeCutovers
+	}
+	var wanted [numTypes]*set
+	for t, w := range m.watches {
+		if w != nil {
+			w.selected = w.selected.update(m.cache, w.Subscription, view.sets[t])
 			wanted[t] = m.withoutNACKed(w)
 		}
 	}
-	m.prolongLingering()
 	m.dropUnclaimedPromises()
 	m.repeatFetches()
 	staged := m.stage(view, wanted)
 	for t, w := range m.watches {
-		if w == nil {
+		if w == nil || w.typ == Cluster && m.failover != nil {
 			continue
 		}
 		ready := m.handOver(w, m.deferUnready(w, view, wanted[t], staged))
-		complete := ready.equal(w.selected.set)
+		complete := ready.equal(w.selected.set) && view.sets[t].equal(goal.sets[t])
 		if w.typ == VirtualHost && m.framing == delta {
 			ready = m.withOpeners(ready, view)
 		}

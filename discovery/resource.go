@@ -184,6 +184,16 @@ func unknownResource(k Key, version string) *Resource {
 // known reports whether r exists and can be sent.
 func (r *Resource) known() bool { return r != nil && r.wire.delta != nil }
 
+// assignment returns the name of a cluster's assignment, or "" if r is nil or has none.
+func (r *Resource) assignment() string {
+	if r != nil {
+		if i := slices.IndexFunc(r.refs, func(k Key) bool { return k.Type == Endpoint }); i >= 0 {
+			return r.refs[i].Name
+		}
+	}
+	return ""
+}
+
 // lifetime returns how long a proxy uses r without word from a server, or zero for no limit.
 func (r *Resource) lifetime() time.Duration { return shorter(r.ttl, r.staleAfter) }
 

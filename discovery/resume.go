@@ -17,7 +17,7 @@ func (m *machine) resume(w *watch, view Snapshot) {
 		if w.typ == VirtualHost {
 			m.watchKnownHosts(w, view, c.initial.list)
 		}
-		w.acked = m.restoreResources(w, c.initial)
+		w.acked = m.withRecalled(w.typ, m.restoreResources(w, c.initial))
 		w.nextBeat = m.now // what it has may be about to expire
 	} else {
 		w.acked = m.restoreSet(w, c.version)
@@ -49,6 +49,33 @@ func (m *machine) resume(w *watch, view Snapshot) {
 	// Any recent listener may still be draining on the proxy, so its clusters stay too.
 	id, named := m.archive.namedByListeners()
 	m.addLingering(lingering{uses: named, id: id, byListener: true}, m.retention)
+	if m.recall != nil {
+		m.addLingering(lingering{id: opRecalledListeners.on(), byListener: true}, m.retention)
+	}
+}
+
+// lingersForRecalledListeners fills in the lingering that resume left without a test.
+// That is put off until there is something to remove, since Recall may be costly.
+func (m *machine) lingersForRecalledListeners(l *lingering) {
+	past := m.past(Listener)
+	for _, s := range past {
+		l.id = l.id.then(s.sets[Listener].digest())
+	}
+	l.uses = cached(m.cache, l.id, func() (func(*Resource) bool, int) {
+		refs := map[Key]bool{}
+		var previous *set
+		for _, s := range past {
+			for _, r := range previous.changes(s.sets[Listener]) {
+				if r != nil && !r.proxyless {
+					for _, ref := range r.refs {
+						refs[ref] = true
+					}
+				}
+			}
+			previous = s.sets[Listener]
+		}
+		return func(r *Resource) bool { return refs[r.key] }, editCost(len(refs))
+	})
 }
 
 var lingersOnResume = lingering{uses: anything, id: opLingering.on()}
@@ -81,10 +108,11 @@ func parseVersion(text string) (uint64, bool) {
 	return v, err == nil
 }
 
-// restoreSet returns the set that a SotW version stands for. If the version is unknown,
-// it returns a placeholder for each resource that the proxy may have.
+// restoreSet returns the set that a SotW version stands for. If the version is
+// unknown, it returns placeholders.
 func (m *machine) restoreSet(w *watch, version string) *set {
-	if v, ok := parseVersion(version); ok {
+	v, ok := parseVersion(version)
+	if ok {
 		if v == w.selected.digest().hi {
 			return w.selected.set
 		}
@@ -100,6 +128,15 @@ func (m *machine) restoreSet(w *watch, version string) *set {
 	if w.typ.Live() {
 		return nil // nothing depends on which version of these it has
 	}
+	// A version that does not parse is from another kind of server, so there is nothing to look for.
+	if ok && w.typ == Cluster && m.envoy && m.aggregated {
+		m.failover = &failover{version: v, seen: m.past(Cluster)}
+	}
+	return m.placeholders(w)
+}
+
+// placeholders returns a resource of unknown content for each that the proxy may have.
+func (m *machine) placeholders(w *watch) *set {
 	return cached(m.cache, opRestoreSet.on(digestOfNumber(w.typ), w.selected.digest(), w.names.digest()), func() (*set, int) {
 		var unknown []*Resource
 		for r := range w.selected.all() {
@@ -112,6 +149,26 @@ func (m *machine) restoreSet(w *watch, version string) *set {
 		}
 		return newSet(unknown...), editCost(len(unknown))
 	})
+}
+
+// withRecalled replaces the placeholders in what a Delta proxy has by the resources
+// of recent snapshots that have their versions.
+func (m *machine) withRecalled(t Type, has *set) *set {
+	if has == nil || has.unknown == 0 {
+		return has
+	}
+	for _, past := range m.past(t) {
+		has = cached(m.cache, opRecalled.on(has.sum, past.sets[t].digest()), func() (*set, int) {
+			var found []*Resource
+			for unknown := range has.within(func(branch *set) bool { return branch.unknown > 0 }) {
+				if r := past.Get(unknown.key); r != nil && unknown.Equal(unknownResource(r.key, r.Version())) {
+					found = append(found, r)
+				}
+			}
+			return has.with(found...), editCost(len(found))
+		})
+	}
+	return has
 }
 
 // restoreResources returns the resources that a Delta proxy lists, with a placeholder

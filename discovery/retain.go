@@ -42,9 +42,13 @@ func (m *machine) retain(w *watch, view Snapshot, want *set) *set {
 	if !m.stillResuming(view) {
 		kept = m.named(dropped)
 	}
-	for _, l := range m.lingering {
-		if kept.equal(dropped) {
-			break
+	for i := range m.lingering {
+		l := &m.lingering[i]
+		if kept.equal(dropped) || !m.now.Before(l.until) {
+			continue
+		}
+		if l.uses == nil {
+			m.lingersForRecalledListeners(l)
 		}
 		used := cached(m.cache, opLingering.on(dropped.sum, l.id), func() (*set, int) {
 			return dropped.filter(l.uses), editCost(dropped.count)
@@ -125,15 +129,20 @@ func (m *machine) linger(t Type, before, after *set) {
 	m.addLingering(lingering{uses: uses, id: id, byListener: t == Listener}, d)
 }
 
-// prolongLingering restarts the listeners' lingerings while it is uncertain which
-// listeners the proxy has. One from a NACKed response may have been applied, and still
-// be serving.
+// prolongLingering restarts the listeners' lingerings for as long as an old listener
+// may still be serving, and so has not begun to drain.
 func (m *machine) prolongLingering() {
-	if w := m.watches[Listener]; w != nil && w.partlyApplied && !w.sent.equal(w.acked) {
-		for i, l := range m.lingering {
-			if l.byListener {
-				m.lingering[i].until = m.now.Add(m.retention)
-			}
+	listeners, routes := m.watches[Listener], m.watches[Route]
+	if listeners == nil || len(m.lingering) == 0 {
+		return
+	}
+	// A listener from a NACKed response may have been applied, on this stream or on an
+	// earlier one. And one that waits for its routes has not replaced its predecessor.
+	uncertain := listeners.ackedNonce == 0 || listeners.partlyApplied && !listeners.sent.equal(listeners.acked)
+	warming := routes != nil && m.diff(routes.selected.set, routes.acked).gone != nil
+	for i, l := range m.lingering {
+		if l.byListener && (uncertain || warming) {
+			m.lingering[i].until = m.now.Add(m.retention)
 		}
 	}
 }

@@ -20,6 +20,7 @@ type rig struct {
 	shared  *commons
 	machine *machine
 	view    Snapshot
+	past    []Snapshot // what Config.Recall gives
 	now     time.Time
 
 	updates []update
@@ -43,7 +44,8 @@ func (r *rig) restart() {
 func (r *rig) close() { r.shared.archive.close() }
 
 func (r *rig) connect() {
-	r.machine, r.updates = &machine{commons: r.shared, client: r.client}, nil
+	past := r.past
+	r.machine, r.updates = &machine{commons: r.shared, client: r.client, recall: func() []Snapshot { return past }}, nil
 }
 
 func (r *rig) receive(m proto.Message) {
@@ -54,7 +56,7 @@ func (r *rig) receive(m proto.Message) {
 }
 
 func (r *rig) serve(view Snapshot) {
-	r.view = view
+	r.view, r.past = view, append(r.past, view)
 	r.plan(&cause{[]string{"edit"}, r.now, r.now})
 }
 

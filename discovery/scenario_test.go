@@ -34,6 +34,7 @@ type scenario struct {
 	*rig
 	peer       testPeer
 	labels     map[string]string // by encoded resource
+	aliases    map[string]string // the temporary names sent so far, by their short form
 	unanswered [numTypes][]update
 	expected   []string
 }
@@ -84,7 +85,11 @@ func (s *scenario) do(command string, args []string) {
 	case "put":
 		s.edit(args)
 	case "watch":
-		s.peer.watch(typeNamed(args[0]), args[1:]...)
+		names := args[1:]
+		for i, name := range names {
+			names[i] = cmp.Or(s.aliases[name], name)
+		}
+		s.peer.watch(typeNamed(args[0]), names...)
 	case "again":
 		s.peer.request(typeNamed(args[0]), &discoveryv3.DeltaDiscoveryRequest{ResourceNamesSubscribe: args[1:]})
 	case "ack":
@@ -99,13 +104,13 @@ func (s *scenario) do(command string, args []string) {
 		s.settle()
 	case "wait":
 		s.wait(must(time.ParseDuration(args[0])))
-	case "reconnect", "restart", "replica":
+	case "reconnect", "restart", "replica", "failover":
 		s.reconnect(command)
 	case "open":
 		s.peer.open(typeNamed(args[0]))
 	case "client":
 		s.grpc, s.aggregated, s.identity = args[0] == "grpc", args[0] != "per-type", strings.Join(args[1:], "")
-		s.ttls = !s.grpc
+		s.ttls, s.past = !s.grpc, nil
 		s.connect()
 	case "status":
 		if got, want := showStatus(s.status()), strings.Join(args, " "); got != want {
@@ -174,8 +179,11 @@ func (s *scenario) settle() {
 }
 
 func (s *scenario) reconnect(how string) {
-	if how == "replica" {
+	if how == "replica" || how == "failover" {
 		s.journal = &memoryJournal{}
+	}
+	if how != "failover" {
+		s.past = nil
 	}
 	if how != "reconnect" {
 		s.restart()
@@ -194,7 +202,8 @@ func (s *scenario) show(u update) string {
 		case !known: // made by the server
 			word = standInSuffix.ReplaceAllString(r.GetName(), "~")
 			for _, ref := range must(NewResource(r, nil)).refs {
-				word += ">" + standInSuffix.ReplaceAllString(ref.Name, "~")
+				short := standInSuffix.ReplaceAllString(ref.Name, "~")
+				word, s.aliases = word+">"+short, put(s.aliases, short, ref.Name)
 			}
 		}
 		for _, alias := range r.GetAliases() {

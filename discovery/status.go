@@ -76,13 +76,14 @@ func (p *Proxy) Status() Status {
 // since the last plan.
 func (m *machine) status(view Snapshot, changedAt time.Time) Status {
 	status := Status{Stuck: m.stuck}
-	filled, warming := m.fillIn(view), m.slowClusters(view)
+	planned := m.withCutovers(m.fillIn(view))
+	warming := m.slowClusters(planned)
 	for t, w := range m.watches {
 		if w == nil {
 			continue
 		}
 		since := w.pendingSince()
-		selected := w.selected.update(m.cache, w.Subscription, filled.sets[t])
+		selected := w.selected.update(m.cache, w.Subscription, planned.sets[t])
 		changed := !selected.equal(w.selected.set)
 		if changed {
 			since = earliest(since, changedAt)

@@ -128,7 +128,7 @@ func (s *stream) greet(req *request) error {
 		lastNonce: nonce(rand.Uint32()) << 8,
 	}
 	if recall := s.server.config.Recall; recall != nil {
-		s.machine.recall = sync.OnceValue(func() []Snapshot { return recall(p) })
+		s.machine.recall = func() []Snapshot { return recall(p) }
 	}
 	s.reselect.Store(&cause{})
 	s.proxy.Store(p)

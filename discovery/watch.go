@@ -31,6 +31,8 @@ type watch struct {
 	mustReply bool   // send a response even if it is empty
 	urgent    bool   // the proxy waits for the next response, so it is not paced
 
+	guessed *set // clusters only: those that a failover took the proxy to have
+
 	// Listeners only: the state of a handover of addresses.
 	evicted  *set      // removed to make way, and put back if that comes to nothing
 	closing  bool      // the last step closes sockets that the next one needs
