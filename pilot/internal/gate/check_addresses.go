@@ -3,26 +3,8 @@ package gate
 import (
 	"slices"
 
-	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
-
-	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
-
-// listenerFacts is what the checks need of a listener. It is zero for other resources.
-type listenerFacts struct {
-	addresses []string // that Envoy binds
-	dialled   bool     // it is for gRPC clients
-}
-
-func factsOf(r *discovery.Resource) listenerFacts {
-	if r.Key().Type != discovery.Listener || !r.Proxyless() {
-		return listenerFacts{addresses: revision.Addresses(r)}
-	}
-	m, _ := r.Message() // it was encoded from this very type
-	listener, _ := m.(*listenerv3.Listener)
-	return listenerFacts{dialled: listener.GetApiListener() != nil}
-}
 
 func (t *trial) checkAddresses() {
 	claims := func(e *entry, address string) bool {
@@ -50,33 +32,13 @@ func (t *trial) checkAddresses() {
 
 // checkAddress blames culprit if some proxy would get both e and a rival on the same address.
 func (t *trial) checkAddress(e *entry, address string, culprit docID, isRival func(*entry) bool) {
-	x := t.gate.index
-	var withE []revision.Group
-	for _, other := range x.listeners[address] {
+	for _, other := range t.gate.index.listeners[address] {
 		if other.key == e.key {
 			continue
 		}
-		var groups []revision.Group
-		switch {
-		case e.Selector.Implies(other.Selector):
-			groups = []revision.Group{e.Selector.Group()}
-		case other.Selector.Implies(e.Selector):
-			groups = []revision.Group{other.Selector.Group()}
-		default: // only a connected proxy shows that the two selectors can meet
-			if withE == nil {
-				withE = slices.DeleteFunc(append([]revision.Group{}, t.clients()...), func(a revision.Group) bool { return !a.Sees(e.Selector) })
-			}
-			groups = withE
-		}
-		for _, a := range groups {
-			if a.Sees(other.Selector) && isRival(other) && x.winner(e.key, a.Sees) == e && x.winner(other.key, a.Sees) == other {
-				problem := revision.AddressConflict(e.Resource, other.Resource, address)
-				if a.Name != (&revision.Selector{}).Describe() {
-					problem.Message += ", for " + a.Name
-				}
-				t.blame(culprit, problem, "").clashes = true
-				return
-			}
+		if group, ok := t.gate.index.meet(e, other, t.clientsOf); ok && isRival(other) {
+			t.blame(culprit, forGroup(revision.AddressConflict(e.Resource, other.Resource, address), group), "").clashes = true
+			return
 		}
 	}
 }

@@ -25,7 +25,7 @@ func (t *trial) checkGRPC() {
 		if !e.dialled {
 			for _, problem := range check.GRPC(e.Resource) {
 				if problem.Severity == config.Error {
-					t.blame(culprit, problem, "").forGRPC = true
+					t.blame(culprit, problem, "").anyEditMayMend = true
 				}
 			}
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
-// A RemovalLimit holds for approval an edit that would take from a view more than Percent of its
-// clusters, or of its listeners, and at least Count of them.
+// A RemovalLimit holds for approval an edit that would take from a view, or from the whole config,
+// more than Percent of the resources of one of the [guardedTypes], and at least Count of them.
 type RemovalLimit struct {
 	Percent int
 	Count   int
@@ -19,6 +19,15 @@ type RemovalLimit struct {
 
 // DefaultRemovalLimit returns more than half, and at least ten.
 func DefaultRemovalLimit() RemovalLimit { return RemovalLimit{Percent: 50, Count: 10} }
+
+func (l RemovalLimit) enabled() bool { return l != RemovalLimit{} && l.Percent < 100 }
+
+func (l RemovalLimit) exceeded(removed, had int) bool {
+	return removed >= max(l.Count, 1) && removed*100 > had*l.Percent
+}
+
+// guardedTypes can be removed while they carry traffic, since nothing has to name them.
+var guardedTypes = []discovery.Type{discovery.Cluster, discovery.Listener, discovery.ScopedRoute, discovery.VirtualHost}
 
 // checkHalfMoves holds removals made together with an edit that is held, since what they remove may
 // have been moved there.
@@ -48,12 +57,23 @@ func (t *trial) checkHalfMoves() {
 	}
 }
 
+const approveHint = "if that is meant, run pilot approve"
+
+// checkDoubts asks for approval of the removals that are in doubt whatever their size.
+func (t *trial) checkDoubts() {
+	for _, p := range t.members {
+		if p.doubt != "" && t.verdicts[p] == nil && slices.ContainsFunc(p.gone, func(e *entry) bool { return !t.moved(e) }) {
+			t.askApproval(p.doc.docID, documentProblem(config.Error, p.doc.name, p.doubt, ""), approveHint)
+		}
+	}
+}
+
 func (t *trial) checkMassRemoval() {
-	limit := t.gate.opts.Removals
-	if limit == (RemovalLimit{}) {
+	g := t.gate
+	if !g.opts.Removals.enabled() {
 		return
 	}
-	for _, typ := range []discovery.Type{discovery.Cluster, discovery.Listener} {
+	for _, typ := range guardedTypes {
 		var removed, notMoved []*entry
 		for e := range t.removals() {
 			if e.key.Type == typ && e.Resource != nil && !t.byDoc[e.doc].approved {
@@ -62,7 +82,7 @@ func (t *trial) checkMassRemoval() {
 				}
 			}
 		}
-		if len(removed) < max(limit.Count, 1) {
+		if len(removed) == 0 || len(removed)+g.recent.netLoss(typ, everything) < g.opts.Removals.Count {
 			continue
 		}
 		// When a match is edited its proxies may well fit the new one, so what moves to another
@@ -74,35 +94,63 @@ func (t *trial) checkMassRemoval() {
 				t.checkLosses(e.Selector.Group(), typ, notMoved)
 			}
 		}
-		for _, a := range t.clients() {
-			t.checkLosses(a, typ, removed)
+		for _, group := range t.clients() {
+			t.checkLosses(group, typ, removed)
 		}
+		// With a document for each proxy, no one view loses much when they all go.
+		lost := slices.DeleteFunc(notMoved, func(e *entry) bool { return g.index.defines(e.key, e.Selector) })
+		had := g.index.counts[typ] + len(removed) - t.added(typ, everything)
+		t.judgeLosses(revision.Group{Name: "the whole config", Sees: everything}, typ, lost, had)
 	}
 }
 
-func (t *trial) checkLosses(a revision.Group, typ discovery.Type, removed []*entry) {
-	lost, byDoc := map[discovery.Key]bool{}, map[docID]int{}
-	for _, e := range removed {
-		if a.Sees(e.Selector) && t.gate.index.winner(e.key, a.Sees) == nil {
-			lost[e.key] = true
-			byDoc[e.doc]++
+func everything(*revision.Selector) bool { return true }
+
+// added counts the definitions that the trial adds under some selectors.
+func (t *trial) added(typ discovery.Type, sees func(*revision.Selector) bool) (n int) {
+	for r := range t.edits() {
+		if r.old == nil && r.new.key.Type == typ && sees(r.new.Selector) {
+			n++
 		}
 	}
-	limit := t.gate.opts.Removals
-	if len(lost) < max(limit.Count, 1) {
-		return
+	return n
+}
+
+func (t *trial) checkLosses(group revision.Group, typ discovery.Type, removed []*entry) {
+	lost := map[discovery.Key]*entry{}
+	for _, e := range removed {
+		if group.Sees(e.Selector) && t.gate.index.winner(e.key, group.Sees) == nil {
+			lost[e.key] = e
+		}
 	}
-	had := t.served(a).Len(typ)
-	tooMany := func(n int) bool { return n >= limit.Count && n*100 > had*limit.Percent }
+	if len(lost) > 0 && len(lost)+t.gate.recent.netLoss(typ, group.Sees) >= t.gate.opts.Removals.Count {
+		t.judgeLosses(group, typ, slices.Collect(maps.Values(lost)), t.served(group).Len(typ))
+	}
+}
+
+// judgeLosses asks for approval if a group loses too much of what it had: in this change, or
+// together with the recent ones.
+func (t *trial) judgeLosses(group revision.Group, typ discovery.Type, lost []*entry, had int) {
+	limit, byDoc := t.gate.opts.Removals, map[docID]int{}
+	for _, e := range lost {
+		byDoc[e.doc]++
+	}
 	// A document that removes too many by itself is no reason to hold the others.
-	alone := slices.ContainsFunc(slices.Collect(maps.Values(byDoc)), tooMany)
+	alone := slices.ContainsFunc(slices.Collect(maps.Values(byDoc)), func(n int) bool { return limit.exceeded(n, had) })
+	earlier := t.gate.recent.netLoss(typ, group.Sees)
+	shrinks := len(lost) - t.added(typ, group.Sees)
 	for doc, n := range byDoc {
 		if !alone {
 			n = len(lost)
 		}
-		if tooMany(n) && t.verdicts[t.byDoc[doc]] == nil {
-			message := fmt.Sprintf("this change removes %d of the %d %ss of %s", n, had, typ, a.Name)
-			t.blame(doc, documentProblem(config.Error, doc.name, message, ""), "if that is meant, run pilot approve").needsApproval = true
+		switch p := t.byDoc[doc]; {
+		case t.verdicts[p] != nil:
+		case limit.exceeded(n, had):
+			message := fmt.Sprintf("this change removes %d of the %d %ss of %s", n, had, typ, group.Name)
+			t.askApproval(doc, documentProblem(config.Error, doc.name, message, ""), approveHint)
+		case !alone && shrinks > 0 && limit.exceeded(earlier+shrinks, earlier+had):
+			// As a doubt, this still holds when the earlier removals are no longer recent.
+			p.doubt = fmt.Sprintf("this change and others within a minute remove %d of the %d %ss of %s", earlier+shrinks, earlier+had, typ, group.Name)
 		}
 	}
 }

@@ -47,8 +47,12 @@ type content struct {
 	isConfig  bool            // it has Envoy config, even if an empty list
 	bootstrap string          // stands for the part of a bootstrap that is not served
 	restored  bool
-	deleted   bool
-	unread    []byte // the text, if errors may have hidden some of its resources
+	// vouched says that this content has been accepted before, by another replica or by an earlier
+	// release. What a newer rule finds in it is a warning, so that an upgrade takes nothing away.
+	vouched bool
+	whole   bool // all of the text could be read, so any error comes from a rule
+	deleted bool
+	unread  []byte // the text, if errors may have hidden some of its resources
 }
 
 // mayDefine guesses whether a resource with this name is among those that errors have hidden.
@@ -79,11 +83,11 @@ type entry struct {
 	revision.Placement
 	key discovery.Key
 	doc docID
-	listenerFacts
+	facts
 }
 
 func newEntry(doc docID, p revision.Placement) *entry {
-	return &entry{Placement: p, key: p.Key(), doc: doc, listenerFacts: factsOf(p.Resource)}
+	return &entry{Placement: p, key: p.Key(), doc: doc, facts: factsOf(p.Resource)}
 }
 
 func (e *entry) origin() *config.Origin { return config.OriginOf(e.Resource) }
@@ -125,6 +129,9 @@ type pending struct {
 
 	verdict  // of its last trial
 	approved bool
+	// doubt says why its removals need approval whatever their size. Unlike a verdict, it lasts until
+	// the next edit.
+	doubt string
 
 	// How content differs from what is accepted.
 	in, out []*entry // to put in the index, and to take out
@@ -161,8 +168,8 @@ func (p *pending) compare() {
 	}
 }
 
-// structural reports whether p changes what is defined, what is referred to or where proxies listen:
-// all that another document can be held for.
+// structural reports whether p changes what is defined, what is referred to or where proxies listen,
+// which is all that most documents can be held for.
 func (p *pending) structural() bool {
 	return len(p.gone) > 0 || slices.ContainsFunc(p.edits, func(r rewrite) bool {
 		return r.old == nil || !slices.Equal(r.old.references(), r.new.references()) || !slices.Equal(r.old.addresses, r.new.addresses)

@@ -2,6 +2,7 @@ package gate
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/xdspilot/xdspilot/krt"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
@@ -45,7 +46,9 @@ func (g *Gate) Try(kind string, batch source.Batch) Result {
 	for _, status := range trial.Status().Documents {
 		for _, problem := range status.Problems {
 			if status.NeedsApproval && problem.Severity == config.Error {
+				suggestion := problem.Suggestion
 				problem.Severity, problem.Suggestion = config.Warning, "it will be held until pilot approve"
+				problem.Suggestion += strings.TrimSuffix("; "+suggestion, "; "+approveHint)
 				warnings = append(warnings, problem)
 			}
 		}
@@ -68,6 +71,7 @@ func (g *Gate) clone() *Gate {
 			docs = append(docs, &document{docID: doc.docID, part: doc.part, namespace: doc.namespace, accepted: doc.accepted})
 		}
 	}
+	clone.recent = slices.Clone(g.recent)
 	generated := g.pipeline.generated.List()
 	g.mu.Unlock()
 

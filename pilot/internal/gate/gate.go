@@ -51,6 +51,8 @@ type Gate struct {
 	pipeline *pipeline
 	store    store
 	outbox   outbox
+	alarm    alarm
+	recent   recentChanges
 	ready    bool
 	restored bool // saved content stands in for whatever is missing or invalid at start
 	offline  bool // no proxy is waiting, so a missing Service is an error even at start

@@ -54,7 +54,7 @@ func TestHolding(t *testing.T) {
 		"an assignment in use stays": {
 			{docs{"e": conf.File(conf.Assignment("a", "10.0.0.1:80"))}, nil, "a b"},
 			{docs{"e": deleted}, held(`e: assignment "a" is removed`), "a b"},
-			{docs{"e": conf.File(conf.Assignment("a"))}, nil, "a b"},
+			{docs{"e": conf.File(conf.Assignment("a"))}, held("e: pilot approve"), "a b"},
 		},
 		"a duplicate names both places, and the newcomer is held": {
 			{docs{"0": cluster("b")}, held(`0: 0:2:3: resources[0]: cluster "b" is defined twice: here and at b:2`), "a b"},

@@ -7,13 +7,15 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
-// An index finds the entries that define a key, that refer to it, or that listen on an address. It
-// has the accepted entries, and during a trial the candidates in place of theirs.
+// An index finds the entries that define a key, that refer to it, or that take an address or
+// make a claim. It has the accepted entries, and during a trial the candidates in place of theirs.
 type index struct {
 	providers multimap[discovery.Key]
 	referrers multimap[discovery.Key]
 	listeners multimap[string]
-	dialled   int // listeners for gRPC clients
+	claimants multimap[string]
+	counts    map[discovery.Type]int // of definitions
+	dialled   int                    // listeners for gRPC clients
 }
 
 type multimap[K comparable] map[K][]*entry
@@ -32,7 +34,10 @@ func (m multimap[K]) list(k K, e *entry, listed bool) {
 }
 
 func newIndex() *index {
-	return &index{providers: multimap[discovery.Key]{}, referrers: multimap[discovery.Key]{}, listeners: multimap[string]{}}
+	return &index{
+		providers: multimap[discovery.Key]{}, referrers: multimap[discovery.Key]{},
+		listeners: multimap[string]{}, claimants: multimap[string]{}, counts: map[discovery.Type]int{},
+	}
 }
 
 func (x *index) swap(out, in []*entry) {
@@ -52,10 +57,15 @@ func (x *index) list(e *entry, listed bool) {
 	for _, address := range e.addresses {
 		x.listeners.list(address, e, listed)
 	}
-	if e.dialled && listed {
-		x.dialled++
-	} else if e.dialled {
-		x.dialled--
+	for _, claim := range e.claims {
+		x.claimants.list(claim.Name, e, listed)
+	}
+	step := -1
+	if listed {
+		step = 1
+	}
+	if x.counts[e.key.Type] += step; e.dialled {
+		x.dialled += step
 	}
 }
 
@@ -73,4 +83,24 @@ func (x *index) winner(k discovery.Key, sees func(*revision.Selector) bool) *ent
 		}
 	}
 	return best
+}
+
+// meet returns a group of proxies that would get both entries. Where neither selector implies the
+// other, only connected proxies can show that, and connected returns those that a selector selects.
+func (x *index) meet(a, b *entry, connected func(*revision.Selector) []revision.Group) (revision.Group, bool) {
+	var groups []revision.Group
+	switch {
+	case a.Selector.Implies(b.Selector):
+		groups = []revision.Group{a.Selector.Group()}
+	case b.Selector.Implies(a.Selector):
+		groups = []revision.Group{b.Selector.Group()}
+	case connected != nil:
+		groups = connected(a.Selector)
+	}
+	for _, g := range groups {
+		if g.Sees(b.Selector) && x.winner(a.key, g.Sees) == a && x.winner(b.key, g.Sees) == b {
+			return g, true
+		}
+	}
+	return revision.Group{}, false
 }

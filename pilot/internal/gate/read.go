@@ -26,13 +26,11 @@ func readDocument(reader *check.Reader, kind string, d source.Document) (r readi
 		}
 		r.content = readText(read, id, d.Data)
 		if len(d.LastGood) > 0 && !bytes.Equal(d.LastGood, d.Data) {
-			if c := readText(read, id, d.LastGood); !c.problems.HasErrors() {
+			c := readText(read, id, d.LastGood)
+			if c.vouch(); !c.problems.HasErrors() {
 				r.lastGood = c
 			}
 		}
-	}
-	if len(d.Problems) > 0 {
-		r.content.problems, r.content.remarks = append(r.content.problems, d.Problems...), fmt.Sprint(d.Problems)
 	}
 	return r
 }
@@ -43,7 +41,7 @@ func readText(read func(string, []byte) (*config.File, config.Problems), id docI
 		return c
 	}
 	file, problems := read(id.name, data)
-	c.problems, c.isConfig, c.bootstrap = problems, len(file.Groups) > 0, file.Bootstrap
+	c.problems, c.isConfig, c.bootstrap, c.whole = problems, len(file.Groups) > 0, file.Bootstrap, file.Complete
 	if problems.HasErrors() {
 		c.unread = data
 	}
@@ -74,6 +72,20 @@ func readMessages(id docID, d source.Document) *content {
 	}
 	c.digest = source.Digest(summary)
 	return c
+}
+
+// vouch marks c as content that has been accepted before.
+func (c *content) vouch() {
+	if c.vouched = true; c.whole {
+		c.problems, c.unread = asWarnings(c.problems...), nil
+	}
+}
+
+func asWarnings(problems ...config.Problem) config.Problems {
+	for i := range problems {
+		problems[i].Severity = config.Warning
+	}
+	return problems
 }
 
 func writtenFor(match config.Match, priority int) revision.Placement {

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/check"
@@ -82,7 +83,8 @@ var servicePort = regexp.MustCompile(`^[a-z0-9-]+\.[a-z0-9-]+:\d+$`)
 func withServices(o *gate.Options) {
 	dir(o).Discovers = func(k discovery.Key) (source.Discoverable, bool) {
 		if k.Type == discovery.Secret {
-			return source.Discoverable{Missing: "no Kubernetes Secret has that name"}, strings.Count(k.Name, "/") == 1
+			like := &tlsv3.Secret{Name: k.Name, Type: &tlsv3.Secret_TlsCertificate{TlsCertificate: &tlsv3.TlsCertificate{}}}
+			return source.Discoverable{Missing: "no Kubernetes Secret has that name", Like: like}, strings.Count(k.Name, "/") == 1
 		}
 		return source.Discoverable{Missing: "no Kubernetes Service has that name"}, k.Type == discovery.Cluster && servicePort.MatchString(k.Name)
 	}

@@ -118,7 +118,7 @@ func TestWithholdingDeletesNothingWithoutApproval(t *testing.T) {
 
 func TestKubernetesSecrets(t *testing.T) {
 	r := newRig(t, withServices, independent, withSecretsTo("ops"))
-	r.generate(generatedFrom(t, secret("shop/cert"), secret("bank/cert")), nil)
+	r.generate(generatedFrom(t, keyPair("shop/cert"), keyPair("bank/cert")), nil)
 	object := func(name, match, secret string) source.Document {
 		return source.Document{Name: name, Namespace: "shop", Data: []byte(scoped(name, match, 0, tlsListener(name, "127.0.0.1:0", secret)))}
 	}

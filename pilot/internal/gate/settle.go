@@ -62,7 +62,7 @@ func (g *Gate) settle(reason string) {
 // mayHelpHeld is false for most changes, which only alter endpoints.
 func (g *Gate) mayHelpHeld(staged []*pending) bool {
 	for _, p := range g.held {
-		if p.forGRPC && len(staged) > 0 {
+		if p.anyEditMayMend && len(staged) > 0 {
 			return true
 		}
 	}
@@ -110,6 +110,7 @@ func (g *Gate) attempt(members []*pending, stages [][]rule) bool {
 			}
 		}
 		if len(t.verdicts) == 0 {
+			g.recent.record(members, g.index)
 			for _, p := range members {
 				g.accept(p)
 			}
@@ -133,8 +134,15 @@ func (g *Gate) accept(p *pending) {
 		g.reviewReferrers(e.key)
 	}
 	for _, r := range p.edits {
-		if r.old == nil {
-			g.reviewReferrers(r.new.key)
+		for _, e := range g.index.referrers[r.new.key] {
+			if r.old == nil || e.needsKind(r.new.key) {
+				o.touched[g.docs[e.doc]] = true
+			}
+		}
+	}
+	if slices.ContainsFunc(p.out, func(e *entry) bool { return e.claims != nil }) {
+		for id := range g.notable { // one may have a warning about those claims
+			o.touched[g.docs[id]] = true
 		}
 	}
 	g.reviewReached(p)

@@ -3,6 +3,7 @@ package gate
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
@@ -69,7 +70,7 @@ func (g *Gate) stageBatch(from *part, b source.Batch, read []reading) {
 		g.removeUnseen()
 	}
 	for _, p := range g.staged[first:] {
-		p.author, p.commit = b.Author, b.Commit
+		p.author, p.commit, p.doubt = b.Author, b.Commit, b.Doubt
 	}
 }
 
@@ -102,6 +103,12 @@ func (g *Gate) stageDocument(from *part, d source.Document, r reading) {
 		doc.lastGood = nil // what this replica accepted is at least as new
 	}
 	c, old := r.content, doc.accepted
+	if old != nil && old.restored && old.digest == c.digest || d.Data != nil && bytes.Equal(d.LastGood, d.Data) {
+		c.vouch()
+	}
+	if len(d.Problems) > 0 {
+		c.problems, c.remarks = append(c.problems, d.Problems...), fmt.Sprint(d.Problems)
+	}
 	switch {
 	case old == nil || c.problems.HasErrors():
 	case !c.isConfig && len(old.entries) > 0:
@@ -154,7 +161,7 @@ func (g *Gate) joinChange() []*pending {
 		p.doc.savedHold = nil
 		switch {
 		case hold != nil && hold.Digest == p.content.digest: // it belongs to a change before the restart
-			p.since = hold.Since
+			p.since, p.doubt = hold.Since, cmp.Or(p.doubt, hold.Doubt)
 			if other := g.held[docID{p.doc.kind, hold.WaitsFor}]; other != nil {
 				p.changes = append(p.changes, &change{[]*pending{p, other}})
 			}

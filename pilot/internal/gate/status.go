@@ -150,8 +150,13 @@ func (g *Gate) statusOf(doc *document) source.Verdict {
 	if c := doc.accepted; c != nil {
 		status.AcceptedDigest, status.Resources = c.digest, len(c.resources())
 	}
+	g.watchValidity(doc.newest())
 	if p := doc.pending; p == nil {
-		status.Problems = slices.Concat(status.Problems, g.missingWarnings(doc.accepted), g.grpcWarnings(doc.accepted))
+		lacks := slices.Concat(g.missingWarnings(doc.accepted), expiryWarnings(doc.accepted))
+		if len(lacks) > 0 {
+			status.Lacks = lacks[0].Message
+		}
+		status.Problems = slices.Concat(status.Problems, lacks, g.mismatchWarnings(doc.accepted), g.grpcWarnings(doc.accepted))
 	} else if p.held() {
 		status.Held, status.Since, status.NeedsApproval = true, p.since, p.needsApproval
 		status.Problems = append(status.Problems, p.problems...)

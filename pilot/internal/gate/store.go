@@ -44,8 +44,8 @@ type storedDocument struct {
 type storedKey struct{ TypeURL, Name string }
 
 type storedHold struct {
-	Kind, Name, Digest, WaitsFor string
-	Since                        time.Time
+	Kind, Name, Digest, WaitsFor, Doubt string
+	Since                               time.Time
 }
 
 func (id docID) storageKey() string { return id.kind + "/" + id.name }
@@ -186,7 +186,7 @@ func (g *Gate) flush() {
 	}
 	var holds []storedHold
 	for _, p := range slices.SortedFunc(maps.Values(g.held), byName) {
-		holds = append(holds, storedHold{Kind: p.doc.kind, Name: p.doc.name, Digest: p.content.digest, WaitsFor: p.waitsFor, Since: p.since})
+		holds = append(holds, storedHold{Kind: p.doc.kind, Name: p.doc.name, Digest: p.content.digest, WaitsFor: p.waitsFor, Doubt: p.doubt, Since: p.since})
 	}
 	changes := map[string][]byte{holdsKey: encodeGob(holds)}
 	for id := range s.unsaved {
@@ -211,6 +211,7 @@ func (g *Gate) Close() {
 		g.flush()
 	}
 	g.store = store{}
+	g.alarm.stop()
 }
 
 func decodeGob(data []byte, into any) error {

@@ -21,18 +21,19 @@ type trial struct {
 	gone     multimap[discovery.Key]
 	verdicts map[*pending]*verdict
 
-	connected []revision.Group // see clients
-	names     map[discovery.Type][]string
-	suggested int
+	connected   []revision.Group            // see clients
+	connectedBy map[string][]revision.Group // see clientsOf
+	names       map[discovery.Type][]string
+	suggested   int
 }
 
 // A verdict is why a document is held.
 type verdict struct {
-	problems      config.Problems
-	needsApproval bool
-	waitsFor      string // a document that was held in the same change
-	clashes       bool   // with another document, which may have been dropped since
-	forGRPC       bool   // any edit to a resource that it leads to may mend it
+	problems       config.Problems
+	needsApproval  bool
+	waitsFor       string // a document that was held in the same change
+	clashes        bool   // with another document, which may have been dropped since
+	anyEditMayMend bool   // and not only one that changes what is defined or referred to
 }
 
 type rule func(*trial)
@@ -42,14 +43,14 @@ type rule func(*trial)
 // that could not go through.
 var (
 	standaloneChecks = []rule{(*trial).checkDuplicates, (*trial).checkSecrets}
-	ownChecks        = []rule{(*trial).checkSecrets, (*trial).checkReferences}
-	jointChecks      = []rule{(*trial).checkDuplicates, (*trial).checkAddresses, (*trial).checkGRPC}
+	ownChecks        = []rule{(*trial).checkSecrets, (*trial).checkReferences, (*trial).checkExpiry}
+	jointChecks      = []rule{(*trial).checkDuplicates, (*trial).checkAddresses, (*trial).checkGRPC, (*trial).checkKinds, (*trial).checkClaims}
 	fullChecks       = [][]rule{
 		ownChecks,
 		jointChecks,
 		{(*trial).checkStillUsed},
 		{(*trial).checkHalfMoves},
-		{(*trial).checkMassRemoval, (*trial).checkWithholding},
+		{(*trial).checkMassRemoval, (*trial).checkDoubts, (*trial).checkEmptied, (*trial).checkInPlace, (*trial).checkWithholding},
 	}
 )
 
@@ -61,6 +62,8 @@ func (g *Gate) beginTrial(members []*pending) *trial {
 		rewrites: map[*entry]rewrite{},
 		gone:     multimap[discovery.Key]{},
 		verdicts: map[*pending]*verdict{},
+
+		connectedBy: map[string][]revision.Group{},
 	}
 	for _, p := range members {
 		t.byDoc[p.doc.docID] = p
@@ -114,6 +117,17 @@ func (t *trial) edits() iter.Seq[rewrite] {
 				if r.new.Resource != nil && !yield(r) {
 					return
 				}
+			}
+		}
+	}
+}
+
+// firstEdits yields those of the edits that no replica and no earlier release has accepted.
+func (t *trial) firstEdits() iter.Seq[rewrite] {
+	return func(yield func(rewrite) bool) {
+		for r := range t.edits() {
+			if !t.byDoc[r.new.doc].content.vouched && !yield(r) {
+				return
 			}
 		}
 	}
@@ -182,6 +196,34 @@ func (t *trial) clients() []revision.Group {
 		t.connected = t.gate.pipeline.config.Groups(t.gate.opts.Proxies(), selectors)
 	}
 	return t.connected
+}
+
+// clientsOf returns those of the clients that a selector selects.
+func (t *trial) clientsOf(s *revision.Selector) []revision.Group {
+	groups, known := t.connectedBy[s.ID]
+	if !known {
+		groups = slices.DeleteFunc(slices.Clone(t.clients()), func(g revision.Group) bool { return !g.Sees(s) })
+		t.connectedBy[s.ID] = groups
+	}
+	return groups
+}
+
+// forGroup says in a problem whom it concerns, unless that is everyone.
+func forGroup(problem config.Problem, g revision.Group) config.Problem {
+	if g.Name != (&revision.Selector{}).Describe() {
+		problem.Message += ", for " + g.Name
+	}
+	return problem
+}
+
+// askApproval holds a document until an operator approves it, unless one has.
+func (t *trial) askApproval(doc docID, problem config.Problem, suggestion string) *verdict {
+	if t.byDoc[doc].approved {
+		return &verdict{}
+	}
+	v := t.blame(doc, problem, suggestion)
+	v.needsApproval = true
+	return v
 }
 
 // served returns what a group of proxies had before the trial.

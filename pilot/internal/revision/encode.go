@@ -25,9 +25,9 @@ type Layer struct {
 }
 
 type storedResource struct {
-	Data         []byte
-	File, Group  string
-	Line, Column int
+	Data               []byte
+	File, Group, Field string
+	Line, Column       int
 }
 
 func storeLayer(sel *Selector, r Rank) Layer {
@@ -52,7 +52,7 @@ func storeResource(r *discovery.Resource) storedResource {
 	data, _ := r.MarshalBinary() // it is encoded already
 	stored := storedResource{Data: data}
 	if o := config.OriginOf(r); o != nil {
-		stored.File, stored.Line, stored.Column, stored.Group = o.File, o.Line, o.Column, o.Group
+		stored.File, stored.Line, stored.Column, stored.Group, stored.Field = o.File, o.Line, o.Column, o.Group, o.Field
 	}
 	return stored
 }
@@ -69,7 +69,7 @@ func (l Layer) Edits() ([]Edit, error) {
 	for _, stored := range l.Resources {
 		var origin any
 		if stored.File != "" {
-			origin = &config.Origin{Position: config.Position{File: stored.File, Line: stored.Line, Column: stored.Column}, Group: stored.Group}
+			origin = &config.Origin{Position: config.Position{File: stored.File, Line: stored.Line, Column: stored.Column}, Group: stored.Group, Field: stored.Field}
 		}
 		if at.Resource, err = discovery.DecodeResource(stored.Data, origin); err != nil {
 			return nil, err

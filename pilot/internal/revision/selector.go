@@ -1,7 +1,6 @@
 package revision
 
 import (
-	"slices"
 	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -56,35 +55,7 @@ func (s *Selector) Selects(c Client) bool { return s.Match.Matches(c.Node, c.Ide
 
 // Implies reports whether every proxy that s selects is sure to be selected by wider too.
 func (s *Selector) Implies(wider *Selector) bool {
-	if wider.IsBase() || s.ID == wider.ID {
-		return true
-	}
-	a, b := &s.Match, &wider.Match
-	if !covers(b.ID, a.ID) || !covers(b.Cluster, a.Cluster) || !covers(b.Identity, a.Identity) ||
-		!covers(b.Locality.Region, a.Locality.Region) || !covers(b.Locality.Zone, a.Locality.Zone) ||
-		!covers(b.Locality.SubZone, a.Locality.SubZone) {
-		return false
-	}
-	for key, patterns := range b.Metadata {
-		if !covers(patterns, a.Metadata[key]) {
-			return false
-		}
-	}
-	return true
-}
-
-// covers reports whether all that fits narrow also fits wide. A pattern of narrow can be tried as
-// plain text, because its * only fits a * in wide.
-func covers(wide, narrow []string) bool {
-	if len(wide) == 0 {
-		return true
-	}
-	for _, pattern := range narrow {
-		if !slices.ContainsFunc(wide, func(w string) bool { return config.Glob(w, pattern) }) {
-			return false
-		}
-	}
-	return len(narrow) > 0
+	return wider.IsBase() || s.ID == wider.ID || s.Match.Implies(wider.Match)
 }
 
 // Describe names the proxies that s selects, for a message.

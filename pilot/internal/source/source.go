@@ -63,7 +63,7 @@ type Description struct {
 type Discoverable struct {
 	// Missing is said when it does not exist, as in "no Kubernetes Service has that name and port".
 	Missing string
-	// Like is an empty secret of the kind that it will be, so that a use of it can be checked
+	// Like is an empty secret of this name and of the kind that it will be, so that a use of it can be checked
 	// before it exists. It is nil for a cluster.
 	Like proto.Message
 }

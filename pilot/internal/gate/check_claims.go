@@ -1,0 +1,83 @@
+package gate
+
+import (
+	"iter"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+)
+
+// checkClaims holds what takes a domain or a scope's key that another resource has, or gives other
+// settings to something that Envoy shares by name.
+func (t *trial) checkClaims() {
+	for r := range t.firstEdits() {
+		e := r.new
+		for other, problem := range t.gate.index.conflicts(e, t.clientsOf) {
+			// Of two that change at once, the later is at fault.
+			if t.rewrites[other].new == nil || follows(e, other) {
+				v := t.blame(e.doc, problem, "")
+				v.anyEditMayMend, v.clashes = true, true
+			}
+		}
+	}
+}
+
+// conflicts yields, for each claim of e, an entry that some proxy cannot have beside it, and why.
+// For connected, see [index.meet].
+func (x *index) conflicts(e *entry, connected func(*revision.Selector) []revision.Group) iter.Seq2[*entry, config.Problem] {
+	return func(yield func(*entry, config.Problem) bool) {
+		for _, claim := range e.claims {
+		others:
+			for _, other := range x.claimants[claim.Name] {
+				if other != e && other.key == e.key {
+					continue // one overrides the other
+				}
+				for _, rival := range other.claims {
+					problem, conflict := claim.Conflict(rival)
+					if !conflict {
+						continue
+					}
+					if group, ok := x.meet(e, other, connected); ok {
+						if !yield(other, forGroup(problem, group)) {
+							return
+						}
+						break others
+					}
+				}
+			}
+		}
+	}
+}
+
+// checkInPlace asks for approval of a change that Envoy would start with, but refuses while it runs.
+func (t *trial) checkInPlace() {
+	before := multimap[string]{}
+	for _, p := range t.members {
+		for _, e := range p.out {
+			for _, claim := range e.claims {
+				before.list(claim.Name, e, true)
+			}
+		}
+	}
+	for r := range t.firstEdits() {
+		if problem, refused := replacedInPlace(r.new, before); refused {
+			t.askApproval(r.new.doc, problem, problem.Suggestion+"; if the proxies will be restarted instead, run pilot approve")
+		}
+	}
+}
+
+func replacedInPlace(e *entry, before multimap[string]) (config.Problem, bool) {
+	for _, claim := range e.claims {
+		for _, old := range before[claim.Name] {
+			if !e.Selector.Implies(old.Selector) && !old.Selector.Implies(e.Selector) {
+				continue
+			}
+			for _, was := range old.claims {
+				if problem, refused := claim.Replaces(was); refused {
+					return problem, true
+				}
+			}
+		}
+	}
+	return config.Problem{}, false
+}

@@ -1,0 +1,79 @@
+package gate
+
+import (
+	"slices"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+)
+
+// nearlyAll is the loss of endpoints that needs approval: all but one in this many.
+const nearlyAll = 10
+
+// checkEmptied asks for approval where an edit takes all, or nearly all, of the endpoints from a
+// cluster that is in use. Endpoints go to every proxy at once, and no rollback brings them back.
+func (t *trial) checkEmptied() {
+	g := t.gate
+	if !g.opts.Removals.enabled() {
+		return
+	}
+	judge := func(changed *entry) {
+		if changed.key.Type != discovery.Endpoint {
+			return
+		}
+		group := changed.Selector.Group()
+		before, after := t.served(group).Get(changed.key), g.index.winner(changed.key, group.Sees)
+		if before == nil || after == nil {
+			return
+		}
+		had, left := usableEndpoints(before), usableEndpoints(after.Resource)
+		if had <= 0 || left < 0 || left*nearlyAll > had {
+			return
+		}
+		if cluster, ok := g.index.clusterInUse(changed.key, changed.Selector); ok {
+			problem := changed.origin().Errorf("endpoints", "this change leaves %s with %d of its %d usable endpoints, and the cluster is in use", describe(cluster), left, had)
+			t.askApproval(changed.doc, problem, "if that is meant, run pilot approve, or give the cluster "+
+				"metadata: {filter_metadata: {xdspilot: {may_be_empty: true}}}").anyEditMayMend = true
+		}
+	}
+	for r := range t.firstEdits() {
+		judge(r.new)
+	}
+	for gone := range t.removals() { // it may have been overriding an empty one
+		judge(gone)
+	}
+}
+
+// clusterInUse returns a cluster that cannot do without the endpoints of an assignment, because
+// something names it. It is a written one, or else the discovered cluster of the assignment's name.
+func (x *index) clusterInUse(assignment discovery.Key, s *revision.Selector) (discovery.Key, bool) {
+	overlaps := func(e *entry) bool { return e.Selector.Implies(s) || s.Implies(e.Selector) }
+	for _, cluster := range x.referrers[assignment] {
+		if overlaps(cluster) && len(x.referrers[cluster.key]) > 0 && !check.MayBeEmpty(cluster.Resource) {
+			return cluster.key, true
+		}
+	}
+	k := discovery.Key{Type: discovery.Cluster, Name: assignment.Name}
+	return k, x.providers[k] == nil && slices.ContainsFunc(x.referrers[k], overlaps)
+}
+
+// usableEndpoints counts the endpoints that may get requests. It returns -1 if some come by LEDS.
+func usableEndpoints(assignment *discovery.Resource) (n int) {
+	m, _ := assignment.Message() // it was encoded from this very type
+	for _, locality := range m.(*endpointv3.ClusterLoadAssignment).GetEndpoints() {
+		if locality.GetLedsClusterLocalityConfig() != nil {
+			return -1
+		}
+		for _, endpoint := range slices.Concat(locality.GetLbEndpoints(), locality.GetLoadBalancerEndpoints().GetLbEndpoints()) {
+			switch endpoint.GetHealthStatus() {
+			case corev3.HealthStatus_UNKNOWN, corev3.HealthStatus_HEALTHY, corev3.HealthStatus_DEGRADED:
+				n++
+			}
+		}
+	}
+	return n
+}

@@ -1,0 +1,39 @@
+package gate
+
+import (
+	"bytes"
+	"sync"
+
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+)
+
+// facts is what the checks across documents need to know of one resource. They are worked out
+// while documents are read, which is in parallel and with the gate unlocked.
+type facts struct {
+	addresses  []string // that Envoy binds
+	dialled    bool     // it is a listener for gRPC clients
+	needs      []check.Need
+	claims     []check.Claim
+	validities []check.Validity
+	kind       func() check.Kind
+}
+
+func factsOf(r *discovery.Resource) facts {
+	f := facts{
+		addresses: revision.Addresses(r), needs: check.Needs(r), claims: check.Claims(r),
+		kind: sync.OnceValue(func() check.Kind { return check.KindOf(r) }),
+	}
+	if r.Key().Type == discovery.Listener && r.Proxyless() {
+		m, _ := r.Message() // it was encoded from this very type
+		f.dialled = m.(*listenerv3.Listener).GetApiListener() != nil
+	}
+	// Few resources have a certificate, and a search costs far less than decoding.
+	if data, _ := r.MarshalBinary(); bytes.Contains(data, []byte("BEGIN CERTIFICATE")) {
+		f.validities = check.Validities(r)
+	}
+	return f
+}
