@@ -66,6 +66,10 @@ Exit codes: 0 when all have it, 1 on a failure, 2 for wrong usage, 3 on --timeou
 		meter := meter{screen: screenOf(cmd.ErrOrStderr())}
 		result, err := await(ctx, replicas, want, *minProxies, meter.show)
 		meter.clear()
+		if err == nil {
+			// The revision settles by itself a little later, so a failure here loses nothing.
+			_, _ = askAll[api.Rollout](ctx, replicas, call{method: "POST", route: "/settle", query: get("", "revision", result.Revision).query})
+		}
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 			err = &exitError{exitTimeout, fmt.Errorf("timed out after %s: %s", *timeout, result.waitingFor)}
 		}

@@ -141,7 +141,7 @@ func changesLiveLayer(d *api.Diff) bool {
 
 // failureIn returns what more waiting will not mend.
 func failureIn(p api.Progress) error {
-	stale := slices.IndexFunc(p.Sources, func(s api.Source) bool { return s.Stale })
+	stale := slices.IndexFunc(p.Sources, func(s api.Source) bool { return s.Stale && !s.Unused })
 	switch r := p.Rollout; {
 	case len(p.Held) > 0:
 		return fmt.Errorf("%s is held%s", p.Held[0].Name, firstError(p.Held[0].Problems))

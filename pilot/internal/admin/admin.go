@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/pprof"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -20,6 +21,7 @@ import (
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/metrics"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/relay"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/web"
 	"github.com/xdspilot/xdspilot/pilot/internal/fleet"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
@@ -63,6 +65,7 @@ type Server struct {
 	started time.Time
 	mux     *http.ServeMux
 	roster  *roster
+	relay   *relay.Relay
 
 	certificates certificateIndex
 	previewing   chan struct{}
@@ -79,6 +82,7 @@ type route struct {
 // of the gauges in opts.Metrics.
 func New(opts Options) *Server {
 	s := &Server{opts: opts, started: time.Now(), mux: http.NewServeMux(), roster: loadRoster(opts.Store), previewing: make(chan struct{}, 1)}
+	s.relay = s.newRelay()
 	for _, r := range s.routes() {
 		s.mux.Handle(r.pattern, r.guard(r.handler))
 	}
@@ -91,9 +95,12 @@ func (s *Server) Observe(e discovery.Event) { s.roster.observe(e) }
 
 // Run does the server's background work until ctx ends.
 func (s *Server) Run(ctx context.Context) {
+	var group sync.WaitGroup
 	if s.opts.Store != nil {
-		s.roster.keepSaved(ctx, s.opts.Store)
+		group.Go(func() { s.roster.keepSaved(ctx, s.opts.Store) })
 	}
+	s.relay.Run(ctx)
+	group.Wait()
 }
 
 func (s *Server) routes() []route {
@@ -117,16 +124,27 @@ func (s *Server) routes() []route {
 		{"GET /api/v1/diff", read, serve(s.diff), ""},
 		{"GET /api/v1/rollout", read, serve(s.rollout), ""},
 		{"GET /api/v1/progress", read, serve(s.progress), ""},
-		// These two bring about nothing that would not happen anyway.
+		{"GET /api/v1/rollback", read, serve(s.rollbackPreview), ""},
+		{"GET /api/v1/fleet", read, serve(s.fleet), "the replicas that share a store, and its health"},
+		{"GET /api/v1/log", read, serve(s.log), "what happened to revisions, and who did what"},
+		{"GET /api/v1/replicas/{name}/{route}", read, serve(s.forward), ""},
+		// These need only the right to read: they at most hasten what would happen anyway.
+		{"POST /api/v1/replicas/{name}/{route}", read, serve(s.forward), ""},
+		{"POST /api/v1/settle", read, serve(s.settle), ""},
 		{"POST /api/v1/reload", read, serve(s.reload), ""},
 		{"POST /api/v1/preview", read, serve(s.preview), ""},
 
 		{"POST /api/v1/approve", change, serve(s.approve), ""},
 		{"POST /api/v1/rollback", change, serve(s.rollback), ""},
 		{"DELETE /api/v1/rollback", change, serve(s.clearRollback), ""},
-		{"POST /api/v1/rollout/pause", change, serve(s.command(s.opts.Rollout.Pause)), ""},
-		{"POST /api/v1/rollout/resume", change, serve(s.command(s.opts.Rollout.Resume)), ""},
-		{"POST /api/v1/rollout/abort", change, serve(s.command(s.opts.Rollout.Abort)), ""},
+		{"POST /api/v1/rollout/pause", change, serve(s.command(s.opts.Fleet.Pause)), ""},
+		{"POST /api/v1/rollout/resume", change, serve(s.command(s.opts.Fleet.Resume)), ""},
+		{"POST /api/v1/rollout/abort", change, serve(s.command(s.opts.Fleet.Abort)), ""},
+		{"POST /api/v1/rollout/promote", change, serve(s.command(s.opts.Fleet.Promote)), ""},
+		{"POST /api/v1/freeze", change, serve(s.command(s.opts.Fleet.Freeze)), ""},
+		{"DELETE /api/v1/freeze", change, serve(s.command(s.opts.Fleet.Unfreeze)), ""},
+		{"POST /api/v1/marks", change, serve(s.mark), ""},
+		{"DELETE /api/v1/marks", change, serve(s.mark), ""},
 
 		{"GET /debug", read, http.HandlerFunc(s.index), ""},
 		{"GET /debug/{$}", read, http.HandlerFunc(s.index), ""},
@@ -139,7 +157,7 @@ func (s *Server) routes() []route {
 		{"GET /debug/clusterz", read, serve(dump(s.opts.Clusters)), "the remote Kubernetes clusters"},
 		{"GET /debug/krtz", read, serve(dump(s.opts.Graphs)), "the derived collections and their dependencies"},
 		{"GET /debug/loglevel", read, s.opts.LogLevel, "the log level; PUT level=debug to change it"},
-		{"PUT /debug/loglevel", change, s.opts.LogLevel, ""},
+		{"PUT /debug/loglevel", change, http.HandlerFunc(s.setLogLevel), ""},
 		{"GET /debug/pprof/", read, http.HandlerFunc(pprof.Index), "Go profiles"},
 		{"GET /debug/pprof/profile", read, http.HandlerFunc(pprof.Profile), ""},
 		{"GET /debug/pprof/trace", read, http.HandlerFunc(pprof.Trace), ""},
@@ -182,10 +200,12 @@ func codeOf(err error) int {
 		return err.code
 	}
 	switch {
-	case errors.Is(err, rollout.ErrUnknownRevision):
+	case errors.Is(err, fleet.ErrUnknownRevision):
 		return http.StatusNotFound
-	case errors.Is(err, rollout.ErrNotNow):
+	case errors.Is(err, fleet.ErrNotNow):
 		return http.StatusConflict
+	case errors.Is(err, fleet.ErrStoreAway):
+		return http.StatusServiceUnavailable
 	}
 	return http.StatusInternalServerError
 }

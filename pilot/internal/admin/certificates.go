@@ -66,7 +66,7 @@ func (x *certificateIndex) in(config *revision.Config) []certificate {
 }
 
 func (s *Server) certificatesInService() []certificate {
-	served, err := s.opts.Rollout.Config("")
+	served, err := s.opts.Fleet.Config("")
 	if err != nil {
 		return nil // nothing is served yet
 	}

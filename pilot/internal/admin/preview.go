@@ -1,6 +1,9 @@
 package admin
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
 	"net/http"
 	"path/filepath"
 	"slices"
@@ -8,6 +11,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/check"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
@@ -19,7 +23,7 @@ const filesKind = "files"
 
 // preview compares what is served with what would be if some files were applied.
 func (s *Server) preview(r *http.Request) (api.Diff, error) {
-	served, err := s.opts.Rollout.Config("")
+	served, err := s.opts.Fleet.Config("")
 	if err != nil {
 		return api.Diff{}, err
 	}
@@ -54,9 +58,22 @@ func (s *Server) preview(r *http.Request) (api.Diff, error) {
 	answer := api.Diff{From: served.Revision(), Changes: []api.Change{}}
 	if result.Config != nil {
 		answer, err = s.compare(served, result.Config, true)
+		answer.Live = writtenLiveDigest(result.Config)
 	}
 	answer.Replaces, answer.Problems = replaces, Problems(result.Problems)
 	return answer, err
+}
+
+// writtenLiveDigest stands for the endpoints and secrets that documents define.
+// It leaves out discovered ones, which may change at any moment.
+func writtenLiveDigest(config *revision.Config) string {
+	hash := sha256.New()
+	for entry := range config.All() {
+		if !entry.Generated && entry.Resource.Key().Type.Live() {
+			_, _ = fmt.Fprintln(hash, entry.Selector, entry.Priority, entry.Resource.Version())
+		}
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:8])
 }
 
 // An inventory is what a server reads: its --config paths and its documents.

@@ -63,7 +63,7 @@ func (s stream) starting() bool {
 var endOfTime = time.Unix(1<<40, 0)
 
 func (s *Server) streams(at time.Time) []stream {
-	proxies, finder := s.opts.Rollout.Proxies(), s.newLackFinder()
+	proxies, finder := s.opts.Fleet.Proxies(), s.newLackFinder()
 	streams := make([]stream, 0, len(proxies))
 	for _, p := range proxies {
 		if p.Protocol() != "rest" { // a poll is gone in a moment, and never acknowledges
@@ -83,7 +83,7 @@ func (s *Server) find(id string) ([]stream, error) {
 	finder := s.newLackFinder()
 	number, err := strconv.ParseUint(strings.TrimPrefix(id, "#"), 10, 64)
 	numbered := err == nil && id[0] == '#'
-	for _, p := range s.opts.Rollout.Proxies() {
+	for _, p := range s.opts.Fleet.Proxies() {
 		switch {
 		case numbered && p.ID() == number:
 			byNumber = append(byNumber, streamOf(p, endOfTime, finder))

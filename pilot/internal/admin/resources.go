@@ -61,7 +61,7 @@ func (s *Server) resourcesOf(id string, wanted func(discovery.Key) bool) (api.Re
 
 // allResources lists what is served to anyone, under each match.
 func (s *Server) allResources(wanted func(discovery.Key) bool) (api.ResourceList, error) {
-	config, err := s.opts.Rollout.Config("")
+	config, err := s.opts.Fleet.Config("")
 	if err != nil {
 		return api.ResourceList{}, err
 	}

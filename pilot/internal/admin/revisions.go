@@ -1,11 +1,7 @@
 package admin
 
 import (
-	"errors"
-	"io"
 	"net/http"
-
-	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/diff"
@@ -17,25 +13,35 @@ import (
 func (s *Server) rollout(*http.Request) (api.Rollout, error) { return s.rolloutState(), nil }
 
 func (s *Server) rolloutState() api.Rollout {
-	state := s.opts.Rollout.State()
+	state := s.opts.Fleet.State()
 	answer := api.Rollout{
-		Phase: api.Phase(state.Phase), Latest: state.Latest, Serving: state.Serving,
+		Phase: api.Phase(state.Phase), Latest: state.Latest, Serving: state.Serving, Read: state.Read,
 		Since: state.Since, Message: state.Message,
 		Waves: state.Waves.Strings(), Wave: state.Wave, NextWave: state.NextWave,
 		Concerned: state.Concerned, Reached: state.Reached, Acknowledged: state.Acknowledged,
+		Canaries: firstOf(state.Canaries, maxProblems),
+		Rollback: (*api.Act)(state.Rollback), Hold: state.Hold, Freeze: (*api.Act)(state.Freeze),
+		Unshared: s.opts.Fleet.Fleet().Store.Unshared,
 	}
 	if r := state.Refusal; r != nil {
 		answer.Refusal = &api.RefusalGroup{Refusal: refusalOf(r.Refusal), Count: 1, Proxies: []string{r.Proxy}}
+	}
+	for _, v := range state.Verdicts {
+		answer.Verdicts = append(answer.Verdicts, api.Verdict{
+			Gate: v.Gate, Answer: string(v.Answer), Reason: v.Reason, Inconclusive: v.Inconclusive, Details: v.Details,
+		})
 	}
 	return answer
 }
 
 func (s *Server) history(*http.Request) (api.History, error) {
 	history := api.History{Revisions: []api.Revision{}}
-	for _, r := range s.opts.Rollout.History() {
+	for _, r := range s.opts.Fleet.History() {
 		history.Revisions = append(history.Revisions, api.Revision{
 			Name: r.Name, At: r.At, Cause: r.Cause, Latest: r.Latest, Serving: r.Serving,
 			Accepted: r.Accepted, Refused: r.Refused, Proxies: r.Proxies,
+			Author: rollout.Printable(r.Author), Commit: rollout.Printable(r.Commit),
+			Changes: r.Changes, Outcome: string(r.Outcome), Why: r.Why,
 		})
 		if r.Previous {
 			history.Previous = r.Name
@@ -45,15 +51,43 @@ func (s *Server) history(*http.Request) (api.History, error) {
 }
 
 func (s *Server) diff(r *http.Request) (api.Diff, error) {
-	from, err := s.opts.Rollout.Config(r.URL.Query().Get("from"))
+	return s.compareRevisions(r.URL.Query().Get("from"), r.URL.Query().Get("to"), false)
+}
+
+// rollbackPreview shows what a rollback would change, and fails where the rollback would.
+func (s *Server) rollbackPreview(r *http.Request) (api.Diff, error) {
+	target, err := s.opts.Fleet.RollbackTarget(r.URL.Query().Get("revision"))
 	if err != nil {
 		return api.Diff{}, err
 	}
-	to, err := s.opts.Rollout.Config(r.URL.Query().Get("to"))
+	// The live layer is compared too, since an assignment can go back with its cluster.
+	state := s.rolloutState()
+	if target != state.Serving || state.Phase != api.Progressing && state.Phase != api.Paused {
+		return s.compareRevisions(state.Serving, target, true)
+	}
+	// Everyone but the canaries has the target already.
+	from, to, err := s.configs(state.Latest, target)
 	if err != nil {
 		return api.Diff{}, err
 	}
-	return s.compare(from, to, false)
+	result, err := diff.Configs(from, to, true)
+	result.Reach = s.reach(func(p rollout.Proxy) bool { return p.Canary })
+	return result, err
+}
+
+func (s *Server) configs(fromName, toName string) (from, to *revision.Config, err error) {
+	if from, err = s.opts.Fleet.Config(fromName); err == nil {
+		to, err = s.opts.Fleet.Config(toName)
+	}
+	return from, to, err
+}
+
+func (s *Server) compareRevisions(fromName, toName string, live bool) (api.Diff, error) {
+	from, to, err := s.configs(fromName, toName)
+	if err != nil {
+		return api.Diff{}, err
+	}
+	return s.compare(from, to, live)
 }
 
 func (s *Server) compare(from, to *revision.Config, live bool) (api.Diff, error) {
@@ -63,38 +97,21 @@ func (s *Server) compare(from, to *revision.Config, live bool) (api.Diff, error)
 		problem.Severity = string(config.Warning)
 		result.Problems = append(result.Problems, problem)
 	}
-	result.Reach = &api.Reach{}
 	impact := rollout.NewImpact(from, to, live)
-	for _, p := range s.opts.Rollout.Proxies() {
-		result.Reach.Connected++
-		if _, reached := impact.On(p.Proxy); reached {
-			result.Reach.Proxies++
-		}
-	}
+	result.Reach = s.reach(func(p rollout.Proxy) bool {
+		_, reached := impact.On(p.Proxy)
+		return reached
+	})
 	return result, err
 }
 
-func (s *Server) rollback(r *http.Request) (api.Rollout, error) {
-	var request api.RollbackRequest
-	if err := decode(r, 1<<10, &request); err != nil && !errors.Is(err, io.EOF) {
-		return api.Rollout{}, err
+func (s *Server) reach(reached func(rollout.Proxy) bool) *api.Reach {
+	var reach api.Reach
+	for _, p := range s.opts.Fleet.Proxies() {
+		if reach.Connected++; reached(p) {
+			reach.Proxies++
+			reach.Examples = withExample(reach.Examples, rollout.NodeID(p.Proxy))
+		}
 	}
-	return s.command(func() error { return s.opts.Rollout.Rollback(r.Context(), request.Revision) })(r)
-}
-
-func (s *Server) clearRollback(r *http.Request) (api.Rollout, error) {
-	return s.command(func() error { return s.opts.Rollout.ClearRollback(r.Context()) })(r)
-}
-
-// command makes a route that acts on the rollout and answers with its state.
-func (s *Server) command(act func() error) func(*http.Request) (api.Rollout, error) {
-	return func(r *http.Request) (api.Rollout, error) {
-		err := act()
-		s.audit(r, zap.Error(err))
-		return s.rolloutState(), err
-	}
-}
-
-func (s *Server) audit(r *http.Request, outcome zap.Field) {
-	s.opts.Log.Info("operator command", zap.String("request", r.Pattern), zap.String("from", r.RemoteAddr), outcome)
+	return &reach
 }

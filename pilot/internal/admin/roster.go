@@ -48,10 +48,8 @@ func loadRoster(dir *state.Dir) *roster {
 		return r
 	}
 	var saved []api.AbsentProxy
-	if data, ok := dir.Read(rosterBlob); ok {
-		if err := json.Unmarshal(data, &saved); err != nil {
-			dir.Discard(rosterBlob, err)
-		}
+	if json.Unmarshal(dir.Bucket(state.Blobs).Get(rosterBlob), &saved) != nil {
+		return r // there is none yet, and no decision depends on it
 	}
 	for _, node := range saved {
 		if node.Since.IsZero() {
@@ -123,7 +121,7 @@ func (r *roster) keepSaved(ctx context.Context, dir *state.Dir) {
 		case <-ctx.Done():
 		}
 		if data := r.takeUnsaved(); data != nil {
-			_ = dir.Write(rosterBlob, data) // the directory reports a failure, and retries
+			dir.Bucket(state.Blobs).Put(rosterBlob, data)
 		}
 	}
 }

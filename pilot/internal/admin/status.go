@@ -2,14 +2,10 @@ package admin
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
@@ -33,13 +29,14 @@ func warning(format string, args ...any) api.Problem {
 
 // notReady says why proxies should go elsewhere, or nothing.
 func (s *Server) notReady() string {
-	switch {
-	case s.opts.Draining():
+	if s.opts.Draining() {
 		return "shutting down"
-	case s.opts.Rollout.State().Latest != "":
-		return "" // without asking the gate, which a large edit can keep busy
 	}
-	return s.opts.Gate.Status().Reason
+	why := s.opts.Fleet.NotReady()
+	if why == "" {
+		return "" // without asking the config gate, which a large edit can keep busy
+	}
+	return cmp.Or(s.opts.Gate.Status().Reason, why)
 }
 
 func (s *Server) status(*http.Request) (api.Status, error) { return s.Status(), nil }
@@ -47,7 +44,7 @@ func (s *Server) status(*http.Request) (api.Status, error) { return s.Status(), 
 // Status returns the server at a glance. It visits every proxy.
 func (s *Server) Status() api.Status {
 	gate, streams := s.opts.Gate.Status(), s.streams(endOfTime)
-	progress, views := s.progressOf(gate, streams), s.opts.Rollout.Views()
+	progress, views := s.progressOf(gate, streams), s.opts.Fleet.Views()
 	status := api.Status{
 		Version: s.opts.Version, Started: s.started, Ready: progress.Ready, NotReady: progress.NotReady,
 		Proxies: progress.Proxies, Views: len(views), Rollout: progress.Rollout,
@@ -57,8 +54,10 @@ func (s *Server) Status() api.Status {
 	var expiries []api.Problem
 	status.Certificates, expiries = summarizeCertificates(s.certificatesInService(), time.Now())
 	status.Problems = slices.Concat(progress.Problems, expiries, s.stateWarnings(), agentWarnings(status.Agents))
-	for _, warning := range gate.Warnings[:min(len(gate.Warnings), maxProblems)] {
-		status.Problems = append(status.Problems, api.Problem{Severity: string(config.Warning), Message: warning})
+	replicas := s.opts.Fleet.Fleet()
+	status.Fleet = s.describeFleet(replicas)
+	for _, message := range firstOf(slices.Concat(replicas.Warnings, gate.Warnings), maxProblems) {
+		status.Problems = append(status.Problems, warning("%s", message))
 	}
 	for _, view := range views {
 		if len(status.Problems) >= maxProblems {
@@ -73,7 +72,7 @@ func (s *Server) Status() api.Status {
 			status.Problems = append(status.Problems, Problems(doc.Problems)...)
 		}
 	}
-	if served, err := s.opts.Rollout.Config(""); err == nil {
+	if served, err := s.opts.Fleet.Config(""); err == nil {
 		status.Resources = map[string]int{}
 		for _, t := range discovery.Types() {
 			if n := served.Len(t); n > 0 {
@@ -115,6 +114,11 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 	streams := s.streams(since)
 	progress := s.progressOf(s.opts.Gate.Status(), streams)
 	progress.Rollout = state
+	if r.URL.Query().Has("live") {
+		if read, err := s.opts.Fleet.Config(state.Read); err == nil {
+			progress.Live = writtenLiveDigest(read)
+		}
+	}
 
 	behind := slices.DeleteFunc(streams, func(s stream) bool { return s.state != api.Pending && s.state != api.Stuck })
 	sortProblemsFirst(behind)
@@ -133,7 +137,7 @@ func (s *Server) progressOf(gate gate.Status, streams []stream) api.Progress {
 	for _, source := range gate.Sources {
 		progress.Sources = append(progress.Sources, api.Source{
 			Name: source.Name, Kind: source.Kind, Synced: source.Synced,
-			Stale: source.Synced && source.Error != "", Message: source.Error,
+			Stale: source.Synced && source.Error != "", Message: source.Error, Unused: source.Unused,
 		})
 	}
 	for _, doc := range gate.Documents {
@@ -141,7 +145,7 @@ func (s *Server) progressOf(gate gate.Status, streams []stream) api.Progress {
 			progress.Held = append(progress.Held, documentOf(doc))
 		}
 	}
-	for _, view := range s.opts.Rollout.Views() {
+	for _, view := range s.opts.Fleet.Views() {
 		if len(progress.Problems) < maxProblems {
 			progress.Problems = append(progress.Problems, Problems(view.Problems())...)
 		}
@@ -209,20 +213,4 @@ func Problems(problems config.Problems) []api.Problem {
 func (s *Server) reload(r *http.Request) (api.Reloaded, error) {
 	err := s.opts.Reload(r.Context())
 	return api.Reloaded{At: time.Now()}, err
-}
-
-func (s *Server) approve(r *http.Request) (api.Approved, error) {
-	var request api.ApproveRequest
-	if err := decode(r, 1<<20, &request); err != nil && !errors.Is(err, io.EOF) {
-		return api.Approved{}, err
-	}
-	known := s.opts.Gate.Documents()
-	for _, name := range request.Documents {
-		if !slices.ContainsFunc(known, func(v source.Verdict) bool { return v.Name == name }) {
-			return api.Approved{}, notFound("no document %q: pilot status names those that are held", rollout.Printable(name))
-		}
-	}
-	approved := append([]string{}, s.opts.Gate.Approve(request.Documents...)...)
-	s.audit(r, zap.Strings("approved", approved))
-	return api.Approved{Documents: approved}, nil
 }

@@ -17,25 +17,43 @@
 //	GET /api/v1/history                                   History
 //	GET /api/v1/diff?from=&to=                            Diff
 //	GET /api/v1/rollout                                   Rollout
-//	GET /api/v1/progress?since=                           Progress
+//	GET /api/v1/rollback?revision=                        Diff, of what it would do
+//	GET /api/v1/progress?since=&live                      Progress
+//	GET /api/v1/fleet                                     Fleet
+//	GET /api/v1/log                                       Log
 //
 // A proxy is named by its node id, or by "#" and a stream number. A revision
 // is named in full or by a unique prefix.
 //
-// Routes that act:
+// Routes that act, and need only the right to read:
 //
-//	POST   /api/v1/reload                                 Reloaded
-//	POST   /api/v1/preview    PreviewRequest              Diff
+//	POST /api/v1/reload                                   Reloaded
+//	POST /api/v1/preview      PreviewRequest              Diff
+//	POST /api/v1/settle?revision=                         Rollout
+//
+// Routes that need the right to change. Each also takes ?reason= and ?user=,
+// for the log:
+//
 //	POST   /api/v1/approve    ApproveRequest              Approved
 //	POST   /api/v1/rollback   RollbackRequest             Rollout
-//	DELETE /api/v1/rollback                               Rollout
-//	POST   /api/v1/rollout/{pause,resume,abort}           Rollout
+//	DELETE /api/v1/rollback?force=true                    Rollout
+//	POST   /api/v1/rollout/{pause,resume,abort,promote}   Rollout
+//	POST   /api/v1/freeze, DELETE to end it               Rollout
+//	POST   /api/v1/marks?revision=, DELETE to undo it     Rollout
+//
+// A replica answers for its own proxies and sources. To ask another replica of
+// its fleet, put /replicas/NAME after /api/v1. That works for status, proxies,
+// proxy, roster, resources, history, diff, progress, reload and GET rollback. It
+// gives 502 if that replica does not answer, and 410 if it has left.
 //
 // Any other status than 200 comes with an Error.
 package api
 
 // Prefix starts the path of every route.
 const Prefix = "/api/v1"
+
+// MaxReason is the length in bytes of the longest reason for a command.
+const MaxReason = 256
 
 // Error says why a request failed.
 type Error struct {

@@ -16,6 +16,7 @@ const (
 	Halted      Phase = "halted"
 	Aborted     Phase = "aborted"
 	RolledBack  Phase = "rolled-back"
+	Frozen      Phase = "frozen" // a newer revision waits for the freeze to end
 )
 
 // Rollout says which revision goes to whom.
@@ -25,6 +26,8 @@ type Rollout struct {
 	// proxies outside the waves get. They differ unless Phase is Complete.
 	Latest  string `json:"latest,omitempty"`
 	Serving string `json:"serving,omitempty"`
+	// Read is what this replica's own sources have, which may lag behind Latest.
+	Read string `json:"read,omitempty"`
 	// Since is when the rollout or rollback began.
 	Since time.Time `json:"since,omitzero"`
 	// Message says what it waits for, or why it stopped.
@@ -41,15 +44,42 @@ type Rollout struct {
 	Acknowledged int `json:"acknowledged"`
 	// Refusal is the one that halted it.
 	Refusal *RefusalGroup `json:"refusal,omitempty"`
+	// Verdicts are those of the present wave, or of the wave that halted.
+	Verdicts []Verdict `json:"verdicts,omitempty"`
+	// Canaries are node ids; of a large wave, a sample.
+	Canaries []string `json:"canaries,omitempty"`
+
+	// Rollback is set while one is active, and Hold says that it outlasts edits.
+	Rollback *Act `json:"rollback,omitempty"`
+	Hold     bool `json:"hold,omitempty"`
+	// Freeze is set while new revisions are not served.
+	Freeze *Act `json:"freeze,omitempty"`
+	// Unshared counts the commands and halts that hold only on this replica,
+	// because it could not write them to the store.
+	Unshared int `json:"unshared,omitempty"`
+}
+
+// Verdict is what one wave gate says of a wave.
+type Verdict struct {
+	Gate   string `json:"gate"`
+	Answer string `json:"answer"` // "wait", "pass" or "halt"
+	Reason string `json:"reason,omitempty"`
+	// Inconclusive says that there was too little to judge by, even if the wave may go on.
+	Inconclusive bool `json:"inconclusive,omitempty"`
+	// Details holds the figures behind the answer.
+	Details json.RawMessage `json:"details,omitempty"`
 }
 
 // RollbackRequest asks to serve an earlier revision.
 type RollbackRequest struct {
 	// Revision defaults to History.Previous.
 	Revision string `json:"revision,omitempty"`
+	// Hold keeps the rollback through later edits, until it is cleared.
+	Hold bool `json:"hold,omitempty"`
 }
 
-// History lists the revisions that a replica remembers, newest first.
+// History lists the revisions that a replica remembers, newest first. A
+// revision that came back later has an entry for each time.
 type History struct {
 	Revisions []Revision `json:"revisions"`
 	// Previous is where a rollback goes by default.
@@ -67,6 +97,17 @@ type Revision struct {
 	Accepted bool `json:"accepted,omitempty"`
 	Refused  bool `json:"refused,omitempty"`
 	Proxies  int  `json:"proxies"` // on it now
+
+	// Author and Commit say who made it, as far as its source knows.
+	Author string `json:"author,omitempty"`
+	Commit string `json:"commit,omitempty"`
+	// Changes sums up how it differs from the entry before it.
+	Changes string `json:"changes,omitempty"`
+	// Outcome is how it ended or where it stands: "good", "settling",
+	// "rolling-out", "waiting", "refused", "halted", "aborted", "rolled-back",
+	// "superseded" or "marked-bad". Why explains a bad outcome.
+	Outcome string `json:"outcome,omitempty"`
+	Why     string `json:"why,omitempty"`
 }
 
 // PreviewRequest holds config that is not applied yet.
@@ -93,6 +134,8 @@ type Diff struct {
 	ClosedPorts []ClosedPort `json:"closedPorts,omitempty"`
 	// Replaces is the served path that previewed files were taken to stand for.
 	Replaces string `json:"replaces,omitempty"`
+	// Live is what Progress.Live will be once previewed files have been accepted.
+	Live string `json:"live,omitempty"`
 	// Reach is absent from a comparison made offline.
 	Reach *Reach `json:"reach,omitempty"`
 	// Problems are those of previewed files. With an error among them, the
@@ -110,6 +153,10 @@ type ClosedPort struct {
 type Reach struct {
 	Proxies   int `json:"proxies"`
 	Connected int `json:"connected"`
+	// Examples are the node ids of a few that it reaches.
+	Examples []string `json:"examples,omitempty"`
+	// Partial says that the proxies of some replicas could not be counted.
+	Partial bool `json:"partial,omitempty"`
 }
 
 // Change is the change of one resource.

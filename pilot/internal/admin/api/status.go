@@ -24,6 +24,7 @@ type Status struct {
 	// Agents are the releases that the proxies run.
 	Agents       []Agent      `json:"agents,omitempty"`
 	Certificates Certificates `json:"certificates,omitzero"`
+	Fleet        Fleet        `json:"fleet,omitzero"`
 }
 
 // Certificates sums up the certificate chains and CA bundles in service. Those
@@ -96,6 +97,8 @@ type Source struct {
 	Synced  bool   `json:"synced"`
 	Stale   bool   `json:"stale,omitempty"` // out of reach: its last state is served
 	Message string `json:"message,omitempty"`
+	// Unused says that no config depends on it, as with a remote cluster that has none of the Services in use.
+	Unused bool `json:"unused,omitempty"`
 }
 
 // Document is a config file or an EnvoyConfig object.
@@ -142,6 +145,9 @@ type Progress struct {
 	Problems []Problem `json:"problems,omitempty"`
 	// Behind is a few of the proxies that are pending or stuck.
 	Behind []Proxy `json:"behind,omitempty"`
+	// Live is a digest of the endpoints and secrets in the accepted documents,
+	// which the revision does not cover. It is set if the request asks for it.
+	Live string `json:"live,omitempty"`
 }
 
 // ApproveRequest names the documents to approve; none means all that wait.

@@ -4,6 +4,52 @@ export interface Error {
   error: string;
 }
 
+export interface Fleet {
+  id?: string;
+  self?: string;
+  store?: Store;
+  replicas?: Member[];
+  digests?: Record<string, string>;
+}
+
+export interface Store {
+  name: string;
+  error?: string;
+  since?: string;
+}
+
+export interface Member {
+  name: string;
+  leader?: boolean;
+  ready: boolean;
+  draining?: boolean;
+  gone?: boolean;
+  seen?: string;
+  read?: string;
+  serving?: string;
+  proxies: number;
+  differs?: string[];
+}
+
+export interface Act {
+  at: string;
+  by?: string;
+  reason?: string;
+}
+
+export interface Log {
+  entries: LogEntry[];
+}
+
+export interface LogEntry {
+  at: string;
+  kind: string;
+  revision?: string;
+  who?: string;
+  reason?: string;
+  message: string;
+}
+
 export interface Graph {
   nodes: GraphNode[];
   omitted: number;
@@ -134,12 +180,13 @@ export interface Push {
   answeredMs: number;
 }
 
-export type Phase = "complete" | "progressing" | "paused" | "halted" | "aborted" | "rolled-back";
+export type Phase = "complete" | "progressing" | "paused" | "halted" | "aborted" | "rolled-back" | "frozen";
 
 export interface Rollout {
   phase: Phase;
   latest?: string;
   serving?: string;
+  read?: string;
   since?: string;
   message?: string;
   waves?: string[];
@@ -149,10 +196,25 @@ export interface Rollout {
   reached: number;
   acknowledged: number;
   refusal?: RefusalGroup;
+  verdicts?: Verdict[];
+  canaries?: string[];
+  rollback?: Act;
+  hold?: boolean;
+  freeze?: Act;
+  unshared?: number;
+}
+
+export interface Verdict {
+  gate: string;
+  answer: string;
+  reason?: string;
+  inconclusive?: boolean;
+  details?: unknown;
 }
 
 export interface RollbackRequest {
   revision?: string;
+  hold?: boolean;
 }
 
 export interface History {
@@ -169,6 +231,11 @@ export interface Revision {
   accepted?: boolean;
   refused?: boolean;
   proxies: number;
+  author?: string;
+  commit?: string;
+  changes?: string;
+  outcome?: string;
+  why?: string;
 }
 
 export interface PreviewRequest {
@@ -187,6 +254,7 @@ export interface Diff {
   changes: Change[];
   closedPorts?: ClosedPort[];
   replaces?: string;
+  live?: string;
   reach?: Reach;
   problems?: Problem[];
 }
@@ -199,6 +267,8 @@ export interface ClosedPort {
 export interface Reach {
   proxies: number;
   connected: number;
+  examples?: string[];
+  partial?: boolean;
 }
 
 export interface Change extends Ref {
@@ -248,6 +318,7 @@ export interface Status {
   problems?: Problem[];
   agents?: Agent[];
   certificates?: Certificates;
+  fleet?: Fleet;
 }
 
 export interface Certificates {
@@ -284,6 +355,7 @@ export interface Source {
   synced: boolean;
   stale?: boolean;
   message?: string;
+  unused?: boolean;
 }
 
 export interface Document {
@@ -321,6 +393,7 @@ export interface Progress {
   lacks?: LackGroup[];
   problems?: Problem[];
   behind?: Proxy[];
+  live?: string;
 }
 
 export interface ApproveRequest {

@@ -1,0 +1,168 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/admin/relay"
+	"github.com/xdspilot/xdspilot/pilot/internal/fleet"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+)
+
+// How long another replica gets to answer through the store. A reload may have a large edit to check.
+const relayTimeout, relayReloadTimeout = 5 * time.Second, 20 * time.Second
+
+func (s *Server) fleet(*http.Request) (api.Fleet, error) {
+	return s.describeFleet(s.opts.Fleet.Fleet()), nil
+}
+
+func (s *Server) describeFleet(f fleet.Fleet) api.Fleet {
+	shown := api.Fleet{ID: f.ID, Self: f.Self}
+	if f.ID != "" || f.Store.Error != "" {
+		shown.Store = &api.Store{Name: f.Store.Name, Error: f.Store.Error, Since: f.Store.Since}
+		for _, m := range f.Replicas {
+			shown.Replicas = append(shown.Replicas, api.Member{
+				Name: m.Name, Leader: m.Leader, Ready: m.Ready, Draining: m.Draining, Gone: m.Gone, Seen: m.Seen,
+				Read: m.Read, Serving: m.Serving, Proxies: m.Proxies, Differs: m.Differs,
+			})
+		}
+	}
+	if served, err := s.opts.Fleet.Config(""); err == nil {
+		shown.Digests = map[string]string{}
+		for _, t := range []discovery.Type{discovery.Endpoint, discovery.Secret} {
+			shown.Digests[t.String()] = fleet.LiveDigest(served, t)
+		}
+	}
+	return shown
+}
+
+func (s *Server) log(*http.Request) (api.Log, error) {
+	log := api.Log{Entries: []api.LogEntry{}}
+	for _, entry := range s.opts.Fleet.Log() {
+		log.Entries = append(log.Entries, api.LogEntry(entry))
+	}
+	return log, nil
+}
+
+func (s *Server) newRelay() *relay.Relay {
+	return relay.New(relay.Options{
+		Self: s.opts.Fleet.Fleet().Self, Store: s.opts.Fleet.Store, Answer: s.answerPeer,
+		Member: func(name string) bool {
+			_, known := memberOf(s.opts.Fleet.Fleet(), name)
+			return known
+		},
+	})
+}
+
+func memberOf(f fleet.Fleet, name string) (fleet.Member, bool) {
+	if i := slices.IndexFunc(f.Replicas, func(m fleet.Member) bool { return m.Name == name }); i >= 0 {
+		return f.Replicas[i], true
+	}
+	return fleet.Member{}, false
+}
+
+// answerLocally answers a request for a route that may be relayed. The replica
+// that was called has checked only the right to read, so no route here may need more.
+func (s *Server) answerLocally(r *http.Request, route string) (any, error) {
+	switch r.Method + " /" + route {
+	case "GET /status":
+		return s.status(r)
+	case "GET /proxies":
+		return s.proxies(r)
+	case "GET /proxy":
+		return s.proxy(r)
+	case "GET /roster":
+		return s.listRoster(r)
+	case "GET /resources":
+		return s.resources(r)
+	case "GET /history":
+		return s.history(r)
+	case "GET /diff":
+		return s.diff(r)
+	case "GET /rollback":
+		return s.rollbackPreview(r)
+	case "GET /progress":
+		return s.progress(r)
+	case "POST /reload":
+		return s.reload(r)
+	}
+	return nil, badRequest("%s /%s is not passed on to other replicas", r.Method, rollout.Printable(route))
+}
+
+// A peerAnswer is one replica's answer to a request that another has passed on.
+type peerAnswer struct {
+	Body  json.RawMessage `json:"body,omitempty"`
+	Code  int             `json:"code,omitempty"` // of the Error
+	Error string          `json:"error,omitempty"`
+}
+
+// forward answers a request as the replica that its path names would.
+func (s *Server) forward(r *http.Request) (any, error) {
+	name, route, f := r.PathValue("name"), r.PathValue("route"), s.opts.Fleet.Fleet()
+	unreachable := func(format string, args ...any) error {
+		return requestError{http.StatusBadGateway, fmt.Errorf("unreachable: "+format, args...)}
+	}
+	switch member, known := memberOf(f, name); {
+	case name == f.Self:
+		return s.answerLocally(r, route)
+	case len(r.URL.RawQuery)+len(route) > maxRelayedRequest:
+		return nil, badRequest("the request is over %d bytes", maxRelayedRequest)
+	case f.Store.Error != "":
+		return nil, unreachable("replicas ask each other through the store, which is out of reach; give --server for each")
+	case !known:
+		return nil, requestError{http.StatusGone, fmt.Errorf("replica %q is not in the fleet", rollout.Printable(name))}
+	case member.Gone:
+		return nil, unreachable("it has not reported since %s", member.Seen.UTC().Format(time.RFC3339))
+	}
+
+	timeout := relayTimeout
+	if r.Method == http.MethodPost {
+		timeout = relayReloadTimeout
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), timeout)
+	defer cancel()
+	data, err := s.relay.Ask(ctx, name, r.Method+" /"+url.PathEscape(route)+"?"+r.URL.Query().Encode())
+	var answer peerAnswer
+	if err == nil {
+		err = json.Unmarshal(data, &answer)
+	}
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return nil, unreachable("it did not answer through the store within %s", timeout)
+	case err != nil:
+		return nil, unreachable("%w", err)
+	case answer.Error != "":
+		return nil, requestError{answer.Code, errors.New(answer.Error)}
+	}
+	return answer.Body, nil
+}
+
+const maxRelayedRequest = 1 << 10
+
+// answerPeer answers a question that forward has asked on another replica.
+func (s *Server) answerPeer(ctx context.Context, question string) []byte {
+	var answer peerAnswer
+	var body any
+	method, target, _ := strings.Cut(question, " ")
+	r, err := http.NewRequestWithContext(ctx, method, target, nil)
+	if err == nil {
+		body, err = s.answerLocally(r, strings.TrimPrefix(r.URL.Path, "/"))
+	}
+	if err == nil {
+		answer.Body, err = json.Marshal(body)
+	}
+	if err != nil {
+		answer.Code, answer.Error = codeOf(err), err.Error()
+	}
+	data, _ := json.Marshal(answer) // its body is valid JSON
+	return data
+}
