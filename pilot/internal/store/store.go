@@ -14,7 +14,8 @@
 //     different directories are not ordered against each other.
 //   - A write that fails with any error but those declared here may still have
 //     been applied, or be applied later. Read the key to find out.
-//   - A call ends when its context does. Nothing is retried, so give it a deadline.
+//   - A call ends when its context does, so give it a deadline. Retrying is up
+//     to the caller.
 package store
 
 import (
@@ -22,6 +23,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -76,7 +78,8 @@ type Store interface {
 	// Keys is List without the values.
 	Keys(ctx context.Context, dir string) ([]Entry, error)
 	// Watch calls update with what List would return: at once, and again after
-	// changes. Calls do not overlap. It returns an error when ctx ends or the
+	// changes, and perhaps without one. Calls do not overlap, and must not modify
+	// the slice. It returns an error when ctx ends or the
 	// watch breaks, and the caller then starts another. While the store is out
 	// of reach, a watch may stay quiet instead of breaking.
 	Watch(ctx context.Context, dir string, update func([]Entry)) error
@@ -126,3 +129,20 @@ func CheckWrite(key string, value []byte, ttl time.Duration) error {
 	}
 	return nil
 }
+
+// With returns a copy of a directory's sorted entries in which changed takes the
+// place of its key. If its version is [Absent], the key is left out.
+func With(entries []Entry, changed Entry) []Entry {
+	i, found := slices.BinarySearchFunc(entries, changed, ByKey)
+	before, after := entries[:i], entries[i:]
+	if found {
+		after = after[1:]
+	}
+	if changed.Version == Absent {
+		return slices.Concat(before, after)
+	}
+	return slices.Concat(before, []Entry{changed}, after)
+}
+
+// ByKey is the order of the entries of a directory.
+func ByKey(a, b Entry) int { return strings.Compare(a.Key, b.Key) }

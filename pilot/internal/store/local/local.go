@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -102,7 +101,7 @@ func (s *Store) snapshot(dir string) (entries []store.Entry, changed <-chan stru
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	d := s.dir(dir)
-	return slices.SortedFunc(maps.Values(d.entries), func(a, b store.Entry) int { return strings.Compare(a.Key, b.Key) }), d.changed
+	return slices.SortedFunc(maps.Values(d.entries), store.ByKey), d.changed
 }
 
 // Put implements [store.Store].

@@ -198,7 +198,7 @@ func anyContent(a, b replica) {
 			b.expect(key, value, version)
 			want = append(want, store.Entry{Key: key, Value: []byte(value), Version: version})
 		}
-		slices.SortFunc(want, func(x, y store.Entry) int { return strings.Compare(x.Key, y.Key) })
+		slices.SortFunc(want, store.ByKey)
 		listed, err := b.List(b.ctx, dir)
 		b.want(err, nil)
 		keys, err := b.Keys(b.ctx, dir)
