@@ -80,6 +80,11 @@ than it is, and a route may then match more than was written.`,
 			if base.GetDynamicResources() != nil {
 				cmd.PrintErrf("warning: the dynamic_resources of %s are replaced by the server's\n", args[0])
 			}
+			if f.envoy.ReportTraffic {
+				for _, warning := range f.envoy.ReportWarnings(base) {
+					cmd.PrintErrln("warning: " + warning)
+				}
+			}
 			text, err := f.render(base)
 			if errors.Is(err, bootstrap.ErrOneTarget) {
 				return usageError("--xds-addr: %w (--tls-server-name)", err)
@@ -93,6 +98,7 @@ than it is, and a route may then match more than was written.`,
 	flags := cmd.Flags()
 	flags.Var(&f.xdsAddrs, "xds-addr", "where the client reaches the server: host:port or unix:PATH (repeatable, to fail over among replicas)")
 	flags.BoolVar(&f.envoy.Delta, "delta", false, "use Delta xDS, which sends only what changed")
+	flags.BoolVar(&f.envoy.ReportTraffic, "report-traffic", false, "let the server ask Envoy for its statistics, so that a rollout halts if it breaks traffic")
 	flags.BoolVar(&f.grpc, "grpc", false, "print the JSON bootstrap of a proxyless gRPC client or server")
 	flags.StringVar(&f.adminAddr, "admin-addr", "", "address of Envoy's admin interface (default: that of FILE, or none)")
 	flags.StringVar(&f.envoy.CAFile, "tls-ca", "", "connect by TLS, and trust the certificates in this `FILE`")
@@ -135,6 +141,8 @@ func (f *bootstrapFlags) check(args []string) error {
 		return usageError("--tls-cert, --tls-server-name and --token-file need TLS: add --tls-ca")
 	case e.SDSFile != "" && (e.CertFile == "" || filepath.Ext(e.SDSFile) != ".yaml"):
 		return usageError("--tls-sds-file needs --tls-cert, and a name that ends in .yaml")
+	case f.grpc && e.ReportTraffic:
+		return usageError("--report-traffic is for Envoy; a gRPC client reports on each cluster that has lrs_server: {self: {}}")
 	case f.grpc && (len(args) > 0 || e.Delta || cmp.Or(f.adminAddr, e.SDSFile, e.ServerName) != ""):
 		return usageError("FILE, --delta, --admin-addr, --tls-sds-file and --tls-server-name are for Envoy, not for --grpc")
 	}

@@ -11,7 +11,6 @@ import (
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
-	credentialv3 "github.com/envoyproxy/go-control-plane/envoy/config/grpc_credential/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	httpv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/upstreams/http/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
@@ -41,6 +40,8 @@ var ErrOneTarget = errors.New("with a token, Envoy takes either one name, which 
 type Envoy struct {
 	Client
 	Delta bool
+	// ReportTraffic sends the server Envoy's statistics, by which it judges canaries.
+	ReportTraffic bool
 	// Admin, if set, replaces the address of the admin interface.
 	Admin *Address
 	// SDSFile is where the text of [Envoy.SDS] is kept. Envoy reads a
@@ -76,14 +77,15 @@ func (e Envoy) Bootstrap(base *bootstrapv3.Bootstrap) ([]byte, error) {
 		if !ok {
 			return nil, ErrOneTarget
 		}
-		ads.GrpcServices = []*corev3.GrpcService{{TargetSpecifier: &corev3.GrpcService_GoogleGrpc_{GoogleGrpc: e.tokenClient(&p, target)}}}
+		ads.GrpcServices = []*corev3.GrpcService{e.googleClient(&p, target, serverName, nil)}
 	} else {
-		ads.GrpcServices = []*corev3.GrpcService{{TargetSpecifier: &corev3.GrpcService_EnvoyGrpc_{
-			EnvoyGrpc: &corev3.GrpcService_EnvoyGrpc{ClusterName: serverName},
-		}}}
+		ads.GrpcServices = []*corev3.GrpcService{envoyClient()}
 		b.StaticResources = cmp.Or(b.GetStaticResources(), new(bootstrapv3.Bootstrap_StaticResources))
 		others := slices.DeleteFunc(b.StaticResources.GetClusters(), func(c *clusterv3.Cluster) bool { return c.GetName() == serverName })
 		b.StaticResources.Clusters = slices.Insert(others, 0, e.cluster(&p))
+	}
+	if e.ReportTraffic {
+		e.addSink(&p, b)
 	}
 	text, err := config.Marshal(b)
 	return text, errors.Join(p.err, err)
@@ -95,6 +97,12 @@ func (e Envoy) SDS() ([]byte, error) {
 	secret := &tlsv3.Secret{Name: secretName, Type: &tlsv3.Secret_TlsCertificate{TlsCertificate: e.certificate()}}
 	text, err := config.Marshal(&discoveryv3.DiscoveryResponse{Resources: []*anypb.Any{p.pack(secret)}})
 	return text, errors.Join(p.err, err)
+}
+
+func envoyClient() *corev3.GrpcService {
+	return &corev3.GrpcService{TargetSpecifier: &corev3.GrpcService_EnvoyGrpc_{
+		EnvoyGrpc: &corev3.GrpcService_EnvoyGrpc{ClusterName: serverName},
+	}}
 }
 
 func (e Envoy) cluster(p *packer) *clusterv3.Cluster {
@@ -182,50 +190,6 @@ func sanType(name string) tlsv3.SubjectAltNameMatcher_SanType {
 
 func (e Envoy) certificate() *tlsv3.TlsCertificate {
 	return &tlsv3.TlsCertificate{CertificateChain: file(e.CertFile), PrivateKey: file(e.KeyFile)}
-}
-
-// tokenClient uses Envoy's other gRPC client, whose credentials plug-in reads
-// the token anew for each stream. A header in initial_metadata never changes.
-func (e Envoy) tokenClient(p *packer, target string) *corev3.GrpcService_GoogleGrpc {
-	const plugin = "envoy.grpc_credentials.file_based_metadata"
-	type arg = corev3.GrpcService_GoogleGrpc_ChannelArgs_Value
-	number := func(n int64) *arg {
-		return &arg{ValueSpecifier: &corev3.GrpcService_GoogleGrpc_ChannelArgs_Value_IntValue{IntValue: n}}
-	}
-	args := map[string]*arg{
-		"grpc.keepalive_time_ms":            number(pingInterval.Milliseconds()),
-		"grpc.keepalive_timeout_ms":         number(pingTimeout.Milliseconds()),
-		"grpc.http2.max_pings_without_data": number(0),
-		"grpc.max_receive_message_length":   number(-1),   // not 4 MiB
-		"grpc.max_reconnect_backoff_ms":     number(5000), // not two minutes
-	}
-	if e.ServerName != "" {
-		args["grpc.ssl_target_name_override"] = &arg{
-			ValueSpecifier: &corev3.GrpcService_GoogleGrpc_ChannelArgs_Value_StringValue{StringValue: e.ServerName},
-		}
-	}
-	token := &credentialv3.FileBasedMetadataConfig{SecretData: file(e.TokenFile), HeaderKey: "authorization", HeaderPrefix: "Bearer "}
-	return &corev3.GrpcService_GoogleGrpc{
-		TargetUri:              target,
-		StatPrefix:             serverName,
-		ChannelArgs:            &corev3.GrpcService_GoogleGrpc_ChannelArgs{Args: args},
-		CredentialsFactoryName: plugin,
-		ChannelCredentials: &corev3.GrpcService_GoogleGrpc_ChannelCredentials{
-			CredentialSpecifier: &corev3.GrpcService_GoogleGrpc_ChannelCredentials_SslCredentials{
-				SslCredentials: &corev3.GrpcService_GoogleGrpc_SslCredentials{
-					RootCerts: file(e.CAFile), CertChain: file(e.CertFile), PrivateKey: file(e.KeyFile),
-				},
-			},
-		},
-		CallCredentials: []*corev3.GrpcService_GoogleGrpc_CallCredentials{{
-			CredentialSpecifier: &corev3.GrpcService_GoogleGrpc_CallCredentials_FromPlugin{
-				FromPlugin: &corev3.GrpcService_GoogleGrpc_CallCredentials_MetadataCredentialsFromPlugin{
-					Name:       plugin,
-					ConfigType: &corev3.GrpcService_GoogleGrpc_CallCredentials_MetadataCredentialsFromPlugin_TypedConfig{TypedConfig: p.pack(token)},
-				},
-			},
-		}},
-	}
 }
 
 func file(path string) *corev3.DataSource {

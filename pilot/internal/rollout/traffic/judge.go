@@ -1,0 +1,129 @@
+package traffic
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
+)
+
+const (
+	// maxPastWait bounds how long the first wave waits to learn the past of its canaries.
+	maxPastWait = 10 * time.Second
+	// minWatch is the least time for which a wave is watched. Clear harm has shown by then.
+	minWatch = 8 * time.Second
+	// enoughTraffic is the number of requests, or connections, on which a wave can pass.
+	enoughTraffic = 200
+	// suspicious is the share of a halt's evidence at which a wave waits while the evidence grows.
+	suspicious = 0.25
+)
+
+// A judge keeps its last findings, since it is asked more often than reports change.
+type judge struct {
+	mu          sync.Mutex
+	reports     []json.RawMessage
+	totals      *totals
+	edit        *edit
+	comparisons []comparison
+}
+
+// Name implements [wave.Gate].
+func (*Monitor) Name() string { return "traffic" }
+
+// Judge implements [wave.Gate].
+func (m *Monitor) Judge(s wave.Situation) wave.Verdict {
+	m.refresh(s.Now)
+	if s.Wave == 0 {
+		if s.Now.Sub(s.Began) < maxPastWait && m.learningPast() {
+			return wave.Verdict{Answer: wave.Wait, Reason: "measuring traffic before the first wave"}
+		}
+		return wave.Verdict{Answer: wave.Pass}
+	}
+	if !slices.ContainsFunc(s.Reports, func(report json.RawMessage) bool { return bytes.HasPrefix(report, []byte("{")) }) && m.Report() == nil {
+		return wave.Verdict{Answer: wave.Pass} // nobody reports
+	}
+
+	j := &m.judge
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if watch := m.rollout.Watching(); watch.Candidate == nil || watch.Candidate.Revision() != s.Candidate {
+		return wave.Verdict{Answer: wave.Wait, Reason: "waiting for this replica to have the revision"}
+	} else if !j.edit.isBetween(watch.Stable, watch.Candidate) {
+		j.edit, j.totals = newEdit(watch.Stable, watch.Candidate), nil
+	}
+	if j.totals == nil || !j.totals.Began.Equal(s.Began) || !slices.EqualFunc(j.reports, s.Reports, func(a, b json.RawMessage) bool { return bytes.Equal(a, b) }) {
+		j.reports, j.totals = slices.Clone(s.Reports), merge(s)
+		j.comparisons = j.totals.compare(j.edit.keepsTraffic)
+	}
+	verdict := j.verdict(s, m.opts.WaitOnLowTraffic)
+	verdict.Details = j.totals.details(j.comparisons)
+	return verdict
+}
+
+// merge adds up the reports that are about the present wave.
+func merge(s wave.Situation) *totals {
+	sum := &totals{Revision: s.Candidate, Began: s.Began}
+	for _, report := range s.Reports {
+		var t totals
+		if json.Unmarshal(report, &t) == nil && t.Revision == sum.Revision && t.Began.Equal(sum.Began) {
+			sum.merge(&t)
+		}
+	}
+	return sum
+}
+
+func (j *judge) verdict(s wave.Situation, waitOnLowTraffic bool) wave.Verdict {
+	t := j.totals
+	if harm, found := j.harm(); found {
+		return wave.Verdict{Answer: wave.Halt, Reason: t.sentence(harm, j.edit.name(harm.scope)) + j.edit.blame(harm.scope)}
+	}
+	if t.UnknownFields != "" {
+		return wave.Verdict{Answer: wave.Halt, Reason: t.UnknownFields + ": it dropped fields that its Envoy release does not know" + j.edit.blame(wholeProxy)}
+	}
+	for _, c := range j.comparisons {
+		if c.weight > suspicious && c.rising {
+			return wave.Verdict{Answer: wave.Wait, Reason: "taking a longer look at " + t.sentence(c, j.edit.name(c.scope))}
+		}
+	}
+
+	seen := max(t.Canaries.Scopes[wholeProxy].sum().activity(), t.Canaries.Scopes[wholeClient].sum().activity())
+	if !s.PauseOver || s.Now.Sub(s.Began) < minWatch {
+		return wave.Verdict{Answer: wave.Wait, Reason: fmt.Sprintf("no harm so far, in %s requests on the canaries", number(seen))}
+	}
+	if seen >= enoughTraffic {
+		return wave.Verdict{Answer: wave.Pass, Reason: fmt.Sprintf("no harm in %s requests on the canaries", number(seen))}
+	}
+	reason := fmt.Sprintf("too little traffic to judge: %s requests on the canaries, and it takes %d", number(seen), enoughTraffic)
+	if t.Canaries.Proxies == 0 {
+		reason = "too little traffic to judge: no canary reports any"
+	}
+	if waitOnLowTraffic {
+		return wave.Verdict{Answer: wave.Wait, Inconclusive: true, Reason: reason + "; waiting for more, or for pilot rollout promote"}
+	}
+	return wave.Verdict{Answer: wave.Pass, Inconclusive: true, Reason: reason}
+}
+
+// harm returns the comparison that best explains a halt, if any calls for one. The whole proxy has
+// the lowest threshold and so tends to cross it first, but a part that is well on its way says more.
+func (j *judge) harm() (worst comparison, found bool) {
+	if !slices.ContainsFunc(j.comparisons, func(c comparison) bool { return c.weight >= 1 }) {
+		return comparison{}, false
+	}
+	shown := slices.DeleteFunc(slices.Clone(j.comparisons), func(c comparison) bool { return c.weight < 0.6 })
+	breadth := func(c comparison) int {
+		kind, _ := c.scope.split()
+		return slices.Index([]string{listenerKind, prefixKind, string(wholeProxy), string(wholeClient)}, kind)
+	}
+	return slices.MinFunc(shown, func(a, b comparison) int {
+		return cmp.Or(
+			cmp.Compare(slices.Index(signals, a.signal), slices.Index(signals, b.signal)),
+			cmp.Compare(breadth(a), breadth(b)),
+			cmp.Compare(b.weight, a.weight),
+		)
+	}), true
+}

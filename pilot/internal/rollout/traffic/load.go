@@ -1,0 +1,30 @@
+package traffic
+
+import (
+	"time"
+
+	loadv3 "github.com/envoyproxy/go-control-plane/envoy/service/load_stats/v3"
+)
+
+// loadSample returns what an LRS report holds. A client leaves out its idle clusters, so the length
+// of an ordinary sample is the time since the report before.
+func loadSample(report *loadv3.LoadStatsRequest, backlog bool, since time.Duration) sample {
+	s := sample{backlog: backlog, seconds: since.Seconds()}
+	s.add(wholeClient, requests, 0)
+	for _, cluster := range report.GetClusterStats() {
+		failed := float64(cluster.GetTotalDroppedRequests())
+		var succeeded float64
+		for _, locality := range cluster.GetUpstreamLocalityStats() {
+			succeeded += float64(locality.GetTotalSuccessfulRequests())
+			failed += float64(locality.GetTotalErrorRequests())
+		}
+		for _, to := range []scope{wholeClient, newScope(loadClusterKind, cluster.GetClusterName())} {
+			s.add(to, requests, succeeded+failed)
+			s.add(to, failedCalls, failed)
+		}
+		if backlog {
+			s.seconds = max(s.seconds, cluster.GetLoadReportInterval().AsDuration().Seconds())
+		}
+	}
+	return s
+}
