@@ -43,7 +43,7 @@ linters:
             - google.golang.org/protobuf
         product:
           list-mode: lax
-          files: ["**/pilot/**", "!**/cmd/**", "!**/tests/**", "!**/examples/**", "!$test"]
+          files: ["**/pilot/**", "!**/cmd/**", "!**/tests/**", "!**/examples/**", "!**/sourcetest/**", "!**/storetest/**", "!$test"]
           deny:
             - pkg: github.com/xdspilot/xdspilot/tests
               desc: the product does not depend on its tests
@@ -51,6 +51,120 @@ linters:
               desc: the product does not depend on its examples
             - pkg: github.com/envoyproxy/go-control-plane/pkg
               desc: go-control-plane is used for its protos only
+        # Each rule below denies all of pilot, but for the packages that it allows. A $ leaves out subpackages.
+        auth-and-state:
+          list-mode: lax
+          files: ["**/pilot/internal/auth/**", "**/pilot/internal/state/**", "!$test"]
+          deny: &up
+            - pkg: github.com/xdspilot/xdspilot/pilot
+              desc: imports point down; see docs/architecture.md
+        config:
+          list-mode: lax
+          files: ["**/pilot/internal/config/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/config
+        check:
+          list-mode: lax
+          files: ["**/pilot/internal/check/**", "**/pilot/internal/envoycheck/**", "**/pilot/internal/importer/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/config
+        revision:
+          list-mode: lax
+          files: ["**/pilot/internal/revision/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/check
+            - github.com/xdspilot/xdspilot/pilot/internal/config
+        source-contract:
+          list-mode: lax
+          files: ["**/pilot/internal/source/*.go", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/config
+            - github.com/xdspilot/xdspilot/pilot/internal/revision
+            - github.com/xdspilot/xdspilot/pilot/internal/state
+        store-contract:
+          list-mode: lax
+          files: ["**/pilot/internal/store/*.go", "!$test"]
+          deny: *up
+        gate:
+          list-mode: lax
+          files: ["**/pilot/internal/gate/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/check
+            - github.com/xdspilot/xdspilot/pilot/internal/config
+            - github.com/xdspilot/xdspilot/pilot/internal/revision
+            - github.com/xdspilot/xdspilot/pilot/internal/source$
+            - github.com/xdspilot/xdspilot/pilot/internal/state
+        wave:
+          list-mode: lax
+          files: ["**/pilot/internal/rollout/wave/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/config
+        rollout:
+          list-mode: lax
+          files: ["**/pilot/internal/rollout/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/config
+            - github.com/xdspilot/xdspilot/pilot/internal/revision
+            - github.com/xdspilot/xdspilot/pilot/internal/rollout
+            - github.com/xdspilot/xdspilot/pilot/internal/source$
+        fleet:
+          list-mode: lax
+          files: ["**/pilot/internal/fleet/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/gate
+            - github.com/xdspilot/xdspilot/pilot/internal/revision
+            - github.com/xdspilot/xdspilot/pilot/internal/rollout
+            - github.com/xdspilot/xdspilot/pilot/internal/source$
+            - github.com/xdspilot/xdspilot/pilot/internal/store$
+        files:
+          list-mode: lax
+          files: ["**/pilot/internal/source/files/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/source$
+        kube:
+          list-mode: lax
+          files: ["**/pilot/internal/source/kube/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/check
+            - github.com/xdspilot/xdspilot/pilot/internal/config
+            - github.com/xdspilot/xdspilot/pilot/internal/source$
+            - github.com/xdspilot/xdspilot/pilot/internal/source/kube
+            - github.com/xdspilot/xdspilot/pilot/internal/state
+        stores:
+          list-mode: lax
+          files: ["**/pilot/internal/store/*/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/store$
+        admin:
+          list-mode: lax
+          files: ["**/pilot/internal/admin/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/admin
+            - github.com/xdspilot/xdspilot/pilot/internal/check
+            - github.com/xdspilot/xdspilot/pilot/internal/config
+            - github.com/xdspilot/xdspilot/pilot/internal/fleet
+            - github.com/xdspilot/xdspilot/pilot/internal/gate
+            - github.com/xdspilot/xdspilot/pilot/internal/revision
+            - github.com/xdspilot/xdspilot/pilot/internal/rollout
+            - github.com/xdspilot/xdspilot/pilot/internal/source$
+            - github.com/xdspilot/xdspilot/pilot/internal/state
+        server:
+          list-mode: lax
+          files: ["**/pilot/internal/server/**", "!$test"]
+          deny: *up
+          allow: [github.com/xdspilot/xdspilot/pilot/internal]
     errcheck:
       exclude-functions:
         - (net/http.ResponseWriter).Write

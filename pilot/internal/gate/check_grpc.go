@@ -8,8 +8,8 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
-// checkGRPC holds the routes, clusters and assignments that a gRPC listener leads to against what
-// gRPC demands, which is more than Envoy does.
+// checkGRPC applies gRPC's rules, which are stricter than Envoy's, to the routes, clusters and
+// assignments that a gRPC listener leads to.
 func (t *trial) checkGRPC() {
 	x := t.gate.index
 	if x.dialled == 0 {
@@ -79,8 +79,8 @@ func (g *Gate) grpcWarnings(c *content) config.Problems {
 	return warnings
 }
 
-// reviewReached has the warnings worked out again for the documents that an accepted edit may have
-// put in the way of a gRPC listener, or out of it.
+// reviewReached has warnings worked out again for the documents that a gRPC listener may lead to
+// since an accepted edit, or may no longer lead to.
 func (g *Gate) reviewReached(p *pending) {
 	seen := map[discovery.Key]bool{}
 	var review func(k discovery.Key)

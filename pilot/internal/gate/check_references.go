@@ -22,7 +22,8 @@ func (g *Gate) provides(k discovery.Key, e *entry) bool {
 	return g.pipeline.config.Generated().Get(k) != nil
 }
 
-// unresolved returns the places where e names something that is not provided, if keep wants its key.
+// unresolved returns the places where e names something that is not provided. It looks only at
+// the keys that keep accepts.
 func (g *Gate) unresolved(e *entry, keep func(discovery.Key) bool) []discovery.Reference {
 	var keys []discovery.Key
 	for _, k := range e.references() {
@@ -54,7 +55,7 @@ func (t *trial) checkReferences() {
 				continue
 			}
 			if t.gate.isDiscoverable(k) {
-				// An edit is not held for an object that went missing before it was made.
+				// If the Service or Secret was deleted while in use, that is no fault of this edit.
 				if namedBefore == nil {
 					namedBefore = t.namedBefore()
 				}
@@ -79,8 +80,8 @@ func (t *trial) namedBefore() map[discovery.Key]bool {
 	return named
 }
 
-// mayBeInBrokenFile reports whether a member that could not be read in full mentions the name of k
-// as a definition. Such members are in a trial only to list errors.
+// mayBeInBrokenFile reports whether k seems to be defined in a document that could not be read in
+// full. That happens only after a failed start, when all documents are tried to list their errors.
 func (t *trial) mayBeInBrokenFile(k discovery.Key) bool {
 	return !t.gate.ready && slices.ContainsFunc(t.members, func(p *pending) bool { return p.content.mayDefine(k.Name) })
 }

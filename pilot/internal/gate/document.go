@@ -31,7 +31,7 @@ type document struct {
 	accepted *content // in service; nil if there never was any
 	pending  *pending // newer than accepted, and not let through yet
 	lastGood *content // from Document.LastGood, if that is not the newest content
-	excused  bool     // while the gate starts, it may name Services and Secrets that are missing
+	excused  bool     // at start, it is not held for naming a Service or Secret that is missing
 
 	unseen    bool        // restored, and not reported by its source since
 	savedHold *storedHold // why it was held before the restart
@@ -41,11 +41,11 @@ type document struct {
 // content is one version of a document. It does not change once it is staged.
 type content struct {
 	digest    string
-	remarks   string // stands for the problems that the source found, which the digest leaves out
+	remarks   string // the problems that the source found, as text; the digest does not cover them
 	entries   []*entry
 	problems  config.Problems // of this content alone; with an error it is never accepted
 	isConfig  bool            // it has Envoy config, even if an empty list
-	bootstrap string          // stands for the part of a bootstrap that is not served
+	bootstrap string          // a hash of the part of a bootstrap that is not served
 	restored  bool
 	// vouched says that this content has been accepted before, by another replica or by an earlier
 	// release. What a newer rule finds in it is a warning, so that an upgrade takes nothing away.
@@ -99,7 +99,7 @@ func (e *entry) references() []discovery.Key {
 	return e.References()
 }
 
-// A slot is what only one entry may have.
+// A slot is a key under one selector and priority. Two entries in one slot are duplicates.
 type slot struct {
 	key      discovery.Key
 	selector string
@@ -117,12 +117,13 @@ func documentProblem(severity config.Severity, doc, message, suggestion string) 
 	return config.Problem{Severity: severity, Position: config.Position{File: doc}, Message: message, Suggestion: suggestion}
 }
 
-// A pending is a document's way from an edit to its acceptance. It lasts through further edits.
+// A pending is a document whose newest content has not been accepted. It lasts through further
+// edits, until one is accepted or the author undoes them.
 type pending struct {
 	doc     *document
 	content *content
 	since   time.Time
-	changes []*change // those that it was part of, while others of them are held
+	changes []*change // the changes that it was part of, as long as other members of those are held
 	over    bool      // accepted, or undone by the author
 
 	author, commit string // of the latest edit, if known
@@ -136,7 +137,7 @@ type pending struct {
 	// How content differs from what is accepted.
 	in, out []*entry // to put in the index, and to take out
 	edits   []rewrite
-	gone    []*entry // their slots are left empty
+	gone    []*entry // accepted entries that the new content has nothing in place of
 }
 
 // A change is the documents that were edited together.

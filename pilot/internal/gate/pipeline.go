@@ -27,7 +27,7 @@ type pipeline struct {
 type want struct {
 	selector *revision.Selector
 	key      discovery.Key
-	optional bool // it is better left out than served empty
+	optional bool // its stand-in only records that it is named, and is not served
 }
 
 // newPipeline takes a function that tells the names which a source may discover.
@@ -42,12 +42,12 @@ func newPipeline(p revision.Policy, isDiscoverable func(discovery.Key) bool) *pi
 	}
 	wants := krt.NewManyCollection(pl.written, "wanted",
 		func(w want) string { return w.key.String() + " " + w.selector.ID },
-		func(_, _ want) bool { return true }, // the rest follows from the key
+		func(_, _ want) bool { return true }, // two wants with one key are the same
 		func(_ *krt.Context, r revision.Placement) []want { return wantsOf(r, p.Services, isDiscoverable) })
 	standIns := krt.NewCollection(wants, "stand-ins", placementID, same,
 		func(_ *krt.Context, w want) (revision.Placement, bool) {
 			r, err := discovery.NewResource(standInFor(w), standInOrigin{})
-			return revision.Placement{Resource: r, Selector: w.selector, Rank: revision.Rank{Tier: revision.StandIn}}, err == nil // no resource can have that name
+			return revision.Placement{Resource: r, Selector: w.selector, Rank: revision.Rank{Tier: revision.StandIn}}, err == nil // it fails only for a name that no resource can have
 		})
 	for _, c := range []krt.Collection[revision.Placement]{pl.written, pl.generated, standIns} {
 		c.RegisterBatch(pl.collect, false)

@@ -59,7 +59,8 @@ func (g *Gate) settle(reason string) {
 	}
 }
 
-// mayHelpHeld is false for most changes, which only alter endpoints.
+// mayHelpHeld reports whether the held documents are worth another trial. It is false for most
+// changes, which only alter endpoints.
 func (g *Gate) mayHelpHeld(staged []*pending) bool {
 	for _, p := range g.held {
 		if p.anyEditMayMend && len(staged) > 0 {
@@ -73,7 +74,7 @@ var assignments = []discovery.Type{discovery.Endpoint, discovery.LocalityEndpoin
 
 // acceptAllThatCan tries the pending documents together, so that those which need each other pass.
 func (g *Gate) acceptAllThatCan() {
-	// What awaits approval would make any other removal look large too, so it goes second.
+	// A removal that awaits approval would make any other look large too, so the first try leaves it out.
 	unapproved := func(p *pending) bool { return p.needsApproval }
 	all := g.candidates()
 	if slices.ContainsFunc(all, unapproved) {
@@ -81,7 +82,7 @@ func (g *Gate) acceptAllThatCan() {
 	}
 	for progress := true; progress; {
 		progress = g.attempt(g.candidates(), fullChecks)
-		// One may have been dropped for a clash with another that was dropped later.
+		// A document may have been dropped for clashing with one that was itself dropped later.
 		if rest := g.candidates(); !progress && len(rest) > 1 {
 			for _, p := range rest {
 				progress = p.clashes && g.attemptAlone(p) || progress
@@ -94,7 +95,7 @@ func (g *Gate) attemptAlone(p *pending) bool {
 	together := p.verdict
 	accepted := g.attempt([]*pending{p}, fullChecks)
 	if !accepted && !p.needsApproval {
-		p.verdict = together // alone, it lacks what the others would give
+		p.verdict = together // the verdict alone would blame it for lacking what the others define
 	}
 	return accepted
 }

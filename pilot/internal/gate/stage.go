@@ -97,7 +97,8 @@ func (g *Gate) stageDocument(from *part, d source.Document, r reading) {
 		g.docs[id] = doc
 	}
 	doc.part, doc.namespace = from.name, d.Namespace
-	// What is missing may have been deleted after the document was accepted, unless we know better.
+	// A Service that is missing at start may have been deleted after the document was accepted. So the
+	// document is excused, unless saved content or another replica shows that it is new.
 	doc.excused = bytes.Equal(d.LastGood, d.Data) || d.LastGood == nil && !g.restored && !g.offline
 	if doc.lastGood = r.lastGood; g.ready && doc.accepted != nil && !doc.accepted.restored {
 		doc.lastGood = nil // what this replica accepted is at least as new

@@ -11,8 +11,8 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
-// A trial has the content of some pending documents in the index, to see what is wrong with it. Its
-// checks look only at what those documents change.
+// A trial puts the new content of some pending documents into the index, checks the result, and is
+// undone if a check fails. Its checks look only at what those documents change.
 type trial struct {
 	gate     *Gate
 	members  []*pending

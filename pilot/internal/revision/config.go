@@ -20,8 +20,8 @@ type Config struct {
 	policy    Policy
 	scopes    []*scope // sorted by id, so the base is first; only the base may be empty
 	revision  string
-	selectors string // stands for the ids of the scopes
-	// common has the views without a selector, on which all others are built.
+	selectors string // a hash of the ids of the scopes
+	// common has, for each kind of proxy, the view of the base scope alone. Other views start from it.
 	common map[kind]*View
 }
 

@@ -19,10 +19,11 @@ type layer struct {
 type scope struct {
 	*Selector
 	layers   []layer // in order of rank; none is empty
-	revision string  // stands for the written resources outside the live layer
+	revision string  // a hash of the written resources outside the live layer
 
-	// latest is what made this scope of its predecessor, whose own latest is previous. Unlike a
-	// comparison of content, it includes resources that only moved within or between documents.
+	// latest has the keys that were edited to make this scope. Unlike a comparison of content, it
+	// includes resources that only moved within or between documents. previous is the latest of the
+	// scope before, by which a view can tell that it is exactly one edit behind.
 	latest, previous *touched
 	// regrouped counts the times that a resource passed to an EnvoyConfig of another name, which
 	// can decide a tie though no content changed.
@@ -94,6 +95,7 @@ func (s *scope) has(t discovery.Type) bool {
 	return s != nil && slices.ContainsFunc(s.layers, func(l layer) bool { return l.resources.Len(t) > 0 })
 }
 
+// names reports whether something written in s refers to k.
 func (s *scope) names(k discovery.Key) bool { return s.layer(Rank{Tier: StandIn}).Get(k) != nil }
 
 // edited returns s after edits, which all have one selector. Drops come before the rest.

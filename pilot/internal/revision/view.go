@@ -86,8 +86,8 @@ func (v *View) Update(c *Config) *View {
 	return v.advance(scopes, c.common[v.key.kind])
 }
 
-// advance moves v to other states of its scopes. For each type that its selectors leave as it is in
-// common, which may be nil, it shares that view's resources.
+// advance returns v with newer scopes. Where its selectors change nothing of a type, it shares the
+// resources of that type with common, which is the view of the base scope or nil.
 func (v *View) advance(scopes []*scope, common *View) *View {
 	if slices.Equal(v.scopes, scopes) {
 		return v

@@ -66,7 +66,7 @@ func (c *changes) hasRemovals() bool {
 }
 
 // take returns the pending changes, and whether there is anything to tell.
-// Removals from a source that is not whole stay pending.
+// Removals stay pending while their path is missing or cannot be listed in full.
 func (c *changes) take(sources []*watchedPath) (batch Batch, news bool) {
 	removed := map[*watchedPath][]Document{}
 	for name, change := range c.pending {

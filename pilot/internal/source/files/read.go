@@ -29,7 +29,7 @@ var errUnfinished = errors.New("the file is still being written")
 type stamp struct {
 	id                fileID
 	size              int64
-	modified, changed int64 // the second cannot be set back, as the first can
+	modified, changed int64 // mtime and ctime; a program can set mtime back, but not ctime
 }
 
 type fileID struct{ device, inode uint64 }
@@ -44,7 +44,7 @@ func stampOf(info fs.FileInfo) stamp {
 	}
 }
 
-// readFile reads a regular file, and returns a stamp that vouches for the bytes.
+// readFile reads a regular file, and returns the stamp that it had while it was read.
 // The first half of a YAML file is often valid, and serving it would delete the
 // second half, so with watching set it refuses a file that is being written.
 func readFile(path string, limit int64, lastWrite time.Time, watching bool) ([]byte, stamp, error) {

@@ -13,8 +13,8 @@ const maxLinks = 40
 
 // resolution is where a path leads.
 type resolution struct {
-	real   string   // the end of the way, or where it broke off
-	via    []string // each link on the way, then real
+	real   string   // the path without links, as far as it exists
+	via    []string // each link that was followed, then real
 	linked bool
 	info   fs.FileInfo
 	err    error

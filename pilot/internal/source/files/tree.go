@@ -19,7 +19,7 @@ type tree struct {
 	changes     changes
 	// unfinished has the files that were being written when last looked at.
 	unfinished map[*entry]struct{}
-	// impatient makes an error of such a file, for a batch that must have them all.
+	// impatient reports such a file as an error, where a batch cannot wait for it any longer.
 	impatient bool
 }
 
@@ -38,8 +38,8 @@ type entry struct {
 	source *watchedPath
 	parent *entry
 	name   string // for documents and messages
-	// real is where the name leads, free of links. via lists the paths, equally
-	// free, at which a change could make it lead elsewhere or alter what it finds.
+	// real is the path with all links resolved. via lists real and each link that
+	// was followed to it, since a change to any of those can change this entry.
 	real     string
 	via      []string
 	children map[string]*entry // nil unless it is a directory
@@ -70,7 +70,7 @@ func newTree(paths []string, opts Options, w *watches) *tree {
 	return t
 }
 
-// fault returns the same one of the source's faults each time, or nil.
+// fault returns one of the path's errors, or nil. The choice is stable, so that status does not flicker.
 func (s *watchedPath) fault() error {
 	var first *entry
 	for e := range s.faults {
@@ -97,7 +97,7 @@ func (t *tree) visit(e *entry, reread bool) {
 	t.watches.relink(e, found.via)
 	if _, failed := e.source.faults[e]; failed {
 		delete(e.source.faults, e)
-		t.changes.lastRemoval = time.Now() // what it held gets a new grace to return
+		t.changes.lastRemoval = time.Now() // its files get a new grace period in which to return
 	}
 	delete(t.unfinished, e)
 	if isRoot && t.watches != nil {
@@ -115,7 +115,7 @@ func (t *tree) visit(e *entry, reread bool) {
 		t.dropChildren(e)
 		t.visitFile(e, found, reread)
 	case found.linked:
-		t.dropChildren(e) // but keep the link, which may yet lead to a directory
+		t.dropChildren(e) // the link itself stays watched, as it may lead to a directory later
 	default:
 		t.drop(e)
 	}
@@ -124,7 +124,7 @@ func (t *tree) visit(e *entry, reread bool) {
 func (t *tree) visitDir(e *entry) {
 	for above := e.parent; above != nil; above = above.parent {
 		if above.real == e.real {
-			t.dropChildren(e) // a link back up, to files that are read already
+			t.dropChildren(e) // it links to a directory above it, whose files are read already
 			return
 		}
 	}
@@ -223,7 +223,7 @@ func (t *tree) forgetFile(e *entry) {
 	t.changes.remove(e.source, e.name)
 }
 
-// cause strips the operation and the path, which the message has in its own way.
+// cause strips the operation and the path from an error, since the message names the path already.
 func cause(err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return pathErr.Err

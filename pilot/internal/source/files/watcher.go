@@ -47,7 +47,7 @@ type Watcher struct {
 	dirty        map[*entry]struct{}
 	first, last  time.Time // of the events behind dirty
 	burst        bool
-	holdingSince time.Time // of a batch that waits for removalGrace
+	removalSince time.Time // of a batch that waits for removalGrace
 	waiting      []chan struct{}
 	waitingSince time.Time
 }
@@ -101,7 +101,7 @@ func (w *Watcher) Run(ctx context.Context, handle func(Batch)) {
 		for err := range notify.Errors {
 			select {
 			case faults <- err:
-			default: // the one that waits leads to the same rescan
+			default: // an error is waiting already, and one rescan serves both
 			}
 		}
 	})
@@ -170,8 +170,8 @@ func (w *Watcher) note(event fsnotify.Event) bool {
 	for e := range entries[path] {
 		mark(e)
 	}
-	// A directory that is watched only for some names in it takes them along
-	// when it goes, and its watch too.
+	// A directory may be watched only for the sake of some names in it. When it is
+	// removed, those names and the watch go with it.
 	if !concerned && event.Has(fsnotify.Rename|fsnotify.Remove) {
 		for e := range w.tree.watches.within(path) {
 			mark(e)
@@ -269,14 +269,14 @@ func (w *Watcher) refresh() {
 }
 
 func (w *Watcher) untilRemovalsStand() time.Duration {
-	if w.holdingSince.IsZero() {
-		w.holdingSince = time.Now()
+	if w.removalSince.IsZero() {
+		w.removalSince = time.Now()
 	}
 	changes := &w.tree.changes
-	wait := min(removalGrace-time.Since(changes.lastRemoval), removalMax-time.Since(w.holdingSince))
+	wait := min(removalGrace-time.Since(changes.lastRemoval), removalMax-time.Since(w.removalSince))
 	if wait > 0 && changes.hasRemovals() {
 		return wait
 	}
-	w.holdingSince = time.Time{}
+	w.removalSince = time.Time{}
 	return 0
 }

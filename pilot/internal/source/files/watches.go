@@ -21,10 +21,10 @@ type watches struct {
 	warned bool
 
 	entries map[string]map[*entry]struct{} // by each path in their via
-	needs   map[string]int                 // by directory: the via paths in it, or at it
+	needs   map[string]int                 // counts, for each directory, the via paths that need it watched
 	ids     map[string]fileID              // by watched directory
 	dirs    map[fileID]string              // the reverse
-	touched map[string]bool                // in this round; true if added
+	touched map[string]bool                // directories used in this round of reading; true if their watch was added
 }
 
 func newWatches(notify *fsnotify.Watcher, log *zap.Logger) *watches {
@@ -39,8 +39,8 @@ func newWatches(notify *fsnotify.Watcher, log *zap.Logger) *watches {
 	}
 }
 
-// add watches a directory, and reports whether that is news in this round. It
-// asks the system anew in each round, because a directory that was deleted and
+// add watches a directory, and reports whether it had not been added in this round
+// of reading. It asks the system anew in each round, because a directory that was deleted and
 // made again can look the same in every way, yet has lost its watch.
 func (w *watches) add(dir string) bool {
 	if w == nil || w.notify == nil || w.touched[dir] {
@@ -101,7 +101,7 @@ func (w *watches) within(dir string) iter.Seq[*entry] {
 	}
 }
 
-// relink makes via the paths whose events concern e.
+// relink sets the paths whose events concern e.
 func (w *watches) relink(e *entry, via []string) {
 	if w == nil || slices.Equal(e.via, via) {
 		return
