@@ -15,6 +15,7 @@ func checkInCluster(ctx context.Context, cluster kube.Options, opts gate.Options
 	if err != nil {
 		return gate.Result{}, err
 	}
+	opts.Reader.Kubectl = true
 	opts.Sources = []source.Source{objects}
 	g := gate.New(opts)
 	if err := objects.ReadOnce(ctx, g.Inlet(kube.SourceName)); err != nil {

@@ -123,6 +123,24 @@ func (c *cluster) testAuthorities(t *testing.T) {
 	startEnvoy(t, p)
 	await(next, true)
 	await(old, false)
+
+	upstream, _ := verifiedUpstream(t, serving, "ca/configmap/edge/ca.crt")
+	other.envoyConfig("stranger", upstream...)
+	other.awaitCondition("stranger", "Accepted", "Invalid", "another namespace")
+}
+
+// Envoy would take a key pair in place of a CA, and then verify nothing.
+func (c *cluster) testKeyPairAsAuthority(t *testing.T) {
+	s := c.newSpace(t, "wrong-kind")
+	ca := harness.NewCA(t)
+	cert := ca.Issue("127.0.0.1")
+	s.tlsSecret("edge", cert.CertPEM, cert.KeyPEM)
+	s.caSecret("root", ca.CertPEM)
+	s.serve()
+	s.envoyConfig("pair-as-ca", mutualTLS(harness.Addr(t), "wrong-kind/edge", "wrong-kind/edge"))
+	s.envoyConfig("ca-as-pair", mutualTLS(harness.Addr(t), "wrong-kind/root/ca.crt", "wrong-kind/root/ca.crt"))
+	s.awaitCondition("pair-as-ca", "Accepted", "Invalid", "wrong-kind/edge")
+	s.awaitCondition("ca-as-pair", "Accepted", "Invalid", "wrong-kind/root/ca.crt")
 }
 
 func (c *cluster) testWithoutConfigMaps(t *testing.T) {

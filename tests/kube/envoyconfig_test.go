@@ -2,6 +2,7 @@ package kube_test
 
 import (
 	"fmt"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -186,4 +187,19 @@ func (c *cluster) testValidate(t *testing.T) {
 			t.Errorf("want exit code 1 and %q, got %d:\n%s", want, result.Code, output)
 		}
 	}
+}
+
+func (c *cluster) testPathNamedLikeTheSource(t *testing.T) {
+	s, dir, httpAddr := c.newSpace(t, "namesake"), t.TempDir(), harness.Addr(t)
+	s.envoyConfig("edge", conf.Cluster("from-object"))
+	harness.WriteFile(t, filepath.Join(dir, "kubernetes", "a.yaml"), conf.File(conf.Cluster("from-file")))
+	command := exec.Command(harness.PilotBinary(t), append([]string{"serve"},
+		s.flags("--config", "kubernetes", "--xds-addr", harness.Addr(t), "--http-addr", httpAddr, "--state-dir", t.TempDir())...)...)
+	command.Dir = dir
+	p := &harness.Pilot{Process: harness.Start(t, command), HTTPAddr: httpAddr}
+	p.Await("pilot to be ready", func() error {
+		_, err := harness.Fetch("GET", p.URL("/ready"))
+		return err
+	})
+	expectContains(t, harness.Get(t, p.URL("/debug/configz")), "from-object", "from-file")
 }

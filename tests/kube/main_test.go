@@ -36,6 +36,7 @@ func TestKubernetes(t *testing.T) {
 	}{
 		// The slowest come first.
 		{"a second cluster", c.testSecondCluster},
+		{"many deletions", c.testManyDeletions},
 		{"replicas", c.testReplicas},
 		{"a stray Lease", c.testStrayLease},
 		{"rolling replacement", c.testRollingReplacement},
@@ -50,13 +51,18 @@ func TestKubernetes(t *testing.T) {
 		{"config namespaces", c.testConfigNamespaces},
 		{"slow first listing", c.testSlowListing},
 		{"validate", c.testValidate},
+		{"a path named kubernetes", c.testPathNamedLikeTheSource},
 		{"CAs", c.testAuthorities},
+		{"a key pair as a CA", c.testKeyPairAsAuthority},
 		{"no right to ConfigMaps", c.testWithoutConfigMaps},
 		{"an expired certificate", c.testExpiredCertificate},
 		{"the last Pods terminate", c.testLastPodsTerminating},
 		{"the proxy's own host", c.testOwnHost},
 		{"node-local Services", c.testNodeLocalServices},
+		{"a deleted namespace", c.testDeletedNamespace},
 		{"a late status write", c.testLateStatusWrite},
+		{"an empty match", c.testEmptyMatch},
+		{"field paths", c.testFieldPaths},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()

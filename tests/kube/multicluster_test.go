@@ -16,7 +16,7 @@ import (
 	"github.com/xdspilot/xdspilot/tests/harness/xdsgrpc"
 )
 
-// testSecondCluster has the tests that stop an API server.
+// testSecondCluster has the tests that stop an API server or change its CRD.
 func (c *cluster) testSecondCluster(t *testing.T) {
 	second := &cluster{ControlPlane: controlplane.Start(t)}
 	second.install(t)
@@ -24,6 +24,8 @@ func (c *cluster) testSecondCluster(t *testing.T) {
 	restart := func() { second.Restart(t) } // so that it outlives the subtest
 	t.Run("as a remote", func(t *testing.T) { testRemoteCluster(t, c, second, restart) })
 	t.Run("as the local one, in an outage", func(t *testing.T) { testOutage(t, second, restart) })
+	t.Run("a stored empty match", second.testStoredEmptyMatch)
+	t.Run("the CRD is deleted", second.testCRDDeletion)
 }
 
 type clusterStatus struct{ ID, SecretName, SyncStatus, Error string }

@@ -113,9 +113,11 @@ func standings(proxy Proxy, a *demand, target discovery.Snapshot, revision strin
 	}
 	for _, refusal := range proxy.Refusals(status) {
 		for _, suspect := range refusal.Suspects {
-			// A document's name has no colon, and the line follows one.
-			if name, _, _ := strings.Cut(suspect.Origin, ":"); documents[name].pending {
-				documents[name] = standing{pending: true, refusal: refusal.Message}
+			for name, s := range documents {
+				// An origin is the document's name, and then a line or a field.
+				if s.pending && (strings.HasPrefix(suspect.Origin, name+":") || strings.HasPrefix(suspect.Origin+" ", name+" ")) {
+					documents[name] = standing{pending: true, refusal: refusal.Message}
+				}
 			}
 		}
 	}

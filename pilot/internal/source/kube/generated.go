@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
@@ -15,14 +17,22 @@ import (
 // clusterMetadata is the field of a node's metadata that names its cluster, as in Istio.
 const clusterMetadata = "CLUSTER_ID"
 
-var secretName = regexp.MustCompile(`^[^/]+/([^/]+|(configmap/)?[^/]+/ca\.crt)$`)
+// caName fits the names of [secretCA] and [configMapCA].
+var caName = regexp.MustCompile(`^[^/]+/(configmap/)?[^/]+/ca\.crt$`)
 
 // discovers tells the names of Service ports and of Secrets.
 func (s *Source) discovers(k discovery.Key) (source.Discoverable, bool) {
-	if k.Type == discovery.Secret {
-		return source.Discoverable{Missing: "no Kubernetes Secret of that name is served"}, secretName.MatchString(k.Name)
+	switch {
+	case k.Type == discovery.Cluster:
+		return source.Discoverable{Missing: "no Kubernetes Service has that name and port"}, s.registry.IsPortName(k.Name)
+	case k.Type != discovery.Secret:
+		return source.Discoverable{}, false
+	case caName.MatchString(k.Name):
+		like := &tlsv3.Secret{Name: k.Name, Type: &tlsv3.Secret_ValidationContext{ValidationContext: &tlsv3.CertificateValidationContext{}}}
+		return source.Discoverable{Missing: "no such Kubernetes Secret or ConfigMap has the label " + sdsLabel + " and a good " + caKey, Like: like}, true
 	}
-	return source.Discoverable{Missing: "no Kubernetes Service has that name and port"}, k.Type == discovery.Cluster && s.registry.IsPortName(k.Name)
+	like := &tlsv3.Secret{Name: k.Name, Type: &tlsv3.Secret_TlsCertificate{TlsCertificate: &tlsv3.TlsCertificate{}}}
+	return source.Discoverable{Missing: "no Kubernetes Secret of that name is served", Like: like}, strings.Count(k.Name, "/") == 1
 }
 
 // Amend puts labels on endpoints in the same step as the cluster that balances by them.

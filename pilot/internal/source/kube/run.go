@@ -78,7 +78,8 @@ func (s *Source) Run(ctx context.Context, sink source.Sink) error {
 // step passes on what has happened since the last one.
 func (r *run) step(ctx context.Context) {
 	w := r.watches
-	settingsSynced := w.settings.Synced()
+	// What was saved stands in for a namespace that is forbidden now, so that the others are followed.
+	settingsSynced := w.settings.Synced() || r.restored && w.settings.Answered()
 	changed := r.source.read(w, settingsSynced)
 	synced := settingsSynced && w.clusters.LocalSynced()
 	starting := !r.serving
@@ -92,6 +93,9 @@ func (r *run) step(ctx context.Context) {
 		r.source.objects.Store(r.objects)
 		r.report()
 		r.helpers.Go(func() { r.reporter.Run(ctx) })
+		r.helpers.Go(func() {
+			r.objects.Run(ctx, func(ctx context.Context) (bool, error) { return envoyconfig.Defined(ctx, r.source.client, w.configs) })
+		})
 		r.helpers.Go(func() { r.source.keepSaved(ctx, r.journal, r.Log) })
 	}
 	if changed || starting {

@@ -37,7 +37,7 @@ func (r *run) report() {
 		Clusters: w.clusters.Statuses(),
 		Warnings: slices.Concat(w.clusters.Warnings(), r.source.registry.Warnings(), r.source.certificates.warnings(time.Now())),
 	}
-	if err := w.err(); err != nil || !w.settings.Synced() || !w.clusters.LocalSynced() {
+	if err := cmp.Or(r.objects.Err(), w.err()); err != nil || !w.settings.Synced() || !w.clusters.LocalSynced() {
 		status.Error = cmp.Or(err, errNotListed).Error()
 	}
 	if err := w.configMaps.Waived(); err != nil {

@@ -135,9 +135,10 @@ func (c *Client) Patch(ctx context.Context, kind *Kind, how types.PatchType, nam
 	return request.Do(ctx).Error()
 }
 
-// isDeleted reports whether a namespace is known to be gone, or on its way out.
-func (c *Client) isDeleted(ctx context.Context, name string) bool {
-	if name == metav1.NamespaceAll {
+// isDeleted reports whether a request failed because its namespace is gone or terminating. The
+// RoleBindings of a namespace go with it, so the API server only says that the request is forbidden.
+func (c *Client) isDeleted(ctx context.Context, name string, failure error) bool {
+	if name == metav1.NamespaceAll || !apierrors.IsForbidden(failure) {
 		return false
 	}
 	var namespace corev1.Namespace

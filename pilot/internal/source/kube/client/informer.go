@@ -62,6 +62,11 @@ func (i *Informer[T]) Waived() error {
 	return nil
 }
 
+// Missing reports whether the API server did not know the kind when it was last asked.
+func (i *Informer[T]) Missing() bool {
+	return i.watcher.find(func(s *watchState) bool { return apierrors.IsNotFound(s.err) && slices.Contains(i.states, s) }) != nil
+}
+
 // feed is both ends of one reflector: where it lists and watches, and the
 // store that it writes to.
 type feed[O metav1.Object, T any] struct {
@@ -82,8 +87,7 @@ func (f *feed[O, T]) List(metav1.ListOptions) (runtime.Object, error) {
 			items[Key(object)] = item
 		}
 	})
-	// The RoleBindings of a namespace go with it, so its deletion shows as a refusal.
-	deleted := apierrors.IsForbidden(err) && f.watcher.client.isDeleted(f.watcher.ctx, f.state.namespace)
+	deleted := f.watcher.client.isDeleted(f.watcher.ctx, f.state.namespace, err)
 	f.watcher.update(func() {
 		s := &f.state
 		switch {

@@ -46,7 +46,7 @@ func (q Query) request(c *Client, namespace string, options metav1.ListOptions) 
 // List calls each with the objects as they are now, which must be of type O.
 func List[O any](ctx context.Context, c *Client, query Query, each func(O)) error {
 	for _, namespace := range query.namespaces() {
-		if _, err := readPages(ctx, c, query, namespace, each); err != nil {
+		if _, err := readPages(ctx, c, query, namespace, each); err != nil && !c.isDeleted(ctx, namespace, err) {
 			return err
 		}
 	}

@@ -15,11 +15,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pushqueue"
@@ -31,6 +34,11 @@ type Object struct {
 	Generation int64
 	Spec       string
 	Status     Status
+	Problems   config.Problems // those that the spec alone does not show
+}
+
+func (o *Object) sameContent(other *Object) bool {
+	return o.Spec == other.Spec && slices.Equal(o.Problems, other.Problems)
 }
 
 // Watch starts watching EnvoyConfigs. For optional, see [client.Query].
@@ -38,20 +46,39 @@ func Watch(w *client.Watcher, namespaces []string, optional func(error) bool) *c
 	return client.Watch(w, client.Query{Kind: kind(), Namespaces: namespaces, Optional: optional}, strip)
 }
 
+// Defined reports whether the CRD exists and is not terminating, and the informer has found it too.
+func Defined(ctx context.Context, c *client.Client, informer *client.Informer[Object]) (bool, error) {
+	if informer.Missing() {
+		return false, nil
+	}
+	defined, err := c.Defines(ctx, kind())
+	if apierrors.IsForbidden(err) {
+		return true, nil // this cluster hides API discovery, and deletions must not wait for ever
+	}
+	return defined, err
+}
+
 func strip(e *EnvoyConfig) *Object {
 	o := &Object{UID: e.UID, Generation: e.Generation, Spec: cmp.Or(string(e.Spec), "{}"), Status: e.Status}
 	if o.Status.LastAccepted.generation() > o.Generation {
 		o.Status.LastAccepted = nil // it belongs to an earlier object of this name
 	}
+	o.Problems = matchProblems(client.Key(e), o, e.Annotations[corev1.LastAppliedConfigAnnotation])
 	return o
 }
 
-// Objects is the EnvoyConfigs that have been given to a gate.
+// Objects is the EnvoyConfigs that have been given to the gate. It is safe for concurrent use.
 type Objects struct {
-	inlet source.Inlet
+	inlet      source.Inlet
+	wake       chan struct{} // tells Run of a deletion
+	crdMissing atomic.Bool
 
+	// All three collections are keyed by "namespace/name", and no name is in two of them.
 	mu      sync.Mutex
-	entries map[string]*entry // by "namespace/name"; nil before the first Submit
+	entries map[string]*entry // nil before the first Submit
+	deleted deletions
+	// unseen are the documents that the gate has restored, and whose namespace has not been listed yet.
+	unseen map[string]source.Verdict
 }
 
 type entry struct {
@@ -61,40 +88,34 @@ type entry struct {
 	served *Accepted
 }
 
-// NewObjects returns an empty set that submits to inlet.
+// NewObjects returns a set that submits to inlet, which must have had no batch yet.
 func NewObjects(inlet source.Inlet) *Objects {
-	return &Objects{inlet: inlet}
+	return &Objects{inlet: inlet, wake: make(chan struct{}, 1), unseen: inlet.Verdicts()}
 }
 
-// Submit gives the gate the specs that have changed. The first call must have
-// every object.
+// Submit gives the gate the specs that have changed. It leaves deletions to [Objects.Run].
 func (o *Objects) Submit(changes client.Changes[Object]) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	batch := source.Batch{Complete: o.entries == nil}
-	missed := source.Batch{}
-	if batch.Complete {
+	first := o.entries == nil
+	if first {
 		o.entries = map[string]*entry{}
 	}
-	items := client.Against(changes, o.entries)
-	for _, name := range slices.Sorted(maps.Keys(items)) {
-		old, object := o.entries[name], items[name]
+	o.noteDeletions(changes)
+	var missed, batch source.Batch
+	for _, name := range slices.Sorted(maps.Keys(changes.Items)) {
+		object := changes.Items[name]
 		if object == nil {
-			if old != nil {
-				delete(o.entries, name)
-				batch.Removed = append(batch.Removed, name)
-			}
 			continue
 		}
-		e := &entry{Object: object}
+		e, old := &entry{Object: object}, cmp.Or(o.entries[name], o.deleted.entries[name])
 		if old != nil {
 			o.judge(name, old)
 			if e.served = old.served; e.served != nil && old.UID != object.UID {
 				e.served = &Accepted{Spec: e.served.Spec} // generations start over
 			}
 		}
-		// Another replica may have accepted a spec that was replaced before
-		// this one saw it.
+		// Another replica may have accepted a spec that was replaced before this one saw it.
 		last := object.Status.LastAccepted
 		behind := last.generation() > e.served.generation()
 		if behind {
@@ -103,19 +124,49 @@ func (o *Objects) Submit(changes client.Changes[Object]) {
 				missed.Changed = append(missed.Changed, document(name, last.Spec))
 			}
 		}
-		if behind || old == nil || old.Spec != object.Spec {
+		if behind || old == nil || !old.sameContent(object) {
 			batch.Changed = append(batch.Changed, e.document(name))
 		}
 		o.entries[name] = e
+		delete(o.deleted.entries, name)
+		delete(o.unseen, name)
 	}
-	for _, b := range []source.Batch{missed, batch} {
-		if b.Complete || len(b.Changed)+len(b.Removed) > 0 {
-			o.inlet.Submit(b)
+	if len(missed.Changed) > 0 {
+		o.inlet.Submit(missed)
+	}
+	if batch.Complete = o.settled(); first || len(batch.Changed) > 0 {
+		o.inlet.Submit(batch)
+	}
+}
+
+// noteDeletions starts the quiet period of the objects that the changes show to be gone.
+func (o *Objects) noteDeletions(changes client.Changes[Object]) {
+	waiting, restored := len(o.deleted.entries), len(o.unseen)
+	for name, object := range client.Against(changes, o.entries) {
+		if e := o.entries[name]; object == nil && e != nil {
+			o.deleted.add(name, e)
+			delete(o.entries, name)
+		}
+	}
+	for name, object := range client.Against(changes, o.unseen) {
+		if _, unseen := o.unseen[name]; object == nil && unseen {
+			o.deleted.add(name, nil)
+			delete(o.unseen, name)
+		}
+	}
+	// The CRD may have been deleted and made again while this replica was down.
+	if restored > 0 && len(o.unseen) == 0 && len(o.entries) == 0 {
+		o.deleted.doubt = cmp.Or(o.deleted.doubt, doubtRestart)
+	}
+	if len(o.deleted.entries) > waiting {
+		select {
+		case o.wake <- struct{}{}:
+		default:
 		}
 	}
 }
 
-// CatchUp returns once the gate has been given the specs that the cluster has now.
+// CatchUp returns once the gate has been given the specs that the cluster has now, and no others.
 func (o *Objects) CatchUp(ctx context.Context, c *client.Client, namespaces []string) error {
 	for attempt := 0; ; attempt++ {
 		listed := map[string]*Object{}
@@ -124,10 +175,12 @@ func (o *Objects) CatchUp(ctx context.Context, c *client.Client, namespaces []st
 			return fmt.Errorf("listing EnvoyConfigs: %w", err)
 		}
 		o.mu.Lock()
-		same := maps.EqualFunc(listed, o.entries, func(a *Object, b *entry) bool { return a.Spec == b.Spec })
+		same := o.settled() && maps.EqualFunc(o.entries, listed, (*entry).sameContent)
 		o.mu.Unlock()
 		if same {
 			return nil
+		} else if err := o.Err(); err != nil {
+			return err
 		}
 		select {
 		case <-time.After(pushqueue.Backoff{Max: time.Second}.Delay(attempt)):
@@ -156,12 +209,11 @@ func (o *Objects) judged() map[string]judged {
 	return all
 }
 
-// judge asks the gate about an object's spec, which it may have accepted at any
-// time since it was submitted.
+// judge returns the gate's verdict on an object's spec, if it has one yet, and notes
+// an accepted spec as served. A held spec can be accepted at any later time.
 func (o *Objects) judge(name string, e *entry) (source.Verdict, bool) {
 	verdict, ok := o.inlet.Verdict(name)
-	// Until every source is synced, the gate has neither accepted nor held it.
-	accepted := ok && !verdict.Held && verdict.AcceptedDigest == verdict.Digest
+	accepted := ok && verdict.Accepted()
 	if accepted {
 		e.served = &Accepted{Generation: e.Generation, Spec: e.Spec}
 	}
@@ -172,6 +224,7 @@ func (o *Objects) judge(name string, e *entry) (source.Verdict, bool) {
 // of it before.
 func (e *entry) document(name string) source.Document {
 	d := document(name, e.Spec)
+	d.Problems = e.Problems
 	if e.served != nil {
 		d.LastGood = render(name, e.served.Spec)
 	} else if len(e.Status.Conditions) > 0 {
@@ -188,7 +241,7 @@ func document(name, spec string) source.Document {
 func render(name, spec string) []byte {
 	namespace, name, _ := strings.Cut(name, "/")
 	compact := fmt.Appendf(nil, `{"apiVersion":"xdspilot.dev/v1","kind":"EnvoyConfig","metadata":{"namespace":%q,"name":%q},"spec":%s}`, namespace, name, spec)
-	// With a field on each line, a problem's source line is that field alone.
+	// The state directory has the digests of these bytes, so their form must not change.
 	var indented bytes.Buffer
 	if err := json.Indent(&indented, compact, "", " "); err != nil {
 		return compact // the reader says what is wrong with it
