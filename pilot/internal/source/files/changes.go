@@ -96,7 +96,7 @@ func (c *changes) take(sources []*watchedPath) (batch Batch, news bool) {
 			s.files -= len(removed[s])
 			batch.Removed = append(batch.Removed, removed[s]...)
 		}
-		batch.Sources = append(batch.Sources, Source{Path: s.path, Files: s.files, Err: err})
+		batch.Sources = append(batch.Sources, Source{Path: s.path, Files: s.files, Err: err, gitDir: s.gitDir})
 	}
 	if len(c.pending) == 0 {
 		c.pending = map[string]change{} // a map that was once large is slow to range over

@@ -86,6 +86,8 @@ type Source struct {
 	Files int
 	// Err says that the path is missing or has no files, or what cannot be listed.
 	Err error
+
+	gitDir string
 }
 
 // Batch is one change.

@@ -3,9 +3,13 @@ package files
 import (
 	"context"
 	"errors"
+	"os"
+	"os/user"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync/atomic"
+	"syscall"
 
 	"go.uber.org/zap"
 
@@ -22,6 +26,7 @@ type pathSource struct {
 	watcher     *Watcher
 	synced      *source.Latch
 	health      atomic.Pointer[[]source.PartHealth]
+	users       map[string]string // names by uid; owned by Run
 }
 
 // NewSource returns a source that follows the paths, which need not exist yet.
@@ -39,7 +44,7 @@ func NewSource(paths []string, opts Options) (source.Source, error) {
 		}
 	}
 	watcher, err := NewWatcher(d.Parts, opts)
-	s := &pathSource{description: d, watcher: watcher, synced: source.NewLatch()}
+	s := &pathSource{description: d, watcher: watcher, synced: source.NewLatch(), users: map[string]string{}}
 	s.health.Store(&health)
 	return s, err
 }
@@ -52,10 +57,35 @@ func (s *pathSource) CatchUp(ctx context.Context) error { return s.watcher.ReadN
 func (s *pathSource) Run(ctx context.Context, sink source.Sink) error {
 	s.watcher.Run(ctx, func(batch Batch) {
 		s.report(batch.Sources)
-		sink.Submit(batch.byPath()...)
+		batches := batch.byPath()
+		for i, path := range batch.Sources {
+			if changed := batches[i].Changed; len(changed) > 0 {
+				batches[i].Author = s.ownerOf(changed[0].Name)
+			}
+			if path.gitDir != "" {
+				batches[i].Commit = recentCommit(path.gitDir)
+			}
+		}
+		sink.Submit(batches...)
 		s.synced.Open()
 	})
 	return nil
+}
+
+// ownerOf returns the user who owns a file, which is all that a file tells of its author.
+func (s *pathSource) ownerOf(file string) string {
+	info, err := os.Stat(file)
+	if err != nil {
+		return ""
+	}
+	uid := strconv.Itoa(int(info.Sys().(*syscall.Stat_t).Uid))
+	if s.users[uid] == "" {
+		s.users[uid] = "uid " + uid
+		if owner, err := user.LookupId(uid); err == nil {
+			s.users[uid] = owner.Username
+		}
+	}
+	return s.users[uid]
 }
 
 // report updates the health, and logs what is new in it.
