@@ -94,7 +94,8 @@ func (c *Config) Keeping(prev, next *Config) *Config {
 				}
 			}
 		}
-		if cmp.Or(change.Old, change.New).Key().Type == discovery.Endpoint {
+		// An assignment that next lacks altogether has nothing to be replaced by, so it stays anyway.
+		if k := cmp.Or(change.Old, change.New).Key(); k.Type == discovery.Endpoint && next.defines(k) {
 			assignments = append(assignments, change)
 		}
 	}
