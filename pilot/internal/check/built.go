@@ -44,5 +44,9 @@ func (f *findings) Report(severity config.Severity, path, message, hint string) 
 	f.problems = append(f.problems, f.origin.Place(p))
 }
 
+func (f *findings) InField(name string) bool {
+	return f.node != nil && f.node.field != nil && f.node.index == nil && string(f.node.field.Name()) == name
+}
+
 func (f *findings) Misread(string) bool  { return false }
 func (f *findings) InGRPCListener() bool { return f.proxyless }

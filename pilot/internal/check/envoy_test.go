@@ -21,6 +21,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/tests/harness"
 	"github.com/xdspilot/xdspilot/tests/tools"
 )
@@ -161,4 +162,39 @@ func TestValidateCatchesWhatEnvoyRefuses(t *testing.T) {
 		}
 	})
 	t.Logf("of %d mistakes, caught: %v", len(samples), counts)
+}
+
+func TestWhatEnvoyAcceptsIsAccepted(t *testing.T) {
+	for _, s := range loadSamples(t, "accepted.txt") {
+		t.Run(s.name, func(t *testing.T) {
+			t.Parallel()
+			if _, complaint := askEnvoy(t, s.text); complaint != "" {
+				t.Errorf("Envoy refuses it: %s", complaint)
+			}
+			if err := validate("envoy.yaml", s.text).Err(); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}
+
+func TestRulesReportAMistakeAtItsLine(t *testing.T) {
+	samples, errors, warnings := loadSamples(t, "refused.txt"), 0, 0
+	for _, s := range samples {
+		switch problems := validate("envoy.yaml", s.text); {
+		case len(problems) == 0:
+			t.Logf("left to Envoy: %s", s.name)
+		case !slices.ContainsFunc(problems, func(p config.Problem) bool { return p.Line == s.line }):
+			t.Errorf("%s: want a problem on line %d, got %v", s.name, s.line, problems)
+		case problems.HasErrors():
+			errors++
+		default:
+			t.Logf("only a warning: %s", s.name)
+			warnings++
+		}
+	}
+	t.Logf("of %d mistakes, %d get an error and %d a warning", len(samples), errors, warnings)
+	if errors < 100 {
+		t.Error("the rules catch fewer than they did")
+	}
 }

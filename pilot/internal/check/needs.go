@@ -213,8 +213,7 @@ func needsHTTP2(at site, name string, kind Kind) {
 
 func needsNoVHDS(at site, name string, kind Kind) {
 	if kind == onDemandRoutes {
-		at.warn("", fmt.Sprintf("route %q uses VHDS, but without the on_demand filter Envoy asks for no virtual host, and answers 404", name),
-			"add envoy.filters.http.on_demand before the router")
+		at.warn("", fmt.Sprintf("route %q uses VHDS, but %s", name, withoutOnDemand), addOnDemand)
 	}
 }
 

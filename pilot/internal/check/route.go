@@ -3,16 +3,25 @@ package check
 import (
 	"fmt"
 	"math"
+	"regexp"
 	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	ratelimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/local_ratelimit/v3"
+	templatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/path/match/uri_template/v3"
+	rewritev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/path/rewrite/uri_template/v3"
 	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
 func (at site) checkRoutes(c *routev3.RouteConfiguration) {
-	at.checkHeaderEdits(c)
-	at.checkFilterOverrides(c.GetTypedPerFilterConfig())
+	at.checkRouteLevel(c)
+	plugins := map[string]bool{"": true}
+	for _, plugin := range c.GetClusterSpecifierPlugins() {
+		plugins[plugin.GetExtension().GetName()] = true
+	}
 	maxBody := 4096
 	if limit := c.GetMaxDirectResponseBodySizeBytes(); limit != nil {
 		maxBody = int(limit.GetValue())
@@ -26,6 +35,9 @@ func (at site) checkRoutes(c *routev3.RouteConfiguration) {
 			owners[strings.ToLower(domain)] = host.GetName()
 		}
 		for j, route := range host.GetRoutes() {
+			if name := route.GetRoute().GetClusterSpecifierPlugin(); !plugins[name] {
+				at.errorf(fmt.Sprintf("virtual_hosts[%d].routes[%d].route.cluster_specifier_plugin", i, j), "%q is not among the cluster_specifier_plugins", name)
+			}
 			if size := len(inline(route.GetDirectResponse().GetBody())); size > maxBody {
 				at.refuse(fmt.Sprintf("virtual_hosts[%d].routes[%d].direct_response.body", i, j),
 					fmt.Sprintf("the body has %d bytes, and the limit is %d", size, maxBody), "raise max_direct_response_body_size_bytes")
@@ -34,34 +46,78 @@ func (at site) checkRoutes(c *routev3.RouteConfiguration) {
 	}
 }
 
-// headerEditor is a route, a virtual host or a route configuration.
-type headerEditor interface {
+func (at site) checkVirtualHost(h *routev3.VirtualHost) {
+	at.checkRouteLevel(h)
+	at.notBoth("matcher", h.GetMatcher() != nil, "routes", len(h.GetRoutes()) > 0)
+	for i, c := range h.GetVirtualClusters() {
+		if len(c.GetHeaders()) == 0 {
+			at.errorf(fmt.Sprintf("virtual_clusters[%d]", i), "a virtual cluster needs headers to match")
+		}
+	}
+}
+
+func (at site) checkRoute(r *routev3.Route) {
+	at.checkRouteLevel(r)
+	match := r.GetMatch().GetPathMatchPolicy()
+	if match != nil && r.GetRoute().GetPrefixRewrite() != "" {
+		at.refuse("route.prefix_rewrite", "prefix_rewrite does not work with a path_match_policy", "use path_rewrite_policy or regex_rewrite")
+	}
+	rewrite, ok := unpack(r.GetRoute().GetPathRewritePolicy().GetTypedConfig()).(*rewritev3.UriTemplateRewriteConfig)
+	if !ok {
+		return
+	}
+	if match == nil {
+		at.errorf("route.path_rewrite_policy", "a rewrite by URI template needs a match by URI template, in path_match_policy")
+	} else if template, ok := unpack(match.GetTypedConfig()).(*templatev3.UriTemplateMatchConfig); ok {
+		for _, variable := range templateVariable.FindAllStringSubmatch(rewrite.GetPathTemplateRewrite(), -1) {
+			if !strings.Contains(template.GetPathTemplate(), "{"+variable[1]+"}") && !strings.Contains(template.GetPathTemplate(), "{"+variable[1]+"=") {
+				at.errorf("route.path_rewrite_policy.typed_config.path_template_rewrite", "the route's path_template has no variable %q", variable[1])
+			}
+		}
+	}
+}
+
+var templateVariable = regexp.MustCompile(`\{(\w+)\}`)
+
+// routeLevel is a route configuration, a virtual host, a route or a weighted cluster.
+type routeLevel interface {
 	GetRequestHeadersToAdd() []*corev3.HeaderValueOption
 	GetResponseHeadersToAdd() []*corev3.HeaderValueOption
 	GetRequestHeadersToRemove() []string
 	GetResponseHeadersToRemove() []string
+	GetTypedPerFilterConfig() map[string]*anypb.Any
 }
 
-func (at site) checkHeaderEdits(e headerEditor) {
-	check := func(name, path string, index int) {
-		if strings.HasPrefix(name, ":") || strings.EqualFold(name, "host") {
-			at.refuse(fmt.Sprintf(path, index), fmt.Sprintf("the header %q cannot be added or removed", name),
-				"a route has host_rewrite_literal and prefix_rewrite for this")
+func (at site) checkRouteLevel(l routeLevel) {
+	const hint = "a route has host_rewrite_literal and prefix_rewrite for this"
+	at.checkHeadersAdded(l.GetRequestHeadersToAdd(), "request_headers_to_add", hint)
+	at.checkHeadersAdded(l.GetResponseHeadersToAdd(), "response_headers_to_add", hint)
+	for i, name := range l.GetRequestHeadersToRemove() {
+		at.checkHeaderName(name, fmt.Sprintf("request_headers_to_remove[%d]", i), hint)
+	}
+	for i, name := range l.GetResponseHeadersToRemove() {
+		at.checkHeaderName(name, fmt.Sprintf("response_headers_to_remove[%d]", i), hint)
+	}
+	for name, override := range l.GetTypedPerFilterConfig() {
+		at.checkOverride(override, fmt.Sprintf("typed_per_filter_config[%q]", name))
+	}
+}
+
+func (at site) checkHeadersAdded(headers []*corev3.HeaderValueOption, field, hint string) {
+	for i, h := range headers {
+		path := fmt.Sprintf("%s[%d]", field, i)
+		at.checkHeaderName(h.GetHeader().GetKey(), path+".header.key", hint)
+		at.checkFormat(h.GetHeader().GetValue(), path+".header.value")
+		//nolint:staticcheck // Envoy still reads the deprecated field.
+		if h.GetAppend() != nil && h.GetAppendAction() != corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD {
+			at.refuse(path+".append", "append and append_action cannot both be set", "keep append_action")
 		}
 	}
-	for i, h := range e.GetRequestHeadersToAdd() {
-		check(h.GetHeader().GetKey(), "request_headers_to_add[%d].header.key", i)
-		at.checkFormat(h.GetHeader().GetValue(), fmt.Sprintf("request_headers_to_add[%d].header.value", i))
-	}
-	for i, h := range e.GetResponseHeadersToAdd() {
-		check(h.GetHeader().GetKey(), "response_headers_to_add[%d].header.key", i)
-		at.checkFormat(h.GetHeader().GetValue(), fmt.Sprintf("response_headers_to_add[%d].header.value", i))
-	}
-	for i, name := range e.GetRequestHeadersToRemove() {
-		check(name, "request_headers_to_remove[%d]", i)
-	}
-	for i, name := range e.GetResponseHeadersToRemove() {
-		check(name, "response_headers_to_remove[%d]", i)
+}
+
+func (at site) checkHeaderName(name, path, hint string) {
+	if strings.HasPrefix(name, ":") || strings.EqualFold(name, "host") {
+		at.refuse(path, fmt.Sprintf("the header %q cannot be added or removed", name), hint)
 	}
 }
 
@@ -79,21 +135,37 @@ var overrideTypes = map[string]string{
 	"rbac.v3.RBAC":                   "RBACPerRoute",
 }
 
-func (at site) checkFilterOverrides(overrides map[string]*anypb.Any) {
-	for name, override := range overrides {
-		if want, ok := overrideTypes[strings.TrimPrefix(string(override.MessageName()), filterPackage+"http.")]; ok {
-			at.warnf(fmt.Sprintf("typed_per_filter_config[%q].%s", name, typeKey), "a route or virtual host takes %s, not %s", want, override.MessageName().Name())
+func (at site) checkOverride(override *anypb.Any, path string) {
+	name := strings.TrimPrefix(string(override.MessageName()), filterPackage+"http.")
+	if want, ok := overrideTypes[name]; ok {
+		severity := config.Error
+		if len(override.GetValue()) == 0 {
+			severity = config.Warning // Envoy does not unpack a config that sets nothing
 		}
+		at.Report(severity, path+"."+typeKey, fmt.Sprintf("a route or virtual host takes %s, not %s", want, override.MessageName().Name()), "")
+	} else if name == "" {
+		at.refuse(path, `a filter's settings for a route need an "@type"`, "to turn the filter off, use envoy.config.route.v3.FilterConfig with disabled: true")
+	} else if limit := new(ratelimitv3.LocalRateLimit); override.UnmarshalTo(limit) == nil && limit.GetTokenBucket() == nil {
+		at.errorf(path, "a route's local rate limit needs a token_bucket")
+	}
+}
+
+func (at site) checkMirror(m *routev3.RouteAction_RequestMirrorPolicy) {
+	if (m.GetCluster() == "") == (m.GetClusterHeader() == "") {
+		at.errorf("", "a mirror needs either a cluster or a cluster_header")
 	}
 }
 
 func (at site) checkRouteAction(a *routev3.RouteAction) {
-	if a.GetPrefixRewrite() != "" && a.GetRegexRewrite() != nil {
-		at.errorf("regex_rewrite", "prefix_rewrite and regex_rewrite cannot both be set")
-	}
-	backOff := a.GetRetryPolicy().GetRetryBackOff()
-	if limit := backOff.GetMaxInterval(); limit != nil && limit.AsDuration().Milliseconds() < backOff.GetBaseInterval().AsDuration().Milliseconds() {
-		at.errorf("retry_policy.retry_back_off.max_interval", "max_interval must not be less than base_interval")
+	at.notBoth("regex_rewrite", a.GetRegexRewrite() != nil, "prefix_rewrite", a.GetPrefixRewrite() != "")
+	rewrites := a.GetPrefixRewrite() != "" || a.GetRegexRewrite() != nil
+	at.notBoth("path_rewrite_policy", a.GetPathRewritePolicy() != nil, "another rewrite", rewrites)
+	at.notBoth("path_rewrite", a.GetPathRewrite() != "", "another rewrite", rewrites || a.GetPathRewritePolicy() != nil)
+	checkUpgradesDiffer(at, a.GetUpgradeConfigs())
+	for i, upgrade := range a.GetUpgradeConfigs() {
+		if upgrade.GetConnectConfig() != nil && !strings.HasPrefix(strings.ToUpper(upgrade.GetUpgradeType()), "CONNECT") {
+			at.errorf(fmt.Sprintf("upgrade_configs[%d].connect_config", i), "connect_config is only for the upgrade types CONNECT and CONNECT-UDP")
+		}
 	}
 
 	split := a.GetWeightedClusters()
@@ -103,8 +175,8 @@ func (at site) checkRouteAction(a *routev3.RouteAction) {
 		if path := fmt.Sprintf("weighted_clusters.clusters[%d]", i); c.GetWeight() == nil {
 			at.errorf(path, "a weighted cluster needs a weight")
 			return
-		} else if c.GetName() == "" && c.GetClusterHeader() == "" {
-			at.errorf(path, "a weighted cluster needs a name or a cluster_header")
+		} else if (c.GetName() == "") == (c.GetClusterHeader() == "") {
+			at.errorf(path, "a weighted cluster needs a name or a cluster_header, and not both")
 		}
 	}
 	if len(split.GetClusters()) > 0 && (total == 0 || total > math.MaxUint32) {

@@ -1,13 +1,6 @@
 package check
 
 import (
-	"errors"
-	"fmt"
-	"maps"
-	"net/netip"
-	"regexp"
-	"regexp/syntax"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -18,8 +11,12 @@ import (
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	jwtv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/jwt_authn/v3"
+	ratelimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/local_ratelimit/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	maglevv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/maglev/v3"
+	ringv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/ring_hash/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	upstreamv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/upstreams/http/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/proto"
@@ -38,52 +35,97 @@ func (Rules) Resource(m proto.Message, r *discovery.Resource, place config.Place
 	if name := r.Key().Name; strings.TrimSpace(name) != name || strings.ContainsFunc(name, unicode.IsControl) {
 		at.warnf("name", "the name %q has a stray space or control character", name)
 	}
+	if wrapper, ok := m.(*discoveryv3.Resource); ok {
+		m = unpack(wrapper.GetResource())
+	}
 	switch m := m.(type) {
 	case *listenerv3.Listener:
 		if r.Proxyless() {
 			at.checkGRPCListener(m)
 		}
 	case *endpointv3.ClusterLoadAssignment:
-		at.checkEndpointsAreIPs(m, "", "EDS does not resolve names; use a cluster of type STRICT_DNS")
+		at.checkEndpoints(m, "", "EDS does not resolve names; use a cluster of type STRICT_DNS")
 	}
 }
 
 // Message applies the rules for one message, wherever it stands. They find what
 // Envoy's code refuses although its API declares no rule against it.
 func (Rules) Message(m proto.Message, place config.Place) {
-	switch at := (site{place}); m := m.(type) {
-	case *discoveryv3.Resource:
-		at.checkTTL(m)
+	at := site{place}
+	if e, ok := m.(extension); ok {
+		at.checkExtension(e)
+	}
+	switch m := m.(type) {
 	case *listenerv3.Listener:
 		at.checkListener(m)
+	case *corev3.ExtensionConfigSource:
+		at.checkFilterDiscovery(m)
 	case *hcmv3.HttpConnectionManager:
-		at.checkHTTPFilters(m)
+		at.checkManager(m)
+	case *corev3.SubstitutionFormatString:
+		at.checkFormats(m)
+	case *jwtv3.JwtAuthentication:
+		at.checkJWT(m)
+	case *ratelimitv3.LocalRateLimit:
+		at.checkLocalRateLimit(m)
+
 	case *routev3.RouteConfiguration:
 		at.checkRoutes(m)
 	case *routev3.VirtualHost:
-		at.checkHeaderEdits(m)
-		at.checkFilterOverrides(m.GetTypedPerFilterConfig())
+		at.checkVirtualHost(m)
 	case *routev3.Route:
-		at.checkHeaderEdits(m)
-		at.checkFilterOverrides(m.GetTypedPerFilterConfig())
+		at.checkRoute(m)
 	case *routev3.RouteAction:
 		at.checkRouteAction(m)
+	case *routev3.WeightedCluster_ClusterWeight:
+		at.checkRouteLevel(m)
+	case *routev3.RetryPolicy_RetryBackOff:
+		at.checkBackOff(m)
+	case *routev3.RouteAction_RequestMirrorPolicy:
+		at.checkMirror(m)
+
 	case *clusterv3.Cluster:
 		at.checkCluster(m)
+	case *clusterv3.Cluster_RefreshRate:
+		at.checkBackOff(m)
+	case *upstreamv3.HttpProtocolOptions:
+		at.checkUpstreamFilters(m.GetHttpFilters(), "http_filters")
+	case *maglevv3.Maglev:
+		at.checkMaglev(m.GetTableSize(), "table_size")
+	case *ringv3.RingHash:
+		at.checkRing(m, "")
+	case *corev3.HealthCheck_HttpHealthCheck:
+		at.checkHTTPHealthCheck(m)
+	case *corev3.HealthCheck_Payload:
+		at.checkPayload(m)
+	case *endpointv3.ClusterLoadAssignment_Policy:
+		at.checkDrops(m)
+
+	case *corev3.TransportSocket:
+		at.checkTransportSocket(m)
+	case *tlsv3.DownstreamTlsContext:
+		at.checkServerTLS(m)
+	case *tlsv3.UpstreamTlsContext:
+		at.checkClientTLS(m)
+	case *tlsv3.CommonTlsContext:
+		at.checkTLS(m)
+	case *tlsv3.TlsCertificate:
+		at.checkCertificate(m)
+	case *tlsv3.CertificateValidationContext:
+		at.checkValidationContext(m)
+	case *tlsv3.TlsSessionTicketKeys:
+		at.checkTicketKeys(m)
+
+	case *discoveryv3.Resource:
+		at.checkTTL(m)
 	case *corev3.CidrRange:
 		if prefix := m.GetAddressPrefix(); prefix != "" && !isIP(prefix) {
 			at.refuse("address_prefix", "address_prefix must be an IP address", "the length goes in prefix_len")
 		}
-	case *tlsv3.TlsCertificate:
-		at.checkCertificate(m)
-	case *tlsv3.CommonTlsContext:
-		at.checkTLS(m)
-	case *corev3.SubstitutionFormatString:
-		at.checkFormat(m.GetTextFormatSource().GetInlineString(), "text_format_source.inline_string")
-	case *jwtv3.JwtAuthentication:
-		at.checkJWTProviders(m)
-	case *tlsv3.DownstreamTlsContext:
-		at.checkServerTLS(m.GetCommonTlsContext())
+	case *corev3.Pipe:
+		at.checkPipe(m)
+	case *matcherv3.StringMatcher:
+		at.notBoth("ignore_case", m.GetIgnoreCase(), "safe_regex", m.GetSafeRegex() != nil)
 	case *matcherv3.RegexMatcher:
 		at.checkRegex(m.GetRegex())
 	case *xdsmatcherv3.RegexMatcher:
@@ -91,63 +133,6 @@ func (Rules) Message(m proto.Message, place config.Place) {
 	case *durationpb.Duration:
 		if m.GetSeconds() < 0 || m.GetNanos() < 0 {
 			at.errorf("", "a duration must not be negative")
-		}
-	}
-}
-
-func (at site) checkTTL(wrapper *discoveryv3.Resource) {
-	expiring := []discovery.Type{discovery.Cluster, discovery.Listener, discovery.Runtime}
-	if t, ok := discovery.TypeOf(wrapper.GetResource().GetTypeUrl()); ok && wrapper.GetTtl() != nil && !slices.Contains(expiring, t) {
-		at.warn("ttl", fmt.Sprintf("Envoy does not expire a resource of type %s safely: it keeps it, or crashes", t),
-			"give a TTL only to clusters, listeners and runtime layers")
-	}
-}
-
-func isIP(s string) bool {
-	_, err := netip.ParseAddr(s)
-	return err == nil
-}
-
-// checkRegex relies on Go's syntax being RE2's, which Envoy uses.
-func (at site) checkRegex(pattern string) {
-	// Envoy's default re2.max_program_size.error_level. RE2 counts differently,
-	// and a proxy may have raised it.
-	const maxProgram = 100
-
-	parsed, err := syntax.Parse(strings.ReplaceAll(pattern, `\C`, "C"), syntax.Perl) // only RE2 has \C
-	if bad, ok := errors.AsType[*syntax.Error](err); ok {
-		severity, hint := config.Error, ""
-		if strings.Contains(strings.ToLower(bad.Expr), `\p`) {
-			severity = config.Warning // the two know different Unicode classes
-		}
-		if bad.Code == syntax.ErrInvalidPerlOp || bad.Code == syntax.ErrInvalidNamedCapture {
-			hint = "RE2 has no lookahead or lookbehind"
-		}
-		at.Report(severity, "regex", "invalid regular expression: "+bad.Code.String(), hint)
-		return
-	}
-	if program, err := syntax.Compile(parsed.Simplify()); err == nil && len(program.Inst) > maxProgram {
-		at.warn("regex", "the regular expression is larger than Envoy allows by default",
-			"simplify it, or raise the runtime key re2.max_program_size.error_level")
-	}
-}
-
-// formatCommand matches %% and the likes of %REQ(x-id):10%.
-var formatCommand = regexp.MustCompile(`%%|%[A-Z0-9_]+(?s:\(.*?\))?(?::[0-9]+)?%`)
-
-// checkFormat checks the syntax of an access log format or a header's value.
-// Which commands exist depends on the proxy's build.
-func (at site) checkFormat(format, path string) {
-	if strings.Contains(format, "%") && strings.Contains(formatCommand.ReplaceAllString(format, ""), "%") {
-		at.refuse(path, "a % starts no command such as %REQ(x-id)%", "for a percent sign, write %%")
-	}
-}
-
-func (at site) checkJWTProviders(m *jwtv3.JwtAuthentication) {
-	for i, rule := range m.GetRules() {
-		if name := rule.GetRequires().GetProviderName(); name != "" && m.GetProviders()[name] == nil {
-			at.refuse(fmt.Sprintf("rules[%d].requires.provider_name", i),
-				fmt.Sprintf("%q is not among the providers", name), config.Suggest(name, maps.Keys(m.GetProviders())))
 		}
 	}
 }

@@ -24,3 +24,10 @@ func (at site) errorf(path, format string, args ...any) {
 func (at site) warnf(path, format string, args ...any) {
 	at.warn(path, fmt.Sprintf(format, args...), "")
 }
+
+// notBoth refuses two fields that exclude each other, at the first of them.
+func (at site) notBoth(field string, isSet bool, other string, otherIsSet bool) {
+	if isSet && otherIsSet {
+		at.errorf(field, "%s and %s cannot both be set", other, field)
+	}
+}

@@ -30,6 +30,8 @@ type Place interface {
 	// Misread reports whether a field could not be read in full, so that the
 	// message may lack something that its author wrote.
 	Misread(path string) bool
+	// InField reports whether the message is the value of a field of this name.
+	InField(name string) bool
 	// InGRPCListener reports whether the message is, or is inside, a listener
 	// that only gRPC reads.
 	InGRPCListener() bool
@@ -52,6 +54,11 @@ func (d *decoder) Report(severity Severity, path, message, hint string) {
 func (d *decoder) Misread(path string) bool {
 	found, _ := d.trail.follow(path)
 	return d.broken[found.node()]
+}
+
+func (d *decoder) InField(name string) bool {
+	key := d.trail[len(d.trail)-1].key
+	return key != nil && sameName(key.Value, name)
 }
 
 func (d *decoder) InGRPCListener() bool {
