@@ -70,7 +70,6 @@ var singletons = map[protoreflect.FullName]struct {
 	nameField protoreflect.Name
 }{
 	"envoy.extensions.common.dynamic_forward_proxy.v3.DnsCacheConfig":                      {"DNS cache", "name"},
-	"envoy.config.core.v3.AlternateProtocolsCacheOptions":                                  {"alternate protocols cache", "name"},
 	"envoy.extensions.common.async_files.v3.AsyncFileManagerConfig":                        {"file manager", "id"},
 	"envoy.extensions.http.cache.file_system_http_cache.v3.FileSystemHttpCacheConfig":      {"file cache", "cache_path"},
 	"envoy.extensions.http.cache_v2.file_system_http_cache.v3.FileSystemHttpCacheV2Config": {"file cache (v2)", "cache_path"},

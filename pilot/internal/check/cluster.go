@@ -101,6 +101,8 @@ func (at site) checkProtocols(c *clusterv3.Cluster) {
 	switch http3 := auto.GetHttp3ProtocolOptions() != nil || options.GetExplicitHttpConfig().GetHttp3ProtocolOptions() != nil; {
 	case http3 && (plain || typeName(c.GetTransportSocket().GetTypedConfig()) == tlsClientType):
 		at.errorf(path, "HTTP/3 needs a transport socket of type QuicUpstreamTransport")
+	case http3 && typeName(c.GetTransportSocket().GetTypedConfig()) == quicClientType && c.GetTransportSocket().GetName() != quicSocketName:
+		at.errorf("transport_socket.name", "for HTTP/3, the transport socket must have the name %s", quicSocketName)
 	case auto != nil && plain:
 		at.refuse(path+".auto_config", "auto_config picks the protocol by ALPN, which needs TLS", "add a transport_socket, or use explicit_http_config")
 	case auto.GetHttp3ProtocolOptions() != nil && auto.GetAlternateProtocolsCacheOptions() == nil:

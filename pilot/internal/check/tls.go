@@ -19,6 +19,8 @@ import (
 const (
 	tlsServerType  = "envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext"
 	tlsClientType  = "envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext"
+	quicClientType = "envoy.extensions.transport_sockets.quic.v3.QuicUpstreamTransport"
+	quicSocketName = "envoy.transport_sockets.quic"
 	quicServerType = "envoy.extensions.transport_sockets.quic.v3.QuicDownstreamTransport"
 )
 

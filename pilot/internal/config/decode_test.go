@@ -50,8 +50,8 @@ func TestSpellings(t *testing.T) {
 			`"metadata": {"typed_filter_metadata": {"m": {"@type": "type.googleapis.com/google.protobuf.BytesValue", "value": "+/8="}}}`,
 		},
 		"duration and enum in an Any": {
-			`typed_extension_protocol_options: {h: {"@type": $T.upstreams.http.v3.HttpProtocolOptions, auto_config: {}, common_http_protocol_options: {idle_timeout: 60m, headers_with_underscores_action: drop_header}}}`,
-			`"typed_extension_protocol_options": {"h": {"@type": "$T.upstreams.http.v3.HttpProtocolOptions", "auto_config": {}, "common_http_protocol_options": {"idle_timeout": "3600s", "headers_with_underscores_action": "DROP_HEADER"}}}`,
+			`typed_extension_protocol_options: {envoy.h: {"@type": $T.upstreams.http.v3.HttpProtocolOptions, use_downstream_protocol_config: {}, common_http_protocol_options: {idle_timeout: 60m, headers_with_underscores_action: drop_header}}}`,
+			`"typed_extension_protocol_options": {"envoy.h": {"@type": "$T.upstreams.http.v3.HttpProtocolOptions", "use_downstream_protocol_config": {}, "common_http_protocol_options": {"idle_timeout": "3600s", "headers_with_underscores_action": "DROP_HEADER"}}}`,
 		},
 		"TypedStruct of a known type": {
 			`typed_extension_protocol_options: {h: {$TypedStruct, type_url: $T.upstreams.tcp.v3.TcpProtocolOptions, value: {idleTimeout: 500ms}}}`,
@@ -82,8 +82,8 @@ func TestFaults(t *testing.T) {
 		"thousands":          {"per_connection_buffer_limit_bytes: 1,000", []string{`"1,000" is not a whole number`}},
 		"not a boolean":      {"ignore_health_on_host_removal: 1", []string{"true or false"}},
 		"rule in an Any": {
-			"typed_extension_protocol_options:\n  a.b:\n    \"@type\": $T.upstreams.http.v3.HttpProtocolOptions\n    autoConfig:\n      http2ProtocolOptions: {maxConcurrentStreams: 0}",
-			[]string{"test.yaml:7:52: error", `at: typed_extension_protocol_options["a.b"].autoConfig.http2ProtocolOptions.maxConcurrentStreams`},
+			"typed_extension_protocol_options:\n  envoy.b:\n    \"@type\": $T.upstreams.http.v3.HttpProtocolOptions\n    explicitHttpConfig:\n      http2ProtocolOptions: {maxConcurrentStreams: 0}",
+			[]string{"test.yaml:7:52: error", `at: typed_extension_protocol_options["envoy.b"].explicitHttpConfig.http2ProtocolOptions.maxConcurrentStreams`},
 		},
 		"unknown type": {
 			`transport_socket: {name: s, typed_config: {"@type": type.googleapis.com/acme.Socket, a: 1}}`,
