@@ -132,8 +132,10 @@ func (f *fleet) start(b *testing.B) {
 	f.startTime = time.Since(started)
 	// The first save is part of starting.
 	harness.Until(b, "the state to be saved", func() bool {
-		saved, _ := filepath.Glob(filepath.Join(f.pilot.StateHome, "xdspilot", "*", "kubernetes.journal"))
-		return len(saved) > 0
+		saved, _ := filepath.Glob(filepath.Join(f.pilot.StateHome, "xdspilot", "*", "state.db"))
+		return slices.ContainsFunc(saved, func(file string) bool {
+			return strings.Contains(harness.ReadFile(b, file), "pods/local/")
+		})
 	})
 	f.startCPU = f.cpu(b)
 }

@@ -49,15 +49,15 @@ func (id sdsID) name() string   { return id.format(id.kind.name) }
 func (id sdsID) origin() string { return id.format(id.kind.origin) }
 
 // offer is a stripped Secret or ConfigMap: the kinds of secret that it has data for.
-type offer map[sdsKind]pemData
+type offer map[sdsKind]keyPair
 
 func stripSecret(secret *corev1.Secret) *offer {
 	o := offer{}
 	if ca := secret.Data[caKey]; len(ca) > 0 {
-		o[secretCA] = pemData{Certificate: string(ca)}
+		o[secretCA] = keyPair{Certificate: string(ca)}
 	}
 	// A Secret that has nothing at all counts as a broken key pair, so that it gets a warning.
-	if pair := (pemData{string(secret.Data[corev1.TLSCertKey]), string(secret.Data[corev1.TLSPrivateKeyKey])}); pair != (pemData{}) || len(o) == 0 {
+	if pair := (keyPair{string(secret.Data[corev1.TLSCertKey]), string(secret.Data[corev1.TLSPrivateKeyKey])}); pair != (keyPair{}) || len(o) == 0 {
 		o[secretKeyPair] = pair
 	}
 	return &o
@@ -69,14 +69,14 @@ func stripConfigMap(configMap *corev1.ConfigMap) *offer {
 
 // version is one content of a secret.
 type version struct {
-	data     pemData
+	data     keyPair
 	resource *discovery.Resource
 	periods  []validity // it is good while any of them lasts
 	err      error      // why it can never be served
 }
 
-func newVersion(id sdsID, data pemData) *version {
-	parse := data.keyPair
+func newVersion(id sdsID, data keyPair) *version {
+	parse := data.certificate
 	if id.kind.isCA {
 		parse = data.authority
 	}
@@ -125,7 +125,7 @@ func (c *certificates) apply(changes client.Changes[offer], kinds ...sdsKind) {
 			if delete(c.newest, id); o == nil {
 				delete(c.served, id)
 			} else if c.served[id] != nil { // a key that is emptied by mistake is a bad version like any other
-				c.newest[id] = newVersion(id, pemData{})
+				c.newest[id] = newVersion(id, keyPair{})
 			}
 		}
 	}
@@ -170,25 +170,25 @@ func (c *certificates) take() (set, removed []source.Live) {
 }
 
 // contents returns the data in service of one kind, by object.
-func (c *certificates) contents(kind sdsKind) map[string]pemData {
+func (c *certificates) contents(kind sdsKind) map[string]*keyPair {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	contents := map[string]pemData{}
+	contents := map[string]*keyPair{}
 	for id, v := range c.served {
 		if id.kind == kind {
-			contents[id.object] = v.data
+			contents[id.object] = &v.data
 		}
 	}
 	return contents
 }
 
 // restore is the reverse of contents.
-func (c *certificates) restore(kind sdsKind, contents map[string]pemData) {
+func (c *certificates) restore(kind sdsKind, contents map[string]*keyPair) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for object, data := range contents {
 		id := sdsID{kind, object}
-		if v := newVersion(id, data); v.err == nil {
+		if v := newVersion(id, *data); v.err == nil {
 			c.newest[id], c.served[id] = v, v
 		}
 	}

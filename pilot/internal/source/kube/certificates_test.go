@@ -21,7 +21,7 @@ import (
 func day(n int) time.Time { return time.Date(2030, 1, n, 0, 0, 0, 0, time.UTC) }
 
 // selfSigned returns a certificate that is valid from one day to another.
-func selfSigned(t *testing.T, from, until int) pemData {
+func selfSigned(t *testing.T, from, until int) keyPair {
 	t.Helper()
 	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	template := &x509.Certificate{NotBefore: day(from), NotAfter: day(until)}
@@ -30,7 +30,7 @@ func selfSigned(t *testing.T, from, until int) pemData {
 		t.Fatal(err)
 	}
 	der, _ := x509.MarshalPKCS8PrivateKey(key)
-	return pemData{
+	return keyPair{
 		string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})),
 		string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})),
 	}
@@ -39,21 +39,21 @@ func selfSigned(t *testing.T, from, until int) pemData {
 func TestAVersionOutOfItsPeriodNeverReplacesAValidOne(t *testing.T) {
 	for _, kind := range []sdsKind{secretKeyPair, secretCA, configMapCA} {
 		c := newCertificates()
-		step := func(offered pemData, today int, want pemData, warning string) {
+		step := func(offered keyPair, today int, want keyPair, warning string) {
 			t.Helper()
 			c.apply(client.Changes[offer]{Items: map[string]*offer{"ns/a": {kind: offered}}}, kind)
 			c.promote(day(today))
 			warnings := strings.Join(c.warnings(day(today)), "\n")
-			if c.contents(kind)["ns/a"] != want || !strings.Contains(warnings, warning) || (warning == "") != (warnings == "") {
+			if *c.contents(kind)["ns/a"] != want || !strings.Contains(warnings, warning) || (warning == "") != (warnings == "") {
 				t.Errorf("%s on day %d: the right version is served: %t; the warning is %q, want %q",
-					kind.name, today, c.contents(kind)["ns/a"] == want, warnings, warning)
+					kind.name, today, *c.contents(kind)["ns/a"] == want, warnings, warning)
 			}
 		}
 		expired, valid, early := selfSigned(t, 1, 2), selfSigned(t, 1, 20), selfSigned(t, 10, 30)
 		step(expired, 5, expired, "for want of a better version: it expired at 2030-01-02")
 		step(valid, 5, valid, "")
 		step(expired, 5, valid, "last good version: it expired")
-		step(pemData{}, 5, valid, "last good version")
+		step(keyPair{}, 5, valid, "last good version")
 		step(early, 5, valid, "it is not valid until 2030-01-10")
 		step(early, 11, early, "")
 	}

@@ -44,13 +44,13 @@ func TestKeyPairsThatEnvoyRefuses(t *testing.T) {
 	encode := func(kind string, der []byte) string {
 		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 	}
-	for want, pair := range map[string]pemData{
+	for want, pair := range map[string]keyPair{
 		"needs both":  {Certificate: encode("CERTIFICATE", certificate)},
 		"PEM data":    {Certificate: "text", Key: "text"},
 		"must be RSA": {Certificate: encode("CERTIFICATE", certificate), Key: encode("PRIVATE KEY", key)},
 		"cut short":   {Certificate: encode("CERTIFICATE", certificate) + encode("CERTIFICATE", certificate)[:100], Key: encode("PRIVATE KEY", key)},
 	} {
-		if _, _, err := pair.keyPair(); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := pair.certificate(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}

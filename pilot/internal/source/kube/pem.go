@@ -17,9 +17,9 @@ import (
 // caKey is where Secrets and ConfigMaps keep the certificates to trust.
 const caKey = "ca.crt"
 
-// pemData is the content of one SDS secret: a certificate chain and its key, or the certificates of
+// keyPair is the content of one SDS secret: a certificate chain and its key, or the certificates of
 // a CA and no key. Its field names are part of the state directory's format.
-type pemData struct {
+type keyPair struct {
 	Certificate, Key string
 }
 
@@ -37,9 +37,9 @@ func (v validity) check(now time.Time) error {
 	return nil
 }
 
-// keyPair returns the data as a certificate to present. It fails where Envoy would, since Envoy
+// certificate returns the data as a certificate to present. It fails where Envoy would, since Envoy
 // would NACK every other secret in the same response too.
-func (p pemData) keyPair() (*tlsv3.Secret, []validity, error) {
+func (p keyPair) certificate() (*tlsv3.Secret, []validity, error) {
 	if p.Certificate == "" || p.Key == "" {
 		return nil, nil, errors.New("it needs both tls.crt and tls.key")
 	}
@@ -66,7 +66,7 @@ func (p pemData) keyPair() (*tlsv3.Secret, []validity, error) {
 }
 
 // authority returns the data as a CA to verify peers by, and the validity of each certificate in it.
-func (p pemData) authority() (*tlsv3.Secret, []validity, error) {
+func (p keyPair) authority() (*tlsv3.Secret, []validity, error) {
 	certificates, err := cert.ParseCertsPEM([]byte(p.Certificate))
 	if err != nil {
 		return nil, nil, err
@@ -85,7 +85,7 @@ func (p pemData) authority() (*tlsv3.Secret, []validity, error) {
 }
 
 // blocks counts the certificates that the text begins. Go's parser skips those that it cannot decode.
-func (p pemData) blocks() int { return strings.Count(p.Certificate, "-----BEGIN CERTIFICATE-----") }
+func (p keyPair) blocks() int { return strings.Count(p.Certificate, "-----BEGIN CERTIFICATE-----") }
 
 func inline(text string) *corev3.DataSource {
 	return &corev3.DataSource{Specifier: &corev3.DataSource_InlineBytes{InlineBytes: []byte(text)}}

@@ -37,7 +37,7 @@ func (r *run) followRollback(changes client.Changes[[]byte]) {
 			data, err = io.ReadAll(reader)
 		}
 		if err != nil {
-			r.Log.Error("cannot read the rollback in Secret "+rollbackSecret, zap.Error(err))
+			r.log.Error("cannot read the rollback in Secret "+rollbackSecret, zap.Error(err))
 			return
 		}
 	}

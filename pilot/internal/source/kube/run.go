@@ -15,7 +15,6 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/lease"
-	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 
 // tickPeriod is how often deadlines and status are looked at.
@@ -24,36 +23,36 @@ const tickPeriod = 250 * time.Millisecond
 // run is the state of one call of Run, owned by its goroutine.
 type run struct {
 	sink source.Sink
-	Log  *zap.Logger
+	log  *zap.Logger
 
 	source   *Source
 	watches  *watches
 	objects  *envoyconfig.Objects
 	reporter *envoyconfig.Reporter
-	journal  *state.Journal
 	helpers  sync.WaitGroup
 
-	// restored is set if saved objects stand in for the local cluster from deadline on.
+	// restored says that there are saved objects. They are served if the local cluster has not
+	// been listed by the deadline.
 	restored bool
 	deadline time.Time
-	serving  bool // the gate has been told
+	// ownsBucket says that the state directory has no objects of a run with other options.
+	ownsBucket bool
+	serving    bool // the gate has had a first batch
 }
 
 // Run feeds the gate until ctx ends. It may be called once.
 func (s *Source) Run(ctx context.Context, sink source.Sink) error {
 	r := &run{
 		sink:     sink,
-		Log:      s.options.Log,
+		log:      s.options.Log,
 		source:   s,
 		watches:  s.watch(nil),
 		objects:  envoyconfig.NewObjects(sink),
-		journal:  sink.Saved().Journal(),
 		deadline: time.Now().Add(s.options.SyncTimeout),
 	}
 	defer r.watches.close()
-	var err error
-	if r.restored, err = s.restore(r.journal, r.watches); err != nil {
-		r.Log.Warn("the saved state of Kubernetes is unreadable, so the API server must answer for the server to start", zap.Error(err))
+	if err := r.restore(); err != nil {
+		r.log.Warn("the saved state of Kubernetes is unreadable, so the API server must answer for the server to start", zap.Error(err))
 	}
 	r.reporter = envoyconfig.NewReporter(s.client, r.objects, lease.NewMember(s.client, s.options.Namespace, replicaName()), sink.Progress)
 
@@ -61,6 +60,7 @@ func (s *Source) Run(ctx context.Context, sink source.Sink) error {
 
 	ticker := time.NewTicker(tickPeriod)
 	defer ticker.Stop()
+	var saving <-chan time.Time // nil until something is served
 	for {
 		select {
 		case <-r.watches.wake:
@@ -69,8 +69,17 @@ func (s *Source) Run(ctx context.Context, sink source.Sink) error {
 			r.step(ctx)
 			r.refreshSubsets()
 			r.report()
+		case <-saving:
+			r.save()
 		case <-ctx.Done():
+			if r.serving {
+				r.save()
+			}
 			return nil
+		}
+		if r.serving && saving == nil {
+			r.save()
+			saving = time.Tick(savePeriod)
 		}
 	}
 }
@@ -96,7 +105,6 @@ func (r *run) step(ctx context.Context) {
 		r.helpers.Go(func() {
 			r.objects.Run(ctx, func(ctx context.Context) (bool, error) { return envoyconfig.Defined(ctx, r.source.client, w.configs) })
 		})
-		r.helpers.Go(func() { r.source.keepSaved(ctx, r.journal, r.Log) })
 	}
 	if changed || starting {
 		r.sink.SubmitLive(r.source.takeGenerated)
@@ -118,7 +126,7 @@ func (r *run) step(ctx context.Context) {
 	r.source.synced.Open()
 }
 
-// refreshSubsets keeps the labels that waves, fallbacks and a rollback still need.
+// refreshSubsets keeps on endpoints the labels that older revisions in service balance by.
 func (r *run) refreshSubsets() {
 	if r.source.subsets.refresh(r.sink.InService()) && r.serving {
 		r.sink.SubmitLive(r.source.takeGenerated)

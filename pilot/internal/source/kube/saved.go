@@ -2,88 +2,31 @@ package kube
 
 import (
 	"bytes"
-	"cmp"
 	"compress/gzip"
-	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
-	"sync"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/multicluster"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
-	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 
+// The source's bucket in the state directory has what a restart during an outage needs, beside the
+// EnvoyConfigs that the gate saves: one record, and a key for each object in the registry. It has
+// objects rather than resources, so that each cluster can take over from its own when it answers.
 const (
+	recordKey  = "record"
 	savePeriod = time.Second
-	// leastCompaction is the size of changes that is never worth a new first record.
-	leastCompaction = 256 << 10
 )
 
-// record is an entry of the journal, which has what a restart during an outage
-// needs beside the EnvoyConfigs that the gate saves. The first record is the
-// whole state, and the others are changes to the clusters. They hold objects
-// rather than resources, so that each cluster can take over from its own part
-// when it answers.
+// record is all that is saved outside the registry.
 type record struct {
-	// Scope tells whether these are the objects that a server would watch.
+	// Scope tells whether the saved objects are those that a server would watch.
 	Scope          string                          `json:"scope,omitempty"`
 	ClusterSecrets map[string]*multicluster.Secret `json:"clusterSecrets,omitempty"`
-	Certificates   map[string]pemData              `json:"certificates,omitempty"`
-	SecretCAs      map[string]pemData              `json:"secretCAs,omitempty"`
-	ConfigMapCAs   map[string]pemData              `json:"configMapCAs,omitempty"`
-
-	updates []registry.Update
-}
-
-// encode writes the record and then each update as JSON. Compressing them one
-// by one keeps the text of a large cluster out of memory.
-func (r *record) encode(compressor *gzip.Writer) ([]byte, error) {
-	var data bytes.Buffer
-	compressor.Reset(&data)
-	encoder := json.NewEncoder(compressor)
-	err := encoder.Encode(r)
-	for _, update := range r.updates {
-		err = cmp.Or(err, encoder.Encode(update))
-	}
-	err = cmp.Or(err, compressor.Close())
-	return data.Bytes(), err
-}
-
-func (r *record) decode(data []byte) error {
-	text, err := gzip.NewReader(bytes.NewReader(data))
-	if err != nil {
-		return err
-	}
-	decoder := json.NewDecoder(text)
-	for err = decoder.Decode(r); err == nil && decoder.More(); {
-		r.updates = append(r.updates, registry.Update{})
-		err = decoder.Decode(&r.updates[len(r.updates)-1])
-	}
-	return err
-}
-
-// unsaved is what has been read since the journal was last written.
-type unsaved struct {
-	// The lock is held while objects are taken in, so that a record is consistent.
-	sync.Mutex
-
-	updates []registry.Update
-	// whole asks for a new first record. A changed Secret does, so that no old
-	// key stays on the disk.
-	whole          bool
-	clusterSecrets map[string]*multicluster.Secret // all of them
-}
-
-func (u *unsaved) add(updates []registry.Update) {
-	// The first listings make it whole, so nothing piles up before saving begins.
-	if u.whole = u.whole || slices.ContainsFunc(updates, registry.Update.HasListing); !u.whole {
-		u.updates = append(u.updates, updates...)
-	}
+	Certificates   map[string]*keyPair             `json:"certificates,omitempty"`
+	SecretCAs      map[string]*keyPair             `json:"secretCAs,omitempty"`
+	ConfigMapCAs   map[string]*keyPair             `json:"configMapCAs,omitempty"`
 }
 
 func (s *Source) scope() string {
@@ -91,76 +34,72 @@ func (s *Source) scope() string {
 	return fmt.Sprint(s.client.Server(), " ", o.ClusterID, " ", o.Namespace, o.ServiceNamespaces, o.ConfigNamespaces)
 }
 
-// restore loads the saved objects, if there are any, and connects to the remote
-// clusters among them.
-func (s *Source) restore(journal *state.Journal, w *watches) (bool, error) {
-	encoded := journal.Records()
-	records := make([]record, len(encoded))
-	for i, data := range encoded {
-		if err := records[i].decode(data); err != nil {
-			return false, err
-		}
+// restore loads the saved objects, if there are any, and connects to the remote clusters among them.
+func (r *run) restore() error {
+	bucket, s := r.sink.Saved(), r.source
+	if err := bucket.Migrate(fromJournal); err != nil || bucket.Get(recordKey) == nil {
+		return err
 	}
-	if len(records) == 0 || records[0].Scope != s.scope() {
-		return false, nil
+	var saved record
+	if err := json.Unmarshal(bucket.Get(recordKey), &saved); err != nil || saved.Scope != s.scope() {
+		return err
 	}
+	if err := s.registry.Restore(bucket.All()); err != nil {
+		return err
+	}
+	s.certificates.restore(secretKeyPair, saved.Certificates)
+	s.certificates.restore(secretCA, saved.SecretCAs)
+	s.certificates.restore(configMapCA, saved.ConfigMapCAs)
+	r.watches.clusters.Restored()
+	r.watches.clusters.Reconcile(saved.ClusterSecrets)
+	r.restored, r.ownsBucket = true, true
+	return nil
+}
+
+// save writes what has changed. It does not wait for the disk.
+func (r *run) save() {
+	bucket, w, c := r.sink.Saved(), r.watches, r.source.certificates
+	changes := r.source.registry.TakeUnsaved()
+	if w.secretsChanged || !r.ownsBucket {
+		changes[recordKey], _ = json.Marshal(record{ // it has only strings and bytes
+			r.source.scope(), w.clusters.Secrets(), c.contents(secretKeyPair), c.contents(secretCA), c.contents(configMapCA),
+		})
+		defer bucket.Scrub() // so that no old private key stays on the disk
+	}
+	if !r.ownsBucket {
+		bucket.Replace(changes)
+	} else if len(changes) > 0 {
+		bucket.Write(changes)
+	}
+	w.secretsChanged, r.ownsBucket = false, true
+}
+
+// fromJournal converts the journal of the state directory's first format. Each of its entries is a
+// gzipped stream of JSON: a record, which is empty in all but the first, and then updates.
+func fromJournal(entries [][]byte) (map[string][]byte, error) {
+	var first json.RawMessage
 	var updates []registry.Update
-	for _, r := range records {
-		updates = append(updates, r.updates...)
-	}
-	s.registry.Apply(updates...)
-	s.certificates.restore(secretKeyPair, records[0].Certificates)
-	s.certificates.restore(secretCA, records[0].SecretCAs)
-	s.certificates.restore(configMapCA, records[0].ConfigMapCAs)
-	w.clusters.Restored()
-	s.unsaved.clusterSecrets = records[0].ClusterSecrets
-	w.clusters.Reconcile(records[0].ClusterSecrets)
-	return true, nil
-}
-
-// keepSaved writes the journal until ctx ends. It starts over once the changes
-// outweigh the first record, so a change costs its own size on average.
-func (s *Source) keepSaved(ctx context.Context, journal *state.Journal, log *zap.Logger) {
-	ticker := time.NewTicker(savePeriod)
-	defer ticker.Stop()
-	compressor, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // fails only for an unknown level
-	room := 0
-	save := func() {
-		next := s.takeRecord(room <= 0)
-		if next == nil {
-			return
+	for _, entry := range entries {
+		text, err := gzip.NewReader(bytes.NewReader(entry))
+		if err != nil {
+			return nil, err
 		}
-		switch data, err := next.encode(compressor); {
-		case err != nil:
-			log.Error("cannot save the state of Kubernetes", zap.Error(err))
-			room = 0
-		case next.Scope != "":
-			journal.Replace([][]byte{data})
-			room = max(len(data), leastCompaction)
-		default:
-			journal.Append(data)
-			room -= len(data)
+		decoder := json.NewDecoder(text)
+		var head json.RawMessage
+		for err = decoder.Decode(&head); err == nil && decoder.More(); {
+			updates = append(updates, registry.Update{})
+			err = decoder.Decode(&updates[len(updates)-1])
+		}
+		if err != nil {
+			return nil, err
+		}
+		if first == nil {
+			first = head
 		}
 	}
-	for save(); ctx.Err() == nil; save() {
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-		}
-	}
-}
-
-// takeRecord returns nil if there is nothing to save.
-func (s *Source) takeRecord(whole bool) (next *record) {
-	u := &s.unsaved
-	u.Lock()
-	defer u.Unlock()
-	if whole || u.whole {
-		c := s.certificates
-		next = &record{s.scope(), u.clusterSecrets, c.contents(secretKeyPair), c.contents(secretCA), c.contents(configMapCA), s.registry.Contents()}
-	} else if len(u.updates) > 0 {
-		next = &record{updates: u.updates}
-	}
-	u.updates, u.whole = nil, false
-	return next
+	objects := registry.New(registry.Options{})
+	objects.Apply(updates...)
+	values := objects.TakeUnsaved()
+	values[recordKey] = first
+	return values, nil
 }

@@ -1,38 +1,59 @@
 package kube
 
 import (
-	"bytes"
-	"compress/gzip"
-	"io"
+	"maps"
 	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
 
-// firstRecord is in the format that released servers have written. A field that
-// is renamed would read as empty after an upgrade.
-const firstRecord = `{"scope":"s","clusterSecrets":{"ns/east":{"Kubeconfigs":{"east":"e30="}}},"certificates":{"ns/tls":{"Certificate":"c","Key":"k"}}}
-{"Cluster":"local",` +
-	`"Services":{"Items":{"ns/web":{"Namespace":"ns","Name":"web","Created":1,"Ports":[{"Name":"grpc","Number":80,"HTTP2":true}],` +
-	`"ExternalName":"e","Aliases":"a","SecondFamily":"IPv6","PublishNotReady":true,"PreferClose":true}},"Listed":null},` +
-	`"Slices":{"Items":{"ns/web-1":{"Service":"ns/web","Family":"IPv4","Ports":[{"Name":"grpc","Number":8080}],` +
-	`"Endpoints":[{"Address":"10.0.0.1","Pod":"ns/a","PodUID":"u","Node":"n","Zone":"z","Health":1}]}},"Listed":null},` +
-	`"Pods":{"Items":{"ns/a":{"UID":"u","Node":"n","IPs":["10.0.0.1",""],"Labels":"k=v,"},"ns/deleted":null},"Listed":null},` +
-	`"Nodes":{"Items":{"n":{"Region":"r","Zone":"z"}},"Listed":null}}
-`
+// These are the values as servers have written them. A field that is renamed would read as empty
+// after an upgrade.
+const (
+	savedRecord  = `{"scope":"s","clusterSecrets":{"ns/east":{"Kubeconfigs":{"east":"e30="}}},"certificates":{"ns/tls":{"Certificate":"c","Key":"k"}}}`
+	savedService = `{"Namespace":"ns","Name":"web","Created":1,"Ports":[{"Name":"grpc","Number":80,"HTTP2":true}],` +
+		`"ExternalName":"e","Aliases":"a","SecondFamily":"IPv6","PublishNotReady":true,"PreferClose":true}`
+	savedSlice = `{"Service":"ns/web","Family":"IPv4","Ports":[{"Name":"grpc","Number":8080}],` +
+		`"Endpoints":[{"Address":"10.0.0.1","Pod":"ns/a","PodUID":"u","Node":"n","Zone":"z","Health":1}]}`
+	savedPod  = `{"UID":"u","Node":"n","IPs":["10.0.0.1",""],"Labels":"k=v,"}`
+	savedNode = `{"Region":"r","Zone":"z"}`
+)
 
-func TestSavedFormatIsStable(t *testing.T) {
-	var r record
-	if err := r.decode(compress([]byte(firstRecord))); err != nil {
-		t.Fatal(err)
-	}
-	encoded, err := r.encode(gzip.NewWriter(nil))
+func TestTheFirstFormatsJournalIsMigratedWhole(t *testing.T) {
+	values, err := fromJournal([][]byte{
+		compress([]byte(savedRecord + `
+			{"Cluster":"local","Services":{"Items":{"ns/web":` + savedService + `},"Listed":null},"Pods":{"Items":{"ns/a":{},"ns/deleted":{}}}}
+			{"Cluster":"east","Slices":{"Items":{"ns/web-1":` + savedSlice + `}},"Nodes":{"Items":{"n":` + savedNode + `}}}`)),
+		compress([]byte(`{} {"Cluster":"local","Pods":{"Items":{"ns/a":` + savedPod + `,"ns/deleted":null}}}`)),
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
-	reader, err := gzip.NewReader(bytes.NewReader(encoded))
-	if err != nil {
+	got := map[string]string{}
+	for key, value := range values {
+		got[key] = string(value)
+	}
+	if diff := cmp.Diff(map[string]string{
+		"record": savedRecord, "services/local/ns/web": savedService, "endpointslices/east/ns/web-1": savedSlice,
+		"pods/local/ns/a": savedPod, "nodes/east/n": savedNode,
+	}, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+
+	// A restored object is not saved again, and one that a listing lacks is deleted.
+	r := registry.New(registry.Options{})
+	if err := r.Restore(values); err != nil {
 		t.Fatal(err)
 	}
-	if text, err := io.ReadAll(reader); err != nil || string(text) != firstRecord {
-		t.Errorf("got %v and\n%s\nwant\n%s", err, text, firstRecord)
+	r.Apply(registry.Removal("east"))
+	if unsaved := r.TakeUnsaved(); !maps.EqualFunc(unsaved, map[string]bool{"endpointslices/east/ns/web-1": true, "nodes/east/n": true},
+		func(value []byte, _ bool) bool { return value == nil }) {
+		t.Errorf("after a cluster has left, the changes are %q", unsaved)
+	}
+
+	if _, err := fromJournal([][]byte{compress([]byte(savedRecord + `{"Cluster":`))}); err == nil {
+		t.Error("a journal that is cut short was taken")
 	}
 }

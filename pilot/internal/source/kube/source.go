@@ -1,16 +1,18 @@
-// Package kube makes Kubernetes a source of config: Services and TLS Secrets
-// become generated resources, and EnvoyConfigs become documents for the gate.
+// Package kube makes Kubernetes a source of config: Services and certificates
+// become live resources, and EnvoyConfigs become documents for the gate.
 //
-//	API servers ─ client ─┬─ multicluster ─ registry (krt) ─┬─ Gate.Generate
+//	API servers ─ client ─┬─ multicluster ─ registry (krt) ─┬─ Sink.SubmitLive
 //	                      ├─ certificates ──────────────────┘
-//	                      └─ envoyconfig ─ Gate.Apply, and status back
+//	                      └─ envoyconfig ─ Sink.Submit, and status back
 //
 // # Guarantees
 //
 //   - The gate hears nothing until the local cluster has been listed in full,
-//     and each remote one has been listed or has had its time.
+//     and each remote one has been listed or has timed out.
 //   - An outage removes nothing. If one is under way at start, the saved state
 //     is served after [Options.SyncTimeout]; without any, nothing is.
+//   - Deletions of EnvoyConfigs that follow each other closely are one change,
+//     and the loss of their CRD removes nothing.
 //   - Events that arrive while the gate is busy are merged into one change.
 package kube
 
@@ -43,8 +45,6 @@ type Source struct {
 	synced  *source.Latch
 	objects atomic.Pointer[envoyconfig.Objects] // set once they are served
 	status  atomic.Pointer[Status]
-
-	unsaved unsaved
 }
 
 // New finds the cluster. It does not connect yet.

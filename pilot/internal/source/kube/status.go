@@ -55,7 +55,7 @@ func (r *run) report() {
 		status.Warnings = append(status.Warnings, warning)
 	}
 	slices.Sort(status.Warnings)
-	logChanges(r.Log, *r.source.status.Swap(&status), status)
+	logChanges(r.log, *r.source.status.Swap(&status), status)
 }
 
 func logChanges(log *zap.Logger, was, now Status) {

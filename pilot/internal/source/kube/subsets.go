@@ -16,7 +16,7 @@ import (
 )
 
 // subsetLinger is how long a label outlives the last cluster that used it.
-// Endpoints travel faster than clusters, and must not lose it first.
+// Endpoints reach a proxy at once, while it may keep the old cluster until its wave.
 const subsetLinger = time.Minute
 
 // label is a Pod label that is wanted on the endpoints of an assignment.

@@ -28,9 +28,11 @@ type watches struct {
 	configMaps     *client.Informer[offer]
 	clusterSecrets *multicluster.Secrets
 	rollback       *client.Informer[[]byte]
+
+	secretsChanged bool // a certificate or a kubeconfig has, since the last save
 }
 
-// notify remembers that something happened, however often.
+// notify wakes the goroutine that owns w. Calls that come while it is busy count as one.
 func (w *watches) notify() {
 	select {
 	case w.wake <- struct{}{}:
@@ -38,8 +40,8 @@ func (w *watches) notify() {
 	}
 }
 
-// watch starts the watches. If optional is set, it tells the errors that make
-// Secrets and EnvoyConfigs count as absent.
+// watch starts the watches. If optional is set and returns true for the error of a
+// listing, those Secrets or EnvoyConfigs count as absent.
 func (s *Source) watch(optional func(error) bool) *watches {
 	o := s.options
 	w := &watches{wake: make(chan struct{}, 1)}
@@ -64,25 +66,19 @@ func (s *Source) watch(optional func(error) bool) *watches {
 // read takes in what has happened to Services and Secrets, and reports whether
 // a resource may differ for it. It leaves alone what has not been listed in full.
 func (s *Source) read(w *watches, settingsSynced bool) (changed bool) {
-	u := &s.unsaved
-	u.Lock()
-	defer u.Unlock()
 	if settingsSynced {
 		s.certificates.apply(w.secrets.Take(), secretKeyPair, secretCA)
 		s.certificates.apply(w.configMaps.Take(), configMapCA)
 		if s.certificates.promote(time.Now()) {
-			u.whole, changed = true, true
+			w.secretsChanged, changed = true, true
 		}
 		if secrets := w.clusterSecrets.Take(); secrets != nil {
 			w.clusters.Reconcile(secrets)
-			u.whole, u.clusterSecrets = true, secrets
+			w.secretsChanged = true
 		}
 	}
-	if updates := w.clusters.Take(); len(updates) > 0 && s.registry.Apply(updates...) {
-		u.add(updates)
-		changed = true
-	}
-	return changed
+	updates := w.clusters.Take()
+	return len(updates) > 0 && s.registry.Apply(updates...) || changed
 }
 
 // awaitsRemote reports whether some remote cluster is still worth waiting for.

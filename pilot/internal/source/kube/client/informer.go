@@ -77,9 +77,10 @@ type feed[O metav1.Object, T any] struct {
 	state watchState
 }
 
-// List hands the objects to the informer itself, and to the reflector only the
-// version to watch from. The reflector's own way would hold every object whole
-// until the last has come, and accept a listing older than what was served.
+// List gives the objects straight to the informer, and to the reflector only the
+// version to watch from. Left to itself, the reflector would keep every object
+// unstripped until the last page has come, and could take a listing from a cache
+// that is older than what was already served.
 func (f *feed[O, T]) List(metav1.ListOptions) (runtime.Object, error) {
 	items := map[string]*T{}
 	version, err := readPages(f.watcher.ctx, f.watcher.client, f.query, f.state.namespace, func(object O) {

@@ -34,15 +34,15 @@ type Reporter struct {
 	member   *lease.Member
 	progress func() map[string]source.Progress
 	limiter  *rate.Limiter
-	// strangers is when each replica was first seen to have a report and no Lease.
-	strangers map[string]time.Time
+	// unleased has the replicas that have a report and no Lease, and when that was first seen.
+	unleased map[string]time.Time
 
 	mu       sync.Mutex
 	failures map[write]error
 }
 
-// write is one part of one object's status. The parts go apart, so that a spec
-// too large to keep twice does not hold up the conditions.
+// write is one part of one object's status. The parts are written separately, so that a
+// spec that is too large to store twice does not hold up the conditions.
 type write struct {
 	name string
 	part string
@@ -97,7 +97,7 @@ func (r *Reporter) Run(ctx context.Context) {
 			}
 		}
 		planned = writes
-		// Not only those just forgotten: a write that was under way may fail later.
+		// A write that was under way when it was forgotten may have failed since, so look at all failures.
 		r.mu.Lock()
 		maps.DeleteFunc(r.failures, func(w write, _ error) bool { _, still := writes[w]; return !still })
 		r.mu.Unlock()
@@ -126,7 +126,7 @@ func (r *Reporter) plan() map[write]versioned {
 		}
 	}
 	for name, o := range objects {
-		if group.Replicas != nil { // a report without a Lease would be pruned
+		if group.Replicas != nil { // the leader removes the report of a replica that has no Lease
 			p := progress[name]
 			report := Report{Counts: Counts{Holding: p.Applied, Pending: p.Pending, Refusing: p.Refusing}, Refusal: p.Refusal}
 			add(name, "counts", o.reportPatch(r.member.Name(), report))
@@ -139,19 +139,19 @@ func (r *Reporter) plan() map[write]versioned {
 	return writes
 }
 
-// deadReplicas returns those that have a report, and had no Lease at some time
-// after it was seen. One that has only just joined is thus left alone.
+// deadReplicas returns those whose reports should be removed. A replica is dead only if the Leases
+// were listed after its report was seen: an older listing may just predate its start.
 func (r *Reporter) deadReplicas(objects map[string]judged, group lease.Group) map[string]bool {
-	dead, strangers := map[string]bool{}, map[string]time.Time{}
+	dead, unleased := map[string]bool{}, map[string]time.Time{}
 	for _, o := range objects {
 		for name := range o.Status.Replicas {
 			if !slices.Contains(group.Replicas, name) {
-				strangers[name] = cmp.Or(r.strangers[name], time.Now())
-				dead[name] = group.Listed.After(strangers[name])
+				unleased[name] = cmp.Or(r.unleased[name], time.Now())
+				dead[name] = group.Listed.After(unleased[name])
 			}
 		}
 	}
-	r.strangers = strangers
+	r.unleased = unleased
 	return dead
 }
 

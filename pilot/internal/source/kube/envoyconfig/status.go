@@ -33,7 +33,7 @@ func set(field string, value any) operation { return operation{"add", "/status/"
 // reportPatch returns what brings a replica's own entry up to date.
 func (o judged) reportPatch(replica string, report Report) patch {
 	report.Refusal = truncate(report.Refusal)
-	// This replica may hold a spec that the others have accepted.
+	// Other replicas may have accepted a spec that this one's gate holds. It does not serve that one.
 	if o.served != nil && (!o.verdict.Held || o.served.Generation != o.Generation) {
 		report.Generation = o.served.Generation
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 )
 
-// The names of these types are the kinds on the wire.
+// client-go takes the kinds "EnvoyConfig" and "EnvoyConfigList" from the names of these types.
 
 // EnvoyConfig is the custom resource. The config reader makes sense of its spec.
 type EnvoyConfig struct {
@@ -40,7 +40,8 @@ type Status struct {
 	LastAccepted *Accepted          `json:"lastAccepted,omitempty"`
 }
 
-// Counts sorts the proxies that an EnvoyConfig concerns.
+// Counts divides the proxies that an EnvoyConfig is for into those that have applied its
+// resources, await them, or have NACKed them.
 type Counts struct {
 	Holding  int `json:"holding"`
 	Pending  int `json:"pending"`
@@ -53,7 +54,7 @@ type Report struct {
 
 	// Generation is that of the spec which the replica serves, or zero for none.
 	Generation int64 `json:"generation"`
-	// Refusal is the reason that one of the refusing proxies gave.
+	// Refusal is the error in one of the NACKs.
 	Refusal string `json:"refusal"`
 }
 

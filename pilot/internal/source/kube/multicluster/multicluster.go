@@ -78,6 +78,7 @@ type Options struct {
 // Set is the clusters being watched. It is not safe for concurrent use.
 type Set struct {
 	options  Options
+	secrets  map[string]*Secret
 	members  map[string]*member
 	removals []string // the clusters that have left since the last Take
 	// duplicates reports the ids that more than one Secret has.
@@ -106,6 +107,7 @@ func (s *Set) Restored() { s.members[s.options.Local].restored = true }
 
 // Reconcile makes the remote clusters those that secrets describe.
 func (s *Set) Reconcile(secrets map[string]*Secret) {
+	s.secrets = secrets
 	wanted := s.credentials(secrets)
 	for id, m := range s.members {
 		if _, stays := wanted[id]; !stays && id != s.options.Local && m.left.IsZero() {
@@ -132,8 +134,11 @@ func (s *Set) Reconcile(secrets map[string]*Secret) {
 	}
 }
 
-// credentials passes over the local cluster's id, so that one set of Secrets
-// can be installed in every cluster.
+// Secrets returns what Reconcile was last given.
+func (s *Set) Secrets() map[string]*Secret { return s.secrets }
+
+// credentials returns the kubeconfig of each remote cluster. It skips the local cluster's
+// id, so that one set of Secrets can be installed in every cluster.
 func (s *Set) credentials(secrets map[string]*Secret) map[string]credential {
 	credentials := map[string]credential{}
 	s.duplicates = nil

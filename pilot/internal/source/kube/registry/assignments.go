@@ -56,7 +56,7 @@ func (r *Registry) assignmentsOf(ctx *krt.Context, p port) []Output {
 	if !r.options.PreferLocal && !p.service.PreferClose {
 		return []Output{assign(Vantage{}, Vantage{})}
 	}
-	// A proxy that names no cluster is in the local one.
+	// A proxy that names no cluster is in the local one, so those assignments select by zone alone.
 	outputs := []Output{assign(Vantage{Cluster: r.options.Local}, Vantage{})}
 	for from := range vantages(backends) {
 		servedTo := from

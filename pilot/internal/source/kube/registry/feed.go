@@ -17,11 +17,6 @@ type Update struct {
 	Nodes    client.Changes[Node]
 }
 
-// HasListing reports whether u has all objects of some kind in some namespace.
-func (u Update) HasListing() bool {
-	return len(u.Services.Listed)+len(u.Slices.Listed)+len(u.Pods.Listed)+len(u.Nodes.Listed) > 0
-}
-
 // Removal returns the update that empties a cluster.
 func Removal(cluster string) Update {
 	return Update{

@@ -82,7 +82,10 @@ func TestOrderOfEventsDoesNotMatter(t *testing.T) {
 
 			restored := newConsumer(testOptions())
 			restored.SetSubsets(subset)
-			restored.apply(fresh.Contents()...)
+			if err := restored.Restore(fresh.TakeUnsaved()); err != nil {
+				t.Fatal(err)
+			}
+			restored.apply()
 			expect(t, restored.versions(), fresh.versions())
 
 			restored.apply(Removal(local), Removal("east"))

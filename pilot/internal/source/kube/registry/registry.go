@@ -8,13 +8,13 @@
 package registry
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/krt"
-	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 )
 
 // Options configures a Registry.
@@ -182,13 +182,32 @@ func (r *Registry) Take() (set, removed []Output) {
 	return set, removed
 }
 
-// Contents returns small updates that would fill an empty registry like this one.
-func (r *Registry) Contents() []Update {
-	return slices.Concat(
-		r.services.export(func(u *Update) *client.Changes[Service] { return &u.Services }),
-		r.slices.export(func(u *Update) *client.Changes[Slice] { return &u.Slices }),
-		r.pods.export(func(u *Update) *client.Changes[Pod] { return &u.Pods }),
-		r.nodes.export(func(u *Update) *client.Changes[Node] { return &u.Nodes }))
+func (r *Registry) tables() []savedTable { return []savedTable{r.services, r.slices, r.pods, r.nodes} }
+
+// TakeUnsaved returns the objects that changed since the last call, as keys and values for the state
+// directory. The value of a deleted object is nil.
+func (r *Registry) TakeUnsaved() map[string][]byte {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	values := map[string][]byte{}
+	for _, t := range r.tables() {
+		t.takeUnsaved(values)
+	}
+	return values
+}
+
+// Restore fills an empty registry with saved objects, and ignores other keys. After an error it is empty.
+func (r *Registry) Restore(values map[string][]byte) (err error) {
+	r.update(func(tx *krt.Tx) {
+		for _, t := range r.tables() {
+			err = cmp.Or(err, t.restore(tx, values))
+		}
+	})
+	if err != nil {
+		_ = r.Restore(nil)
+	}
+	r.TakeUnsaved() // they are saved already
+	return err
 }
 
 // Warnings lists what is ignored of each Service, and why.

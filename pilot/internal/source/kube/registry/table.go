@@ -1,6 +1,8 @@
 package registry
 
 import (
+	"encoding/json"
+	"fmt"
 	"reflect"
 	"strings"
 
@@ -30,10 +32,19 @@ func (r row[T]) keyInCluster() string {
 // table is the objects of one kind in all clusters.
 type table[T any] struct {
 	*krt.Input[row[T]]
+
+	prefix  string         // of its keys in the state directory
+	unsaved *map[string]*T // a nil object was deleted; guarded by the registry's lock
 }
 
 func newTable[T any](graph *krt.Graph, name string) table[T] {
-	return table[T]{krt.NewInput(graph, name, func(r row[T]) string { return r.key }, deepEqual)}
+	t := table[T]{krt.NewInput(graph, name, func(r row[T]) string { return r.key }, deepEqual), name + "/", &map[string]*T{}}
+	t.RegisterBatch(func(events []krt.Event[row[T]]) {
+		for _, event := range events {
+			(*t.unsaved)[event.Key] = event.New.object
+		}
+	}, false)
+	return t
 }
 
 func (t table[T]) apply(tx *krt.Tx, cluster string, changes client.Changes[T]) {
@@ -60,21 +71,36 @@ func (t table[T]) fetch(ctx *krt.Context, cluster, key string) *T {
 	return r.object
 }
 
-// export puts the objects into the given field of as many updates as it takes.
-func (t table[T]) export(field func(*Update) *client.Changes[T]) []Update {
-	const perUpdate = 500
-	var updates []Update
-	var items map[string]*T
-	for _, r := range t.List() {
-		if items == nil || len(items) == perUpdate || updates[len(updates)-1].Cluster != r.cluster() {
-			update := Update{Cluster: r.cluster()}
-			items = map[string]*T{}
-			field(&update).Items = items
-			updates = append(updates, update)
+// savedTable is a table of any kind, as the state directory sees it.
+type savedTable interface {
+	restore(tx *krt.Tx, values map[string][]byte) error
+	takeUnsaved(into map[string][]byte)
+}
+
+func (t table[T]) restore(tx *krt.Tx, values map[string][]byte) error {
+	var rows []row[T]
+	for key, value := range values {
+		if key, ours := strings.CutPrefix(key, t.prefix); ours {
+			object := new(T)
+			if err := json.Unmarshal(value, object); err != nil {
+				return fmt.Errorf("%s%s: %w", t.prefix, key, err)
+			}
+			rows = append(rows, row[T]{key, object})
 		}
-		items[r.keyInCluster()] = r.object
 	}
-	return updates
+	t.Replace(tx, rows)
+	return nil
+}
+
+func (t table[T]) takeUnsaved(into map[string][]byte) {
+	for key, object := range *t.unsaved {
+		var value []byte
+		if object != nil {
+			value = must(json.Marshal(object))
+		}
+		into[t.prefix+key] = value
+	}
+	*t.unsaved = map[string]*T{}
 }
 
 func deepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }
