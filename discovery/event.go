@@ -1,6 +1,9 @@
 package discovery
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // EventKind says what an [Event] reports.
 type EventKind uint8
@@ -26,6 +29,19 @@ const (
 	// Limited: Limit, Err. Proxy is nil if none is connected on the stream.
 	Limited
 )
+
+var eventKindNames = [...]string{
+	Connected: "connected", Disconnected: "disconnected", Sent: "sent", Acked: "acked",
+	Refused: "refused", Converged: "converged", Stuck: "stuck", Limited: "limited",
+}
+
+// String returns the kind's name in lower case, such as "acked".
+func (k EventKind) String() string {
+	if k == 0 || int(k) >= len(eventKindNames) {
+		return fmt.Sprintf("EventKind(%d)", k)
+	}
+	return eventKindNames[k]
+}
 
 // An Event is something that happened on a stream. What it points to is shared,
 // and must not be modified.

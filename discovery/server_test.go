@@ -403,3 +403,9 @@ func TestAStalledJournalHoldsUpNoPushAndLosesNoRecord(t *testing.T) {
 		}
 	})
 }
+
+func TestEventKindsPrintByName(t *testing.T) {
+	if got, want := fmt.Sprint(EventKind(0), Connected, Acked, Limited, Limited+1), "EventKind(0) connected acked limited EventKind(9)"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
