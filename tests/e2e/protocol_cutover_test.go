@@ -14,7 +14,8 @@ import (
 )
 
 // The new cluster warms on a secret and a health check, and all that time Envoy
-// would give its endpoints to the old one too.
+// would give its endpoints to the old one too. Health checks alone would hide that,
+// since by default they keep a removed host for as long as it passes.
 func TestAClusterMovesToTLSAndBackWithoutAFailedRequest(t *testing.T) {
 	for name, renamed := range map[string]bool{"in place": false, "under a new name": true} {
 		t.Run(name, func(t *testing.T) {
@@ -27,7 +28,7 @@ func TestAClusterMovesToTLSAndBackWithoutAFailedRequest(t *testing.T) {
 
 				config := func(backend string) []string {
 					name, endpoint := "api", plain.Addr
-					fields := "type: EDS, eds_cluster_config: {service_name: service, eds_config: {ads: {}}}, " +
+					fields := "type: EDS, eds_cluster_config: {service_name: service, eds_config: {ads: {}}}, ignore_health_on_host_removal: true, " +
 						"health_checks: [{timeout: 60s, interval: 60s, unhealthy_threshold: 1, healthy_threshold: 1, http_health_check: {path: /}}]"
 					if renamed {
 						name = backend
