@@ -57,7 +57,9 @@ A second signal ends it at once.`,
 	flags.BoolVar(&f.opts.Kube.PreferLocal, "prefer-local", false, "send each proxy to endpoints in its own zone and cluster first, and fail over to the rest")
 	f.registerServer(flags)
 	addSecurityFlags(flags, &f.opts.Security)
+	addStoreFlags(flags, &f.opts.Store)
 	addRolloutFlags(flags, &f.opts.Rollout)
+	addTrafficFlags(flags, &f.opts.Traffic)
 	addDiscoveryFlags(flags, &f.opts.Discovery)
 	f.reader.register(flags)
 	f.log.register(flags)
@@ -94,8 +96,8 @@ func (f *serveFlags) options(cmd *cobra.Command) (server.Options, error) {
 		return o, usageError("there is nothing to serve: give --config PATH, --kube or both")
 	case percent < 0 || percent > 100:
 		return o, usageError("--approve-percent is %d; it must be from 0 to 100", percent)
-	case min(o.DrainTime, o.Discovery.MaxConnectionAge, o.Rollout.Pause) < 0:
-		return o, usageError("--drain-time, --max-connection-age and --rollout-pause must not be negative")
+	case min(o.DrainTime, o.Discovery.MaxConnectionAge, o.Rollout.Pause, o.Rollout.Settle) < 0:
+		return o, usageError("--drain-time, --max-connection-age, --rollout-pause and --settle must not be negative")
 	}
 	if err := checkKubeFlags(cmd.Flags(), o.UseKube, o.Kube); err != nil {
 		return o, err

@@ -10,9 +10,9 @@ import (
 
 var (
 	// ErrNotNow is returned for a command that makes no sense in the present phase.
-	ErrNotNow = rollout.ErrNotNow
+	ErrNotNow = errors.New("not possible now")
 	// ErrUnknownRevision is returned for a name that picks no one revision.
-	ErrUnknownRevision = rollout.ErrUnknownRevision
+	ErrUnknownRevision = errors.New("unknown revision")
 	// ErrStoreAway is returned for a command that needs the store while it is out of reach.
 	ErrStoreAway = errors.New("the store is out of reach")
 )

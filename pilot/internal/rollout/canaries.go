@@ -2,189 +2,166 @@ package rollout
 
 import (
 	"cmp"
-	"fmt"
-	"hash/fnv"
+	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 )
 
-// canaries is the bookkeeping of who is in the waves. A canary that reconnects
-// is known by its node id, which several proxies may share.
-type canaries struct {
-	concerned int              // proxies that the revision changes anything for
-	seen      wave.Observation // its Short, Idle and Last
-	nack      *ProxyRefusal
+// A rollout is this replica's part in the waves of a revision.
+type rollout struct {
+	wave.State
+	track *track
+	// impact compares the two revisions as they were when the rollout began.
+	impact *Impact
 
-	waiting map[*member]*arrival // have yet to acknowledge
-	watched map[*member]bool     // joined in the present wave
-	vacant  map[string][]seat    // by node id
+	seats   map[string][]*seat // by node id
+	seated  map[*member]*seat
+	waiting map[*member]time.Time // canaries yet to acknowledge, and when each was first seen on its new view
+	nack    *wave.NACK
+	census  *census // nil if it must be taken anew
 }
 
-type arrival struct {
-	at            time.Time // when it was first seen on its new view
-	refusedBefore bool
-}
-
-// A seat is kept for a canary that has disconnected.
+// A seat is where a named canary sits, if it is connected here.
 type seat struct {
-	since time.Time // zero if its absence is no cause to halt
+	wave.Canary
+	member *member
+	taken  time.Time
+	left   bool // its member disconnected without being sent away
 }
 
-func newCanaries() canaries {
-	return canaries{waiting: map[*member]*arrival{}, watched: map[*member]bool{}, vacant: map[string][]seat{}}
+// carries reports whether m is a canary of r, which may be nil.
+func (r *rollout) carries(m *member) bool { return r != nil && m.view.track == r.track }
+
+// rollOut begins a rollout, or takes it to its next state.
+func (c *Controller) rollOut(state wave.State, reason string) {
+	candidate := c.history.named(state.Revision)
+	if c.rollout == nil {
+		c.rollout = &rollout{
+			State: wave.State{Round: -1}, track: newTrack(candidate), impact: NewImpact(c.stable.config, candidate.config, false),
+			waiting: map[*member]time.Time{},
+		}
+		c.log.Info("rollout begun", zap.String("revision", state.Revision), zap.Stringer("waves", state.Plan))
+	}
+	r := c.rollout
+	c.show(r.track, candidate, candidate.config, reason)
+	before := r.State
+	if r.State = state; state.Round == before.Round {
+		return
+	}
+
+	r.census = nil
+	c.reseat()
+	added := 0
+	for _, m := range c.members {
+		if canary := r.seated[m] != nil || r.inShare(m); canary != r.carries(m) {
+			if c.place(m, reason); canary {
+				r.waiting[m] = time.Time{}
+				added++
+			} else {
+				delete(r.waiting, m)
+			}
+		}
+	}
+	if !state.Began.Equal(before.Began) {
+		c.log.Info("wave begun", zap.String("revision", state.Revision), zap.Int("wave", state.Wave), zap.Int("proxies", added))
+	}
 }
 
-func (s *canaries) admit(m *member, refusing bool) {
-	s.waiting[m], s.watched[m] = &arrival{refusedBefore: refusing}, true
+// reseat brings the seats in line with the state, and fills those that are new.
+// An older one is kept for its canary: were any proxy with that node id to take
+// it, a revision that crashes them would go through them one by one.
+func (c *Controller) reseat() {
+	r, old := c.rollout, map[int]*seat{}
+	for _, seats := range r.seats {
+		for _, s := range seats {
+			old[s.Seat] = s
+		}
+	}
+	r.seats, r.seated = map[string][]*seat{}, map[*member]*seat{}
+	for _, canary := range r.Canaries {
+		if canary.Replica == "" || canary.Replica == c.opts.Replica {
+			s := cmp.Or(old[canary.Seat], &seat{Canary: canary})
+			if r.seats[canary.ID] = append(r.seats[canary.ID], s); s.member != nil {
+				r.seated[s.member] = s
+			}
+		}
+	}
+	applicants := slices.DeleteFunc(slices.Collect(maps.Values(c.members)), func(m *member) bool { return r.seats[m.id] == nil })
+	slices.SortFunc(applicants, func(a, b *member) int { return cmp.Compare(a.proxy.ID(), b.proxy.ID()) })
+	for _, m := range applicants {
+		r.offerSeat(m, func(s *seat) bool { return old[s.Seat] == nil })
+	}
 }
 
-// reclaim gives m the seat of a canary with its node id, if one is vacant.
-func (s *canaries) reclaim(m *member) bool {
-	id := NodeID(m.proxy)
-	seats := s.vacant[id]
-	if len(seats) == 0 || !m.proxy.Aggregated() {
+// offerSeat gives m a vacant seat that has its node id and suits the caller, if there is one.
+func (r *rollout) offerSeat(m *member, suits func(*seat) bool) bool {
+	if r.seated[m] != nil || !m.proxy.Aggregated() {
 		return false
 	}
-	if s.vacant[id] = seats[1:]; len(seats) == 1 {
-		delete(s.vacant, id)
+	for _, s := range r.seats[m.id] {
+		if s.member == nil && suits(s) && r.belongs(m.client(), s.Group) {
+			s.member, s.taken, s.left = m, time.Now(), false
+			r.seated[m], r.waiting[m], r.census = s, time.Time{}, nil
+			return true
+		}
 	}
-	s.admit(m, false)
-	return true
+	return false
 }
 
-// leave keeps the seat of a canary that has disconnected. Fleets shrink all
-// the time, so its absence only counts while it is under watch.
-func (r *rollout) leave(m *member, sentAway bool) {
-	var s seat
-	switch {
-	case sentAway:
-		r.seen.Short = r.seen.Short || r.watched[m]
-	case r.waiting[m] != nil || r.watched[m] && !r.seen.Last:
-		s.since = time.Now()
-	}
-	id := NodeID(m.proxy)
-	r.vacant[id] = append(r.vacant[id], s)
+// leave takes note that a canary has disconnected.
+func (c *Controller) leave(m *member, sentAway bool) {
+	r := c.rollout
 	delete(r.waiting, m)
-	delete(r.watched, m)
-}
-
-// observe sums up what the canaries have done.
-func (r *rollout) observe(now time.Time) (wave.Observation, *ProxyRefusal) {
-	if now.Before(r.notBefore) && r.nack == nil {
-		return wave.Observation{Reconnecting: true}, nil
+	s := r.seated[m]
+	if s == nil {
+		return
 	}
-	r.collectAnswers(now)
-	seen := r.seen
-	for id, seats := range r.vacant {
-		for _, seat := range seats {
-			switch {
-			case seat.since.IsZero() && !r.notBefore.IsZero():
-				// Who has not returned from our own restart went to another replica.
-				r.seen.Short, seen.Short = true, true
-				delete(r.vacant, id)
-			case !seat.since.IsZero() && (seen.Away == "" || seat.since.Before(seen.AwaySince)):
-				seen.Away, seen.AwaySince = id, seat.since
-			}
+	delete(r.seated, m)
+	s.member, s.left, r.census = nil, !sentAway, nil
+	c.opts.Changed()
+	// A proxy may have reconnected before its old stream was seen to be dead.
+	for _, other := range c.members {
+		if other != m && other.id == m.id && other.proxy.Connected().After(s.taken) && r.offerSeat(other, func(t *seat) bool { return t == s }) {
+			c.place(other, "rollout: a canary is back")
+			return
 		}
-	}
-	if r.notBefore, seen.Tally = (time.Time{}), r.tally(); r.nack != nil {
-		seen.NACK = r.nack.Proxy
-	}
-	return seen, r.nack
-}
-
-// collectAnswers stops waiting for the canaries that have acknowledged. It
-// notes one that refuses without having said so anew, which happens when a
-// rollout is tried again and the stream knows better than to resend.
-func (s *canaries) collectAnswers(now time.Time) {
-	for m, arrival := range s.waiting {
-		if m.proxy.View() != m.view.out {
-			continue
-		}
-		if arrival.at.IsZero() {
-			arrival.at = now
-		}
-		status := m.proxy.Status()
-		if len(status.Types) == 0 || !m.caughtUp(status, arrival.at) {
-			continue
-		}
-		if status.Refusing() && !arrival.refusedBefore {
-			if refusals := m.standingRefusals(status); len(refusals) > 0 {
-				s.nack = &ProxyRefusal{NodeID(m.proxy), refusals[0]}
-			}
-			continue // or else its event is on the way
-		}
-		delete(s.waiting, m)
 	}
 }
 
-// fillWave brings each view up to the size of the present wave.
-func (c *Controller) fillWave(r *rollout) {
-	reason := fmt.Sprintf("rollout: wave %d, for %s", r.Wave, r.target.cause)
-	added := 0
-	r.concerned, r.seen = 0, wave.Observation{Last: true}
-	for _, group := range c.candidates(r) {
-		size := c.opts.Waves[r.Wave-1].Of(len(group))
-		for i, candidate := range group {
-			switch {
-			case candidate.canary:
-			case i < size:
-				r.admit(candidate.member, candidate.refusing)
-				c.assign(candidate.member, r.track, reason)
-				added++
-			default:
-				r.seen.Last = false
-			}
-		}
-		r.concerned += len(group)
-	}
-	if r.seen.Idle = added == 0; added > 0 {
-		c.log.Info("wave begun", zap.String("revision", r.Revision), zap.Int("wave", r.Wave), zap.Int("proxies", added))
-	}
+// inShare reports whether m is a canary by its rank. Only ADS streams can be: the
+// several streams of another proxy could not be moved together.
+func (r *rollout) inShare(m *member) bool {
+	return m.proxy.Aggregated() && r.shareOf(m.client(), m.rank) > 0
 }
 
-type candidate struct {
-	*member
-	canary   bool
-	refusing bool
-	rank     uint64
+// shareOf returns the first wave that takes a client by its rank, or 0.
+func (r *rollout) shareOf(client revision.Client, rank uint64) int {
+	if len(r.Shares) == 0 {
+		return 0
+	}
+	group := r.impact.group(r.impact.transition(client))
+	for _, share := range r.Shares {
+		if rank <= share.UpTo && (share.Group == wave.Everyone || share.Group == group) && r.Plan[share.Wave-1].Match.Matches(client.Node, client.Identity) {
+			return share.Wave
+		}
+	}
+	return 0
 }
 
-// candidates returns, for each view that r changes, the members that would
-// notice, in the order in which waves take them. Only ADS streams qualify:
-// the streams of other proxies could not be moved together.
-func (c *Controller) candidates(r *rollout) map[Transition][]candidate {
-	groups := map[Transition][]candidate{}
-	impact := NewImpact(c.stable.config, r.track.config, false)
-	for _, m := range c.members {
-		transition, reached := impact.On(m.proxy)
-		if !reached || !m.proxy.Aggregated() {
-			continue
-		}
-		rank := fnv.New64a()
-		_, _ = rank.Write([]byte(m.proxy.Node().GetId())) // a hash never fails
-		next := candidate{member: m, canary: r.carries(m), refusing: m.proxy.Status().Refusing()}
-		// Canaries come first, and last those that already refuse something, whose answer would prove little.
-		if !next.canary {
-			next.rank = mix(rank.Sum64())>>1 | 1
-		}
-		if !next.canary && next.refusing {
-			next.rank |= 1 << 63
-		}
-		groups[transition] = append(groups[transition], next)
-	}
-	for _, group := range groups {
-		slices.SortFunc(group, func(a, b candidate) int {
-			return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.proxy.ID(), b.proxy.ID()))
-		})
-	}
-	return groups
+func (r *rollout) belongs(client revision.Client, group string) bool {
+	return group == wave.Everyone || group == r.impact.group(r.impact.transition(client))
 }
 
-// mix spreads ids that differ only at their end, as those of one rack do, and
-// which FNV leaves side by side.
-func mix(hash uint64) uint64 { return hash * 0x9e3779b97f4a7c15 }
+// group names the proxies that make a transition, in a few bytes that are the same on every replica.
+func (i *Impact) group(t Transition) string {
+	if i.groups[t] == "" {
+		i.groups[t] = strconv.FormatUint(wave.Rank(i.from.Peers(t.from)+"\n"+i.to.Peers(t.to))>>16, 36)
+	}
+	return i.groups[t]
+}

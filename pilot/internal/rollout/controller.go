@@ -3,138 +3,122 @@ package rollout
 import (
 	"cmp"
 	"sync"
-	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
-	"github.com/xdspilot/xdspilot/pilot/internal/state"
-)
-
-// Defaults for the Options of the same names.
-const (
-	DefaultPause   = 30 * time.Second
-	DefaultGrace   = 30 * time.Second
-	DefaultHistory = 20
 )
 
 // Options configure a Controller.
 type Options struct {
-	// Without waves, each revision goes to everyone at once. The grace is also how long
-	// proxies get to reconnect after a restart, and zero means DefaultGrace.
-	wave.Policy
-	// History is how many revisions to keep. Zero means DefaultHistory.
-	History int
-	// Store may be nil, and then nothing survives a restart.
-	Store *state.Dir
-	Log   *zap.Logger
+	Replica string // this one's name
+	// Answers is what [Controller.Answers] gave before a restart.
+	Answers map[string]Answers
+	// Changed is called when a report or the answers have news that should not wait.
+	// It must neither block nor call the Controller.
+	Changed func()
+	Log     *zap.Logger
 }
 
 // A Controller is the selector and an observer of a discovery server.
 type Controller struct {
 	opts    Options
 	log     *zap.Logger
-	archive *archive
-	shared  *sharedRollback
-	unready *view // of every member until the first Publish; never set
+	unready *view // of every member until the first order; never set
 
 	mu        sync.RWMutex
 	members   map[*discovery.Proxy]*member
+	ids       map[string]int // how many members have each node id
+	today     *revision.Config
 	history   history
-	latest    *entry            // what the sources hold; nil until the first Publish
-	stable    *track            // for members outside waves and fallbacks
+	stable    *track            // for members outside waves and fallbacks; nil until the first order
 	fallbacks map[*entry]*track // for members that refused the stable one
-	rollout   *rollout          // nil unless latest is on its way or was stopped
-	pin       *pin
-	moves     []move // for unlock to announce
-	closed    bool
+	rollout   *rollout          // nil unless one is running
+	moves     []move            // for unlock to announce
 }
 
-// New returns a Controller that takes up what opts.Store holds. It serves
-// nothing until the first Publish.
+// New returns a Controller, which serves nothing until its first order.
 func New(opts Options) *Controller {
-	opts.Grace = cmp.Or(opts.Grace, DefaultGrace)
-	opts.History = cmp.Or(opts.History, DefaultHistory)
-	c := &Controller{
+	return &Controller{
 		opts:      opts,
 		log:       cmp.Or(opts.Log, zap.NewNop()),
+		unready:   newView(nil, revision.ViewKey{}),
 		members:   map[*discovery.Proxy]*member{},
+		ids:       map[string]int{},
+		history:   restoreHistory(opts.Answers),
 		fallbacks: map[*entry]*track{},
 	}
-	c.unready = newView(nil, revision.ViewKey{})
-	c.shared = newSharedRollback()
-	c.archive = newArchive(opts.Store, c.record)
-	c.restore(c.archive.load())
-	return c
 }
 
-// Publish takes the config that the sources now hold.
-func (c *Controller) Publish(update gate.Update) {
+// An Order says which revision goes to whom.
+type Order struct {
+	// Today has the endpoints and secrets that every revision is served with.
+	Today *revision.Config
+	// Revisions are those in history, newest first and each once. The stable one and
+	// the candidate must be among them, and have today's endpoints and secrets.
+	Revisions []Revision
+	Stable    string
+	Rollout   *wave.State // may be nil
+	Reason    string      // for the pushes that follow
+}
+
+// A Revision is one version of the written config.
+type Revision struct {
+	Name   string
+	Config *revision.Config
+	// Proven says that proxies, of whichever replica, have accepted it and none has refused it.
+	Proven bool
+	// Bad says that no proxy may fall back to it.
+	Bad bool
+}
+
+// Apply serves what an order says.
+func (c *Controller) Apply(o Order) {
 	c.mu.Lock()
 	defer c.unlock()
+	c.today, c.history = o.Today, c.history.updated(o.Revisions)
+	stable, first := c.history.named(o.Stable), c.stable == nil
 
-	previous := c.latest
-	if previous == nil || previous.name != update.Config.Revision() {
-		c.latest = c.history.promote(update.Config.Revision(), update.Reason, previous == nil)
-		c.endRollbackOnEdit(previous)
-		c.archive.saveSoon()
+	switch r := c.rollout; {
+	case first:
+		c.stable = newTrack(stable)
+	case r != nil && r.Revision == o.Stable:
+		c.show(r.track, stable, stable.config, o.Reason)
+		c.finish(o.Reason)
 	}
-	c.latest.config = update.Config
-	if previous != c.latest {
-		c.latest.unsaved = true
-		if previous != nil {
-			previous.unsaved = true // with the last endpoints and secrets that it had
-		}
+	revised := c.stable.revision != stable
+	c.show(c.stable, stable, stable.config, o.Reason)
+	if r := c.rollout; r != nil && (!o.Rollout.Running() || o.Rollout.ID != r.ID || o.Rollout.Revision != r.Revision) {
+		c.rollout = nil
+		c.evacuate(r.track, o.Reason)
 	}
-
-	c.reconcile(update.Reason, previous == nil)
-	if previous == nil {
+	if revised {
+		c.endFallbacks(o.Reason)
+	}
+	for rev, t := range c.fallbacks {
+		c.show(t, rev, rev.withLive(c.today), o.Reason)
+	}
+	if first {
 		for _, m := range c.members {
-			c.place(m, update.Reason)
+			c.place(m, o.Reason)
 		}
 	}
-	if previous != c.latest {
-		c.history.trim(c.opts.History, c.inService)
+	if o.Rollout.Running() {
+		c.rollOut(*o.Rollout, o.Reason)
 	}
 }
 
-// reconcile brings every track in line with the latest revision and the pin.
-func (c *Controller) reconcile(reason string, starting bool) {
-	switch {
-	case c.rolledBack():
-		c.serve(c.pin.revision, reason)
-		c.endRollout(reason)
-	case len(c.opts.Waves) == 0 || c.stable == nil || c.stable.revision == c.latest:
-		c.serve(c.latest, reason)
-		c.endRollout(reason)
-	default:
-		c.serve(c.stable.revision, reason)
-		c.rollOut(reason, starting)
+// finish makes the canaries' track the stable one, so that they need not move.
+func (c *Controller) finish(reason string) {
+	c.stable, c.rollout = c.rollout.track, nil
+	for _, m := range c.members {
+		m.fallback = nil
+		if m.view.track != c.stable {
+			c.place(m, reason)
+		}
 	}
-	for _, t := range c.fallbacks {
-		c.show(t, t.revision, reason)
-	}
-}
-
-// serve makes rev the stable revision.
-func (c *Controller) serve(rev *entry, reason string) {
-	if c.stable == nil {
-		c.stable = newTrack(rev)
-	}
-	changed := c.stable.revision != rev
-	rev.served = true
-	c.show(c.stable, rev, reason)
-	if changed {
-		c.endFallbacks(reason)
-	}
-}
-
-func (c *Controller) inService(rev *entry) bool {
-	return rev == c.latest || rev == c.stable.revision || c.fallbacks[rev] != nil ||
-		c.pin != nil && rev == c.pin.revision
 }
 
 // A move is a change of view that the proxy's stream has yet to hear of.
@@ -152,21 +136,4 @@ func (c *Controller) unlock() {
 	for _, m := range moves {
 		m.proxy.Reselect(m.reason)
 	}
-}
-
-// Close stops any waves where they are, and saves the state. Call it before
-// the server lets go of its proxies, so that they do not count as lost.
-func (c *Controller) Close() {
-	c.mu.Lock()
-	c.closed = true
-	if c.rollout != nil {
-		c.rollout.stopTimer()
-	}
-	if c.latest != nil {
-		c.latest.unsaved = true
-		c.stable.revision.unsaved = true
-	}
-	c.unlock()
-	c.shared.close()
-	c.archive.close()
 }

@@ -18,12 +18,7 @@ type fallback struct {
 func (c *Controller) fallBack(m *member, refusal *Refusal) {
 	client, refused := m.client(), m.view
 	for _, rev := range c.history.before(refused.track.revision) {
-		if accepted, _, _ := rev.record(); !accepted {
-			continue
-		}
-		config := c.configOf(rev)
-		verdict := rev.verdicts[config.Peers(config.Key(client))]
-		if verdict == nil || verdict.accepted == 0 || verdict == refused.verdict || c.regainsSecret(client, rev) {
+		if rev.bad || !c.acceptedByPeers(rev, client, refused) || c.regainsSecret(client, rev) {
 			continue
 		}
 		if m.fallback == nil {
@@ -37,10 +32,25 @@ func (c *Controller) fallBack(m *member, refusal *Refusal) {
 	}
 }
 
+// acceptedByPeers reports whether rev has something else for a client than the view
+// that it refused, and whether proxies like it have accepted that.
+func (c *Controller) acceptedByPeers(rev *entry, client revision.Client, refused *view) bool {
+	if len(rev.verdicts) == 0 && !rev.proven {
+		return false
+	}
+	config := rev.withLive(c.today) // which also gives it today's secret policy
+	key := config.Key(client)
+	if verdict := rev.verdicts[config.Peers(key)]; verdict != nil {
+		return verdict.accepted > 0 && verdict != refused.verdict
+	}
+	// A replica that never served it goes by what the others saw.
+	return len(rev.verdicts) == 0 && config.View(key).Snapshot().Revision() != refused.content.Snapshot().Revision()
+}
+
 // regainsSecret reports whether rev would give a client something sensitive
 // that now goes to others only. A refusal must not undo a revocation.
 func (c *Controller) regainsSecret(client revision.Client, rev *entry) bool {
-	then, now := c.configOf(rev), c.stable.config
+	then, now := rev.withLive(c.today), c.stable.config
 	allowed := now.View(now.Key(client)).Snapshot()
 	lost := map[discovery.Key]bool{}
 	for r := range then.View(then.Key(client)).Snapshot().Sensitive() {
@@ -61,15 +71,15 @@ func (c *Controller) regainsSecret(client revision.Client, rev *entry) bool {
 
 func (c *Controller) fallbackTrack(rev *entry) *track {
 	if c.fallbacks[rev] == nil {
-		c.configOf(rev)
 		c.fallbacks[rev] = newTrack(rev)
+		c.fallbacks[rev].config = rev.withLive(c.today)
 	}
 	return c.fallbacks[rev]
 }
 
 // endFallbacks gives every member that fell back the stable revision to try.
 func (c *Controller) endFallbacks(reason string) {
-	if c.rollout.running() { // a canary is on no fallback track, but would return to one
+	if c.rollout != nil { // a canary is on no fallback track, but would return to one
 		for _, v := range c.rollout.track.views {
 			for m := range v.members {
 				m.fallback = nil

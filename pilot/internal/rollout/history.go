@@ -1,30 +1,19 @@
 package rollout
 
 import (
-	"errors"
-	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
-// ErrUnknownRevision is returned for a name that picks no one revision.
-var ErrUnknownRevision = errors.New("unknown revision")
-
-// An entry is one revision in the history.
+// An entry is a revision, and what this replica's proxies have made of it.
 type entry struct {
-	name  string
-	at    time.Time
-	cause string
+	name        string
+	config      *revision.Config // as the last order had it
+	proven, bad bool
+	verdicts    map[string]*verdict // by Config.Peers
 
-	config  *revision.Config // with the last endpoints and secrets that it had
-	today   *revision.Config // where config last took those from
-	unsaved bool             // config is worth saving again
-
-	served   bool                // it has been the stable revision
-	verdicts map[string]*verdict // by Config.Peers
+	live, liveFrom, liveOf *revision.Config // the last result of withLive, and its two inputs
 }
 
 // A verdict is what proxies made of one view's content. Revisions that leave
@@ -34,95 +23,115 @@ type verdict struct {
 	refused  bool
 }
 
-func newRevision(name, cause string, at time.Time) *entry {
-	return &entry{name: name, at: at, cause: cause, verdicts: map[string]*verdict{}}
+func (e *entry) verdictOn(peers string) *verdict {
+	if e.verdicts[peers] == nil {
+		e.verdicts[peers] = &verdict{}
+	}
+	return e.verdicts[peers]
 }
 
-func (r *entry) verdictOn(key revision.ViewKey) *verdict {
-	name := r.config.Peers(key)
-	if r.verdicts[name] == nil {
-		r.verdicts[name] = &verdict{}
+// withLive returns the revision with today's endpoints and secrets.
+func (e *entry) withLive(today *revision.Config) *revision.Config {
+	if e.liveOf != e.config {
+		e.live, e.liveOf, e.liveFrom = e.config, e.config, nil
 	}
-	return r.verdicts[name]
-}
-
-// record sums up the verdicts. A revision is bad if some view of it was
-// refused, and accepted by no one.
-func (r *entry) record() (accepted, refused, bad bool) {
-	for _, v := range r.verdicts {
-		accepted = accepted || v.accepted > 0
-		refused = refused || v.refused
-		bad = bad || v.refused && v.accepted == 0
+	if e.liveFrom != today {
+		e.live, e.liveFrom = e.live.WithLive(today), today
 	}
-	return accepted, refused, bad
+	return e.live
 }
 
 // A history is a list of distinct revisions, newest first.
 type history []*entry
 
-// promote makes the named revision the newest. One that was the newest before
-// a restart keeps its time and cause.
-func (h *history) promote(name, cause string, starting bool) *entry {
-	rev := h.named(name)
-	switch {
-	case rev == nil:
-		rev = newRevision(name, cause, time.Now())
-	case starting && rev == (*h)[0]:
-		return rev
-	default:
-		*h = slices.DeleteFunc(*h, func(r *entry) bool { return r == rev })
-		rev.at, rev.cause, rev.today = time.Now(), cause, nil
+func restoreHistory(saved map[string]Answers) (h history) {
+	for name, answers := range saved {
+		e := &entry{name: name, verdicts: map[string]*verdict{}}
+		for _, peers := range answers.AcceptedBy {
+			e.verdictOn(peers).accepted = 1
+		}
+		for _, peers := range answers.RefusedBy {
+			e.verdictOn(peers).refused = true
+		}
+		h = append(h, e)
 	}
-	*h = slices.Insert(*h, 0, rev)
-	return rev
+	return h
 }
 
-// trim forgets the oldest revisions beyond limit. It spares those in service,
-// and the last good one, which a run of bad edits must not push out.
-func (h *history) trim(limit int, inService func(*entry) bool) {
-	if len(*h) <= limit {
-		return
-	}
-	var lastGood *entry
-	for _, rev := range *h {
-		if accepted, _, bad := rev.record(); accepted && !bad {
-			lastGood = rev
-			break
+// updated returns the history of revisions, with the verdicts that h has on them.
+func (h history) updated(revisions []Revision) history {
+	next := make(history, len(revisions))
+	for i, r := range revisions {
+		if next[i] = h.named(r.Name); next[i] == nil {
+			next[i] = &entry{name: r.Name, verdicts: map[string]*verdict{}}
 		}
+		next[i].config, next[i].proven, next[i].bad = r.Config, r.Proven, r.Bad
 	}
-	for i := len(*h) - 1; i >= 0 && len(*h) > limit; i-- {
-		if rev := (*h)[i]; rev != lastGood && !inService(rev) {
-			*h = slices.Delete(*h, i, i+1)
-		}
-	}
+	return next
 }
 
 func (h history) named(name string) *entry {
-	if i := slices.IndexFunc(h, func(r *entry) bool { return r.name == name }); i >= 0 {
+	if i := slices.IndexFunc(h, func(e *entry) bool { return e.name == name }); i >= 0 {
 		return h[i]
 	}
 	return nil
 }
 
-// find returns the one revision whose name starts with prefix.
-func (h history) find(prefix string) (*entry, error) {
-	var found *entry
-	for _, rev := range h {
-		if !strings.HasPrefix(rev.name, prefix) {
-			continue
-		}
-		if found != nil {
-			return nil, fmt.Errorf("%w: %q starts both %s and %s", ErrUnknownRevision, prefix, found.name, rev.name)
-		}
-		found = rev
-	}
-	if found == nil {
-		return nil, fmt.Errorf("%w %q: see pilot history", ErrUnknownRevision, prefix)
-	}
-	return found, nil
+// before returns the revisions older than e.
+func (h history) before(e *entry) history {
+	return h[slices.Index(h, e)+1:]
 }
 
-// before returns the revisions older than rev.
-func (h history) before(rev *entry) history {
-	return h[slices.Index(h, rev)+1:]
+// A Standing is what proxies have made of a revision. It is part of a stored format.
+type Standing struct {
+	Accepted bool `json:"accepted,omitempty"`
+	Refused  bool `json:"refused,omitempty"`
+	// Rejected says that some view of it was refused, and accepted by no one.
+	Rejected bool `json:"rejected,omitempty"`
+}
+
+// Standings returns what this replica's proxies have made of each revision that any has answered.
+func (c *Controller) Standings() map[string]Standing {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	all := map[string]Standing{}
+	for _, e := range c.history {
+		var s Standing
+		for _, v := range e.verdicts {
+			s = Standing{s.Accepted || v.accepted > 0, s.Refused || v.refused, s.Rejected || v.refused && v.accepted == 0}
+		}
+		if s != (Standing{}) {
+			all[e.name] = s
+		}
+	}
+	return all
+}
+
+// Answers names the views of a revision that were accepted and refused. It is part of a stored format.
+type Answers struct {
+	AcceptedBy []string `json:"accepted,omitempty"`
+	RefusedBy  []string `json:"refused,omitempty"`
+}
+
+// Answers returns what fallbacks need after a restart, by revision. An acceptance
+// that revisions share is listed for the newest only.
+func (c *Controller) Answers() map[string]Answers {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	all, listed := map[string]Answers{}, map[*verdict]bool{}
+	for _, e := range c.history {
+		var a Answers
+		for peers, v := range e.verdicts {
+			if v.accepted > 0 && !listed[v] {
+				a.AcceptedBy, listed[v] = append(a.AcceptedBy, peers), true
+			}
+			if v.refused {
+				a.RefusedBy = append(a.RefusedBy, peers)
+			}
+		}
+		slices.Sort(a.AcceptedBy)
+		slices.Sort(a.RefusedBy)
+		all[e.name] = a
+	}
+	return all
 }

@@ -16,17 +16,21 @@ type Impact struct {
 	from, to *revision.Config
 	live     bool
 	changes  map[Transition]map[discovery.Type][]*discovery.Resource
+	groups   map[Transition]string
 }
 
 // NewImpact compares two configs, with or without their endpoints and secrets.
 func NewImpact(from, to *revision.Config, live bool) *Impact {
-	return &Impact{from, to, live, map[Transition]map[discovery.Type][]*discovery.Resource{}}
+	return &Impact{from, to, live, map[Transition]map[discovery.Type][]*discovery.Resource{}, map[Transition]string{}}
+}
+
+func (i *Impact) transition(client revision.Client) Transition {
+	return Transition{i.from.Key(client), i.to.Key(client)}
 }
 
 // On reports whether the change touches anything that proxy subscribes to.
 func (i *Impact) On(proxy *discovery.Proxy) (Transition, bool) {
-	client := revision.Client{Node: proxy.Node(), Identity: proxy.Identity()}
-	transition := Transition{i.from.Key(client), i.to.Key(client)}
+	transition := i.transition(revision.Client{Node: proxy.Node(), Identity: proxy.Identity()})
 	for t, changed := range i.changesOf(transition) {
 		subscription := proxy.Subscription(t)
 		if slices.ContainsFunc(changed, func(r *discovery.Resource) bool { return Covers(subscription, r) }) {

@@ -1,18 +1,24 @@
 package rollout
 
 import (
+	"strconv"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 )
 
 // A member is one stream.
 type member struct {
-	proxy  *discovery.Proxy
-	pushes pushLog // has its own lock
+	proxy      *discovery.Proxy
+	id         string // as NodeID gives it
+	rank       uint64
+	pushes     pushLog // has its own lock
+	hasRefused atomic.Bool
 
 	// Guarded by Controller.mu.
 	view     *view
@@ -41,8 +47,16 @@ func (c *Controller) Select(proxy *discovery.Proxy) (*discovery.View, error) {
 	defer c.unlock()
 	m := c.members[proxy]
 	if m == nil {
-		m = &member{proxy: proxy}
+		m = &member{proxy: proxy, id: NodeID(proxy)}
+		m.rank = wave.Rank(m.id)
+		// Proxies that share a node id must not all fall into one wave.
+		if c.ids[m.id]++; c.ids[m.id] > 1 {
+			m.rank = wave.Rank(c.opts.Replica + m.id + strconv.FormatUint(proxy.ID(), 10))
+		}
 		c.members[proxy] = m
+		if r := c.rollout; r != nil && r.offerSeat(m, func(*seat) bool { return true }) {
+			c.opts.Changed()
+		}
 		c.place(m, "connect")
 	}
 	return m.view.out, nil
@@ -84,7 +98,7 @@ func (c *Controller) acked(m *member) {
 	if v := m.view; m.vouched != v.verdict && m.caughtUp(status, v.revisedAt) {
 		m.vouched = v.verdict
 		if v.verdict.accepted++; v.verdict.accepted == 1 {
-			c.archive.saveSoon()
+			c.opts.Changed()
 		}
 	}
 }
@@ -117,6 +131,14 @@ func (c *Controller) refused(m *member, event discovery.Event) {
 		m.refusals = map[discovery.Type]*Refusal{}
 	}
 	m.refusals[event.Type] = v.refusal
+	m.hasRefused.Store(true)
+
+	// A refusal with no suspect is one of a removal.
+	suspects, canary := event.Refusal.Resources, c.rollout.carries(m)
+	if canary && (c.faultsCandidate(m, suspects) ||
+		len(suspects) == 0 && c.stableSnapshot(m).Version(event.Type) != v.content.Snapshot().Version(event.Type)) {
+		c.noteNACK(m, v.refusal)
+	}
 
 	// Every revision has the same endpoints and secrets, and a late refusal of
 	// content that has been replaced says nothing about the new.
@@ -129,13 +151,9 @@ func (c *Controller) refused(m *member, event discovery.Event) {
 		v.verdict.accepted--
 	}
 	v.verdict.refused = true
-	c.archive.saveSoon()
+	c.opts.Changed()
 
-	switch {
-	case c.rollout.carries(m):
-		c.rollout.nack = &ProxyRefusal{NodeID(m.proxy), v.refusal}
-		c.advance(c.rollout)
-	case m.proxy.Aggregated() && !m.pushes.everAccepted(event.Type):
+	if !canary && m.proxy.Aggregated() && !m.pushes.everAccepted(event.Type) {
 		c.fallBack(m, v.refusal)
 	}
 }
@@ -143,8 +161,11 @@ func (c *Controller) refused(m *member, event discovery.Event) {
 func (c *Controller) disconnected(m *member, event discovery.Event) {
 	c.mu.Lock()
 	defer c.unlock()
-	if c.rollout.carries(m) && !c.closed {
-		c.rollout.leave(m, event.ByServer)
+	if c.rollout.carries(m) {
+		c.leave(m, event.ByServer)
+	}
+	if c.ids[m.id]--; c.ids[m.id] == 0 {
+		delete(c.ids, m.id)
 	}
 	c.detach(m)
 	delete(c.members, m.proxy)

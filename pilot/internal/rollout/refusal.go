@@ -81,7 +81,7 @@ func (r *Refusal) about(status *discovery.Refusal, content *revision.View) *Refu
 
 func explain(event discovery.Event, content *revision.View) *Refusal {
 	source := event.Refusal
-	message := strings.TrimSpace(printable(source.Message, maxMessage))
+	message := strings.TrimSpace(PrintableUpTo(source.Message, maxMessage))
 	return (&Refusal{Type: event.Type.String(), Message: message, At: source.At, source: source}).In(content)
 }
 
@@ -110,15 +110,4 @@ func stillServed(refusal *discovery.Refusal, snapshot discovery.Snapshot) bool {
 	return len(refusal.Resources) == 0 || slices.ContainsFunc(refusal.Resources, func(r *discovery.Resource) bool {
 		return r.Equal(snapshot.Get(r.Key()))
 	})
-}
-
-// standingRefusals returns the refusals that m has not got past.
-func (m *member) standingRefusals(status discovery.Status) []*Refusal {
-	var standing []*Refusal
-	for _, t := range status.Types {
-		if refusal := m.refusals[t.Type]; t.Refusal != nil && refusal != nil {
-			standing = append(standing, refusal)
-		}
-	}
-	return standing
 }

@@ -17,9 +17,10 @@ func NodeID(proxy *discovery.Proxy) string { return Printable(proxy.Node().GetId
 
 // Printable makes a name from outside safe for a log or a terminal: it is cut
 // to a length, and has no control characters.
-func Printable(name string) string { return printable(name, maxName) }
+func Printable(name string) string { return PrintableUpTo(name, maxName) }
 
-func printable(text string, limit int) string {
+// PrintableUpTo is Printable for text that may have so many bytes.
+func PrintableUpTo(text string, limit int) string {
 	if len(text) > limit {
 		text = strings.ToValidUTF8(text[:limit], "") + "…"
 	}

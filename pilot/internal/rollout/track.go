@@ -46,7 +46,7 @@ func (t *track) viewOf(key revision.ViewKey, reason string) *view {
 	if v == nil {
 		v = newView(t, key)
 		v.set(t.config.View(key), reason)
-		v.verdict, v.revisedAt = t.revision.verdictOn(key), time.Now()
+		v.verdict, v.revisedAt = t.revision.verdictOn(t.config.Peers(key)), time.Now()
 		t.views[key] = v
 	}
 	return v
@@ -61,9 +61,9 @@ func (v *view) set(content *revision.View, reason string) {
 	}
 }
 
-// show makes t serve rev with today's endpoints and secrets.
-func (c *Controller) show(t *track, rev *entry, reason string) {
-	config, before := c.configOf(rev), t.config
+// show makes t serve config, which is rev with today's endpoints and secrets.
+func (c *Controller) show(t *track, rev *entry, config *revision.Config, reason string) {
+	before := t.config
 	revised := t.revision != rev
 	t.revision, t.config = rev, config
 	switch {
@@ -94,25 +94,17 @@ func (v *view) update(revised bool, reason string) {
 		// Nothing is sent, so what the members said before still stands.
 		rev.verdicts[rev.config.Peers(v.key)] = v.verdict
 	default:
-		v.verdict, v.revisedAt = rev.verdictOn(v.key), time.Now()
+		v.verdict, v.revisedAt = rev.verdictOn(rev.config.Peers(v.key)), time.Now()
 	}
-}
-
-// configOf returns rev with today's endpoints and secrets.
-func (c *Controller) configOf(rev *entry) *revision.Config {
-	if today := c.latest.config; rev != c.latest && rev.today != today {
-		rev.config, rev.today = rev.config.WithLive(today), today
-	}
-	return rev.config
 }
 
 // place puts m on the track that it belongs to.
 func (c *Controller) place(m *member, reason string) {
-	switch {
-	case c.latest == nil:
+	switch r := c.rollout; {
+	case c.stable == nil:
 		c.attach(m, c.unready, reason)
-	case c.rollout.seat(m):
-		c.assign(m, c.rollout.track, reason)
+	case r != nil && (r.seated[m] != nil || r.inShare(m)):
+		c.assign(m, r.track, reason)
 	case m.fallback != nil:
 		c.assign(m, c.fallbackTrack(m.fallback.revision), reason)
 	default:

@@ -6,6 +6,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 )
 
 // A Watch is the wave that is under watch.
@@ -23,8 +24,8 @@ func (c *Controller) Watching() (w Watch) {
 	if c.stable != nil {
 		w.Stable = c.stable.config
 	}
-	if r := c.rollout; r.running() {
-		w.Candidate, w.Wave, w.Began = r.track.config, r.Wave, r.Since
+	if r := c.rollout; r != nil {
+		w.Candidate, w.Wave, w.Began = r.track.config, r.Wave, r.Watched()
 	}
 	return w
 }
@@ -38,17 +39,24 @@ type Place struct {
 }
 
 // Place tells where a proxy stands, whichever replica has its stream.
-func (c *Controller) Place(node *corev3.Node, identity string) (p Place) {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	if c.latest == nil {
+func (c *Controller) Place(node *corev3.Node, identity string) Place {
+	client, id := revision.Client{Node: node, Identity: identity}, Printable(node.GetId())
+	p := Place{Rank: wave.Rank(id)}
+	c.mu.Lock() // the impact remembers what it works out
+	defer c.unlock()
+	if c.stable != nil {
+		p.View = c.stable.config.Key(client).String()
+	}
+	r := c.rollout
+	if r == nil {
 		return p
 	}
-	p.View = c.stable.config.Key(revision.Client{Node: node, Identity: identity}).String()
-	p.Concerned = c.rollout.running()
-	for _, m := range c.members {
-		if c.rollout.carries(m) && m.proxy.Node().GetId() == node.GetId() {
-			p.Joined = c.rollout.Wave
+	p.Concerned = len(r.impact.changesOf(r.impact.transition(client))) > 0
+	p.Joined = r.shareOf(client, p.Rank)
+	for _, canary := range r.Canaries {
+		if canary.ID == id && r.belongs(client, canary.Group) {
+			p.Joined = canary.Wave
+			break
 		}
 	}
 	return p

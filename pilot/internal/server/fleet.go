@@ -1,8 +1,33 @@
 package server
 
-import "github.com/xdspilot/xdspilot/pilot/internal/fleet"
+import (
+	"context"
 
-// replica returns this server's part in its fleet.
-func (s *server) replica() *fleet.Replica {
-	return &fleet.Replica{Controller: s.rollout, Approver: s.gate.Approve}
+	"github.com/xdspilot/xdspilot/pilot/internal/fleet"
+	"github.com/xdspilot/xdspilot/pilot/internal/state"
+	"github.com/xdspilot/xdspilot/pilot/internal/store"
+)
+
+// newReplica starts this server's part in its fleet. Its callbacks need the gate and the
+// discovery server, which are there by the time that the gate publishes.
+func (s *server) newReplica(shared store.Store) *fleet.Replica {
+	opts := s.opts.Rollout
+	opts.Log = s.log.Named("rollout")
+	opts.Disk = fleet.Disk{Store: s.openLocalStore(), Format1: s.state.Bucket(state.Blobs)}
+	// With the first release's RBAC, a server that was not asked to use a store goes on without one.
+	opts.Shared, opts.MayGoAlone = shared, s.opts.Store.URL == ""
+	s.traffic, opts.Gates = s.newTraffic(s.opts.Traffic)
+	opts.Approve = func(documents ...string) []string { return s.gate.Approve(documents...) }
+	opts.Ready = func() {
+		if !s.draining.Load() {
+			s.xds.SetReady(true)
+		}
+	}
+	replica := fleet.New(opts)
+	s.traffic.Follow(replica)
+	if s.kube != nil {
+		replica.ShareRollback(func(ctx context.Context, data, _ []byte, _ bool) error { return s.kube.SaveRollback(ctx, data) })
+		s.kube.FollowRollback = replica.FollowRollback
+	}
+	return replica
 }

@@ -19,7 +19,8 @@ const shutdownGrace = 2 * time.Second
 
 // run serves until ctx ends or a part fails, and returns when all that it started has stopped.
 func (s *server) run(ctx context.Context, xdsListener, httpListener net.Listener, upkeep func(context.Context)) error {
-	grpcServer := s.xds.GRPCServer(s.guard.ServerOptions()...)
+	grpcServer := s.xds.GRPCServer(append(s.guard.ServerOptions(), s.traffic.ServerOption())...)
+	s.traffic.Register(grpcServer)
 	httpServer := s.newHTTPServer()
 	s.log.Info("listening", zap.Stringer("xds", xdsListener.Addr()), zap.Stringer("http", httpListener.Addr()),
 		zap.String("state", s.state.Status().Path), zap.String("version", s.opts.Version))
@@ -36,6 +37,10 @@ func (s *server) run(ctx context.Context, xdsListener, httpListener net.Listener
 	})
 	parts.Go(func() error {
 		s.admin.Run(running)
+		return nil
+	})
+	parts.Go(func() error {
+		s.traffic.Run(running)
 		return nil
 	})
 	for _, source := range s.sources {
@@ -89,12 +94,13 @@ func (s *server) drain(grpcServer *grpc.Server) {
 	s.log.Info("draining", zap.Int("streams", len(s.xds.Proxies())), zap.Duration("over", s.opts.DrainTime))
 	s.draining.Store(true)
 	s.xds.SetReady(false)
-	s.rollout.Close() // or it would take the canaries that we send away for ones that crashed
+	s.rollout.Drain()
 	ctx, cancel := context.WithTimeout(context.Background(), s.opts.DrainTime+shutdownGrace)
 	defer cancel()
 	// This sends GOAWAY, which leaves open streams alone. A proxy whose stream then ends needs a new
 	// connection, and so goes to another replica. It returns by the end of stopServing.
 	go grpcServer.GracefulStop()
+	s.traffic.Close()
 	s.xds.Drain(ctx, s.opts.DrainTime)
 }
 

@@ -1,6 +1,6 @@
 // Package server wires sources of config to an xDS server. It is the body of "pilot serve".
 //
-//	sources ─ gate.Gate ─ rollout.Controller ─ discovery.Server ─ proxies
+//	sources ─ gate.Gate ─ fleet.Replica ─ discovery.Server ─ proxies
 //	               └───────────────┴─ admin.Server ─ operators
 package server
 
@@ -16,8 +16,9 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/admin"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/metrics"
 	"github.com/xdspilot/xdspilot/pilot/internal/auth"
+	"github.com/xdspilot/xdspilot/pilot/internal/fleet"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
-	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout/traffic"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
@@ -41,7 +42,9 @@ type Options struct {
 	Kube    kube.Options
 
 	Gate      gate.Options
-	Rollout   rollout.Options
+	Rollout   fleet.Options
+	Store     StoreOptions
+	Traffic   TrafficOptions
 	Discovery discovery.Config
 	Security  SecurityOptions
 
@@ -58,7 +61,8 @@ type server struct {
 	kube    *kube.Source // nil without Kubernetes
 	state   *state.Dir
 	guard   *auth.Guard
-	rollout *rollout.Controller
+	traffic *traffic.Monitor
+	rollout *fleet.Replica
 	xds     *discovery.Server
 	gate    *gate.Gate
 	admin   *admin.Server
@@ -97,11 +101,15 @@ func Serve(ctx context.Context, opts Options) (err error) {
 	}
 	defer httpListener.Close()
 
-	s.rollout = s.newRollout()
-	if s.kube != nil {
-		s.rollout.ShareRollback(s.kube.SaveRollback)
-		s.kube.FollowRollback = s.rollout.FollowRollback
+	shared, err := s.openSharedStore(opts.Store)
+	if err != nil {
+		return err
 	}
+	if shared != nil {
+		defer shared.Close()
+	}
+	s.rollout = s.newReplica(shared)
+	defer s.rollout.Close()
 	s.xds = s.newDiscovery()
 	defer s.xds.Close()
 	s.gate = s.newGate()
@@ -125,15 +133,10 @@ func (s *server) openState() (*state.Dir, error) {
 	return state.Open(path, state.Options{Log: s.log.Named("state"), OnWrite: s.metrics.StateWritten})
 }
 
-func (s *server) newRollout() *rollout.Controller {
-	opts := s.opts.Rollout
-	opts.Store, opts.Log = s.state, s.log.Named("rollout")
-	return rollout.New(opts)
-}
-
 func (s *server) newDiscovery() *discovery.Server {
 	config := s.opts.Discovery
 	config.Select, config.Identify, config.Journal = s.rollout.Select, auth.Identity, s.state.Journal("sets")
+	config.Recall = s.rollout.Recall
 	log := s.log.Named("xds")
 	config.Observe = func(e discovery.Event) {
 		s.rollout.Observe(e)
@@ -152,13 +155,14 @@ func (s *server) newGate() *gate.Gate {
 	opts := s.opts.Gate
 	opts.Secrets.Open = s.guard.SecretsOpen()
 	opts.Proxies = s.rollout.Clients
-	opts.Report = func(status source.Verdict) { logVerdict(log, status) }
+	opts.Report = func(verdict source.Verdict) {
+		s.rollout.NoteDocument(verdict)
+		logVerdict(log, verdict)
+	}
 	var previous string
 	opts.Publish = func(update gate.Update) {
 		s.rollout.Publish(update)
-		if !s.published.Swap(true) && !s.draining.Load() {
-			s.xds.SetReady(true)
-		}
+		s.published.Store(true)
 		logUpdate(log, update, previous)
 		previous = update.Config.Revision()
 	}
@@ -177,8 +181,8 @@ func (s *server) newAdmin() *admin.Server {
 	opts := admin.Options{
 		Version:  s.opts.Version,
 		Gate:     s.gate,
-		Rollout:  s.rollout,
-		Fleet:    s.replica(),
+		Rollout:  s.rollout.Controller,
+		Fleet:    s.rollout,
 		Metrics:  s.metrics,
 		Guard:    s.guard,
 		Store:    s.state,

@@ -2,35 +2,53 @@ package wave
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
 // A Plan lists the waves of a rollout. It is a flag value, written as
-// "1,10%,100%": how many proxies of each view have the revision after a wave.
+// "cluster=staging,1,promote,10%@locality.zone=a,100%": which proxies of each
+// view have the revision after a wave, and where a person must promote it.
 type Plan []Wave
 
 // A Wave is one step of a Plan.
 type Wave struct {
-	size    int
-	percent bool
+	// Match selects the proxies that the wave takes from.
+	Match config.Match
+
+	size     int
+	percent  bool
+	selector string // Match, as it was written
+	promote  bool   // it begins only when an operator says so
 }
 
-var everyone = Wave{100, true}
+const promoteWord = "promote"
 
-// Of returns how many of n proxies the wave covers: at least one.
-func (w Wave) Of(n int) int {
+// of returns how many of n proxies the wave covers: at least one.
+func (w Wave) of(n int) int {
 	if w.percent {
 		return (n*w.size + 99) / 100
 	}
 	return min(w.size, n)
 }
 
+func (w Wave) takesAll() bool { return w.percent && w.size == 100 }
+
 func (w Wave) String() string {
+	size := strconv.Itoa(w.size)
 	if w.percent {
-		return strconv.Itoa(w.size) + "%"
+		size += "%"
 	}
-	return strconv.Itoa(w.size)
+	switch {
+	case w.selector == "":
+		return size
+	case w.takesAll():
+		return w.selector
+	}
+	return size + "@" + w.selector
 }
 
 // Set parses text. A plan that stops short of 100% gets that as its last wave.
@@ -40,32 +58,98 @@ func (p *Plan) Set(text string) error {
 		return nil
 	}
 	var plan Plan
-	largest := map[bool]Wave{} // of counts, and of percentages
+	promote := false
 	for part := range strings.SplitSeq(text, ",") {
-		number, percent := strings.CutSuffix(strings.TrimSpace(part), "%")
-		size, err := strconv.Atoi(number)
-		if err != nil || size < 1 || percent && size > 100 {
-			return fmt.Errorf("wave %q is neither a number of proxies nor a whole percentage from 1%% to 100%%", part)
+		if part = strings.TrimSpace(part); part == promoteWord {
+			promote = true
+			continue
 		}
-		w := Wave{size, percent}
-		if largest[true] == everyone || size <= largest[percent].size {
+		w, err := parseWave(part)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(plan, w.isWithin) {
 			return fmt.Errorf("wave %s adds nobody after %s: each wave includes those before it", w, plan)
 		}
-		largest[percent] = w
+		w.promote, promote = promote, false
 		plan = append(plan, w)
 	}
-	if largest[true] != everyone {
+	switch everyone := (Wave{size: 100, percent: true, promote: promote}); {
+	case !slices.ContainsFunc(plan, everyone.isWithin):
 		plan = append(plan, everyone)
+	case promote:
+		return fmt.Errorf("%s must come before a wave, and none follows 100%%", promoteWord)
 	}
 	*p = plan
 	return nil
+}
+
+// isWithin reports whether an earlier wave is sure to have covered all of w.
+func (w Wave) isWithin(earlier Wave) bool {
+	if earlier.takesAll() {
+		return earlier.selector == "" || earlier.selector == w.selector
+	}
+	return earlier.selector == w.selector && earlier.percent == w.percent && earlier.size >= w.size
+}
+
+func parseWave(text string) (w Wave, err error) {
+	size := text
+	if equals := strings.Index(text, "="); equals >= 0 {
+		size, w.selector = "100%", text
+		if at := strings.Index(text[:equals], "@"); at >= 0 {
+			size, w.selector = text[:at], text[at+1:]
+		}
+		if w.Match, err = parseSelector(w.selector); err != nil {
+			return w, fmt.Errorf("wave %q: %w", text, err)
+		}
+	}
+	size, w.percent = strings.CutSuffix(strings.TrimSpace(size), "%")
+	if w.size, err = strconv.Atoi(size); err != nil || w.size < 1 || w.percent && w.size > 100 {
+		return w, fmt.Errorf("wave %q is neither a number of proxies, a whole percentage from 1%% to 100%%, a selector such as cluster=staging, nor %s", text, promoteWord)
+	}
+	return w, nil
+}
+
+// parseSelector reads terms such as "cluster=edge+locality.zone=a|b", all of which must fit.
+func parseSelector(text string) (match config.Match, err error) {
+	fields := map[string]*[]string{
+		"id": &match.ID, "cluster": &match.Cluster, "identity": &match.Identity,
+		"locality.region": &match.Locality.Region, "locality.zone": &match.Locality.Zone, "locality.sub_zone": &match.Locality.SubZone,
+	}
+	metadata, seen := map[string][]string{}, map[string]bool{}
+	for term := range strings.SplitSeq(text, "+") {
+		key, value, _ := strings.Cut(term, "=")
+		key = strings.TrimSpace(key)
+		patterns := strings.Split(value, "|")
+		for i := range patterns {
+			patterns[i] = strings.TrimSpace(patterns[i])
+		}
+		switch name, isMetadata := strings.CutPrefix(key, "metadata."); {
+		case slices.Contains(patterns, ""):
+			return match, fmt.Errorf("%q is not KEY=PATTERN", term)
+		case seen[key]:
+			return match, fmt.Errorf("%s is there twice; write %s=a|b for either", key, key)
+		case fields[key] != nil:
+			*fields[key] = patterns
+		case isMetadata && name != "":
+			metadata[name], match.Metadata = patterns, metadata
+		default:
+			return match, fmt.Errorf("%q is not id, cluster, identity, locality.region, locality.zone, locality.sub_zone or metadata.KEY", key)
+		}
+		seen[key] = true
+	}
+	return match, nil
 }
 
 // Strings returns each wave as it is written.
 func (p Plan) Strings() []string {
 	var waves []string
 	for _, w := range p {
-		waves = append(waves, w.String())
+		if w.promote {
+			waves = append(waves, promoteWord+","+w.String())
+		} else {
+			waves = append(waves, w.String())
+		}
 	}
 	return waves
 }
@@ -74,3 +158,9 @@ func (p Plan) String() string { return strings.Join(p.Strings(), ",") }
 
 // Type names the value in a flag's help.
 func (Plan) Type() string { return "waves" }
+
+// MarshalText implements [encoding.TextMarshaler].
+func (p Plan) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (p *Plan) UnmarshalText(text []byte) error { return p.Set(string(text)) }

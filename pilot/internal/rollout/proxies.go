@@ -7,63 +7,13 @@ import (
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
-	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 )
-
-// State says which revision goes to whom.
-type State struct {
-	Phase           wave.Phase
-	Latest, Serving string // empty until the first Publish
-	Since           time.Time
-	Message         string // what it waits for, or why it stopped
-	Waves           wave.Plan
-	Wave            int // how many have begun
-	NextWave        time.Time
-	Refusal         *ProxyRefusal // the one that halted it
-	wave.Tally                    // that of a stopped rollout is as it was then
-}
-
-func (r *rollout) tally() wave.Tally {
-	if !r.running() {
-		return r.stoppedAt
-	}
-	reached := 0
-	for _, v := range r.track.views {
-		reached += len(v.members)
-	}
-	return wave.Tally{Concerned: max(r.concerned, reached), Reached: reached, Acknowledged: reached - len(r.waiting)}
-}
-
-// State returns the state of the rollout or rollback.
-func (c *Controller) State() State {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	s := State{Phase: wave.Complete, Waves: c.opts.Waves}
-	if c.latest == nil {
-		return s
-	}
-	s.Latest, s.Serving, s.Since = c.latest.name, c.stable.revision.name, c.latest.at
-	if c.rolledBack() {
-		s.Phase, s.Since = wave.RolledBack, c.pin.since
-		s.Message = "until the config is next edited, or pilot rollback --clear"
-	}
-	r := c.rollout
-	if r == nil {
-		return s
-	}
-	s.Phase, s.Since, s.Wave, s.Message, s.Refusal = r.Phase, r.Since, r.Wave, r.Why, r.refusal
-	s.Tally = r.tally()
-	if r.Phase == wave.Progressing {
-		s.NextWave = r.NextWave
-	}
-	return s
-}
 
 // A Proxy is a stream, and what the Controller knows of it.
 type Proxy struct {
 	*discovery.Proxy
 	Revision string         // the one meant for it
-	Content  *revision.View // nil until the first Publish
+	Content  *revision.View // nil until the first order
 	Canary   bool
 	Fallback bool
 
@@ -157,11 +107,11 @@ func Shortfall(content *revision.View) string {
 }
 
 func (c *Controller) tracks() []*track {
-	if c.latest == nil {
+	if c.stable == nil {
 		return nil
 	}
 	tracks := []*track{c.stable}
-	if c.rollout.running() {
+	if c.rollout != nil {
 		tracks = append(tracks, c.rollout.track)
 	}
 	for _, t := range c.fallbacks {
@@ -170,56 +120,25 @@ func (c *Controller) tracks() []*track {
 	return tracks
 }
 
-// A Revision is an entry of the history.
-type Revision struct {
-	Name, Cause       string
-	At                time.Time
-	Latest, Serving   bool
-	Previous          bool // where a rollback goes by default
-	Accepted, Refused bool // by any proxy
-	Proxies           int  // on it now
-}
-
-// History returns the revisions, newest first.
-func (c *Controller) History() []Revision {
+// Occupancy returns how many proxies each revision is meant for.
+func (c *Controller) Occupancy() map[string]int {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	if c.latest == nil {
-		return nil
-	}
-	proxies := map[*entry]int{}
+	proxies := map[string]int{}
 	for _, t := range c.tracks() {
 		for _, v := range t.views {
-			proxies[t.revision] += len(v.members)
+			proxies[t.revision.name] += len(v.members)
 		}
 	}
-	previous := c.previous()
-	var revisions []Revision
-	for _, rev := range c.history {
-		accepted, refused, _ := rev.record()
-		revisions = append(revisions, Revision{
-			Name: rev.name, Cause: rev.cause, At: rev.at,
-			Latest: rev == c.latest, Serving: rev == c.stable.revision, Previous: rev == previous,
-			Accepted: accepted, Refused: refused, Proxies: proxies[rev],
-		})
-	}
-	return revisions
+	return proxies
 }
 
-// Config returns the revision whose name starts with prefix, as it would be
-// served today. An empty prefix is the one being served.
-func (c *Controller) Config(prefix string) (*revision.Config, error) {
+// InService returns the stable revision, the candidate, and those that proxies have fallen back to.
+func (c *Controller) InService() (configs []*revision.Config) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	switch {
-	case c.latest == nil:
-		return nil, errNotReady
-	case prefix == "":
-		return c.stable.config, nil
+	for _, t := range c.tracks() {
+		configs = append(configs, t.config)
 	}
-	rev, err := c.history.find(prefix)
-	if err != nil {
-		return nil, err
-	}
-	return rev.config.WithLive(c.latest.config), nil
+	return configs
 }

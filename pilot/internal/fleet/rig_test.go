@@ -1,4 +1,4 @@
-package rollout
+package fleet
 
 import (
 	"cmp"
@@ -9,12 +9,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc"
@@ -24,9 +26,11 @@ import (
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
-	"github.com/xdspilot/xdspilot/pilot/internal/state"
+	"github.com/xdspilot/xdspilot/pilot/internal/store/local"
+	"github.com/xdspilot/xdspilot/pilot/internal/store/storetest"
 )
 
 const (
@@ -36,90 +40,132 @@ const (
 	moment = time.Second
 )
 
-// A fleet is a gate, a Controller and a discovery server, with proxies on real
-// streams. It runs on synctest's clock.
-type fleet struct {
+// A rig is one server: a config gate, a Replica and a discovery server, with proxies
+// on real streams. It runs on synctest's clock.
+type rig struct {
 	testing.TB
-	*Controller
-	opts    Options
-	dir     string
-	content string
-	gate    *gate.Gate
-	server  *discovery.Server
-	conn    *grpc.ClientConn
-	proxies map[string]*proxy
-	stop    func()
-	// prepare is called on each new Controller, before it has a config.
-	prepare func(*Controller)
+	*Replica
+	opts     Options
+	disk     *storetest.Faulty
+	link     *storetest.Faulty // to the shared store; nil in a fleet of one
+	runs     int
+	content  string
+	gate     *gate.Gate
+	server   *discovery.Server
+	conn     *grpc.ClientConn
+	proxies  map[string]*proxy
+	stop     func() // does nothing if it is stopped
+	revision string // the name of what the gate last published
+	// withoutSecrets hides them from the Replica, as a source does with a broken certificate.
+	withoutSecrets bool
+	// prepare is called on each new Replica, before it has a config.
+	prepare func(*Replica)
 }
 
-func inBubble(t *testing.T, waves string, test func(*fleet)) {
+var admin = Caller{Identity: "ana"}
+
+func inBubble(t *testing.T, waves string, test func(*rig)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		f := newFleet(t, waves)
+		f := newRig(t, waves)
 		f.start()
 		test(f)
 	})
 }
 
-func newFleet(t testing.TB, waves string) *fleet {
-	f := &fleet{TB: t, dir: t.TempDir(), content: version("v1"), prepare: func(*Controller) {}}
-	f.opts = Options{Policy: wave.Policy{Pause: testPause, Grace: testGrace}}
+func newRig(t testing.TB, waves string) *rig {
+	f := &rig{TB: t, content: version("v1"), prepare: func(*Replica) {}, stop: func() {}}
+	f.opts = Options{Name: "a", Policy: wave.Policy{Pause: testPause, Grace: testGrace}}
 	f.must(f.opts.Waves.Set(waves))
+	f.emptyDisk()
 	t.Cleanup(func() { f.stop() })
 	return f
 }
 
-func (f *fleet) must(err error) {
+func (f *rig) emptyDisk() { f.disk = storetest.NewFaulty(local.New(nil)) }
+
+func (f *rig) must(err error) {
 	f.Helper()
 	if err != nil {
 		f.Fatal(err)
 	}
 }
 
-func (f *fleet) start() {
-	store, err := state.Open(f.dir, state.Options{})
-	f.must(err)
-	f.opts.Store = store
-	f.Controller, f.proxies = New(f.opts), map[string]*proxy{}
-	f.prepare(f.Controller)
+func (f *rig) start() {
+	opts := f.opts
+	f.runs++
+	opts.Name, opts.Disk.Store = fmt.Sprint(opts.Name, f.runs), f.disk
+	if f.link != nil {
+		opts.Shared = f.link
+	}
+	var configGate atomic.Pointer[gate.Gate]
+	opts.Approve = func(documents ...string) []string { return configGate.Load().Approve(documents...) }
+	f.Replica, f.proxies = New(opts), map[string]*proxy{}
+	f.prepare(f.Replica)
 	f.gate = gate.New(gate.Options{
-		Secrets: revision.SecretPolicy{Open: true},
-		Publish: f.Publish, Proxies: f.Clients,
+		Secrets: revision.SecretPolicy{Open: true}, Removals: gate.RemovalLimit{Percent: 50, Count: 3},
+		Publish: f.publish, Report: f.NoteDocument, Proxies: f.Clients,
 	})
-	f.server = discovery.NewServer(discovery.Config{Select: f.Select, Observe: f.Observe})
+	configGate.Store(f.gate)
+	f.server = discovery.NewServer(discovery.Config{Select: f.Select, Observe: f.Observe, Recall: f.Recall})
 	grpcServer, listener := f.server.GRPCServer(), bufconn.Listen(1<<16)
 	go func() { _ = grpcServer.Serve(listener) }()
+	var err error
 	f.conn, err = grpc.NewClient("passthrough:server", grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }))
 	f.must(err)
 	f.stop = func() {
+		f.stop = func() {}
 		f.Close()
 		f.conn.Close()
 		grpcServer.Stop()
 		f.server.Close()
-		store.Close()
+		f.proxies = nil
 	}
 	f.apply(f.content)
 }
 
+func (f *rig) publish(update gate.Update) {
+	for e := range update.Config.All() {
+		if f.withoutSecrets && e.Resource.Key().Type == discovery.Secret {
+			secret := revision.Placement{Resource: e.Resource, Selector: &revision.Selector{}, Rank: revision.Rank{Tier: revision.Written}}
+			update.Config = update.Config.With([]revision.Edit{{Placement: secret, Drop: true}})
+		}
+	}
+	f.revision = update.Config.Revision()
+	f.Publish(update)
+}
+
+// kill stops the server with no last save and no goodbye.
+func (f *rig) kill() {
+	f.disk.Inject(storetest.Down)
+	defer f.disk.Inject(nil)
+	if f.link != nil {
+		f.link.Inject(storetest.Down)
+		defer f.link.Inject(nil)
+	}
+	f.stop()
+}
+
 // restart brings the server back on the given content, with no proxy connected.
-func (f *fleet) restart(content string) {
+func (f *rig) restart(content string) {
 	f.stop()
 	f.content = content
 	f.start()
 }
 
-func (f *fleet) apply(content string) {
+func (f *rig) apply(content string) {
 	f.Helper()
 	f.content = content
 	f.gate.Inlet("files").Submit(source.Batch{Changed: []source.Document{{Name: "main.yaml", Data: []byte(content)}}})
 	for _, doc := range f.gate.Status().Documents {
-		f.must(doc.Problems.Err())
+		if !doc.NeedsApproval {
+			f.must(doc.Problems.Err())
+		}
 	}
 }
 
-func (f *fleet) edit(content string) {
+func (f *rig) edit(content string) {
 	f.Helper()
 	f.apply(content)
 	time.Sleep(moment)
@@ -140,6 +186,12 @@ func only(pattern, resource string) string {
 	return fmt.Sprintf("---\n{apiVersion: xdspilot.dev/v1, kind: EnvoyConfig, metadata: {name: x}, spec: {match: {id: [%q]}, resources: [%s]}}\n", pattern, resource)
 }
 
+// withEndpoints is version with a cluster that gets its endpoints by EDS.
+func withEndpoints(label string, port int) string {
+	eds := ", type: EDS, eds_cluster_config: {eds_config: {ads: {}}}}"
+	return "---\n" + strings.TrimSuffix(cluster("main", label), "}") + eds + "\n" + assignment(port)
+}
+
 func assignment(port int) string {
 	return fmt.Sprintf(`---
 {"@type": type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment, cluster_name: main,
@@ -148,12 +200,15 @@ func assignment(port int) string {
 }
 
 type proxy struct {
+	id         string
 	disconnect func()
 
 	mu        sync.Mutex
 	label     string   // of the cluster that it holds
 	offered   []string // every label that it was sent
 	endpoints int      // assignments that it was sent
+	port      uint32   // in the assignment that it has
+	badPort   uint32   // one that it refuses
 	refuses   string   // a label that it alone refuses
 	says      string   // when it refuses
 	silent    bool
@@ -166,17 +221,17 @@ func ids(prefix string, n int) (all []string) {
 	return all
 }
 
-func (f *fleet) connect(ids ...string) {
+func (f *rig) connect(ids ...string) {
 	for _, id := range ids {
 		f.open(id)
 	}
 	time.Sleep(moment)
 }
 
-func (f *fleet) open(id string, clusters ...string) {
+func (f *rig) open(id string, clusters ...string) {
 	ctx, cancel := context.WithCancel(context.Background())
 	stream, err := discoveryv3.NewAggregatedDiscoveryServiceClient(f.conn).StreamAggregatedResources(ctx)
-	p := &proxy{disconnect: cancel}
+	p := &proxy{id: id, disconnect: cancel}
 	f.must(err)
 	f.proxies[id] = p
 	names := map[string][]string{discovery.Cluster.URL(): clusters, discovery.Endpoint.URL(): {"main"}}
@@ -203,8 +258,17 @@ func (p *proxy) answer(response *discoveryv3.DiscoveryResponse) *discoveryv3.Dis
 	reply := &discoveryv3.DiscoveryRequest{TypeUrl: response.TypeUrl, ResponseNonce: response.Nonce, VersionInfo: response.VersionInfo}
 	for _, resource := range response.Resources {
 		var c clusterv3.Cluster
-		if resource.UnmarshalTo(&c) != nil {
+		if a := (&endpointv3.ClusterLoadAssignment{}); resource.UnmarshalTo(a) == nil && len(a.Endpoints) > 0 {
 			p.endpoints++
+			if port := a.Endpoints[0].LbEndpoints[0].GetEndpoint().Address.GetSocketAddress().GetPortValue(); port == p.badPort {
+				reply.VersionInfo, reply.ErrorDetail = "", &status.Status{Message: "bad port"}
+			} else {
+				p.port = port
+			}
+		}
+		if resource.UnmarshalTo(&c) == nil && c.Name != "main" && c.AltStatName == "bad" {
+			reply.VersionInfo, reply.ErrorDetail = "", &status.Status{Message: c.Name + ": no good"}
+			return reply
 		}
 		if c.Name != "main" {
 			continue
@@ -222,7 +286,7 @@ func (p *proxy) answer(response *discoveryv3.DiscoveryResponse) *discoveryv3.Dis
 	return reply
 }
 
-func (f *fleet) each(visit func(id string, p *proxy)) {
+func (f *rig) each(visit func(id string, p *proxy)) {
 	for _, id := range slices.Sorted(maps.Keys(f.proxies)) {
 		p := f.proxies[id]
 		p.mu.Lock()
@@ -231,13 +295,13 @@ func (f *fleet) each(visit func(id string, p *proxy)) {
 	}
 }
 
-func (f *fleet) disconnect(id string) {
+func (f *rig) disconnect(id string) {
 	f.proxies[id].disconnect()
 	delete(f.proxies, id)
 	time.Sleep(moment)
 }
 
-func (f *fleet) holding(label string) (ids []string) {
+func (f *rig) holding(label string) (ids []string) {
 	f.each(func(id string, p *proxy) {
 		if p.label == label {
 			ids = append(ids, id)
@@ -246,7 +310,7 @@ func (f *fleet) holding(label string) (ids []string) {
 	return ids
 }
 
-func (f *fleet) offered(label string) (n int) {
+func (f *rig) offered(label string) (n int) {
 	f.each(func(_ string, p *proxy) {
 		if slices.Contains(p.offered, label) {
 			n++
@@ -256,7 +320,7 @@ func (f *fleet) offered(label string) (n int) {
 }
 
 // expect checks the phase, and how many proxies hold each label.
-func (f *fleet) expect(phase wave.Phase, want map[string]int) {
+func (f *rig) expect(phase wave.Phase, want map[string]int) {
 	f.Helper()
 	got := map[string]int{}
 	f.each(func(_ string, p *proxy) { got[p.label]++ })
@@ -266,3 +330,5 @@ func (f *fleet) expect(phase wave.Phase, want map[string]int) {
 }
 
 type labels = map[string]int
+
+var nodeID = rollout.NodeID

@@ -1,4 +1,4 @@
-package rollout
+package fleet
 
 import (
 	"errors"
@@ -11,7 +11,7 @@ import (
 )
 
 func TestWavesGrowAfterEachPause(t *testing.T) {
-	inBubble(t, "1,25%,100%", func(f *fleet) {
+	inBubble(t, "1,25%,100%", func(f *rig) {
 		f.connect(ids("p", 10)...)
 		f.edit(version("v2"))
 		f.expect(wave.Progressing, labels{"v1": 9, "v2": 1})
@@ -24,6 +24,8 @@ func TestWavesGrowAfterEachPause(t *testing.T) {
 		if s := f.State(); s.Wave != 2 || s.Concerned != 10 || s.Acknowledged != 3 {
 			f.Errorf("state: %+v", s)
 		}
+		time.Sleep(testPause)
+		f.expect(wave.Progressing, labels{"v2": 10}) // the last wave is watched like the others
 		time.Sleep(testPause)
 		f.expect(wave.Complete, labels{"v2": 10})
 
@@ -40,7 +42,7 @@ func TestWavesGrowAfterEachPause(t *testing.T) {
 }
 
 func TestEachChangedViewHasItsOwnCanaries(t *testing.T) {
-	inBubble(t, "1", func(f *fleet) {
+	inBubble(t, "1", func(f *rig) {
 		fixed := only("c*", cluster("main", "own"))
 		f.edit(version("v1") + only("a*", cluster("extra", "x")) + fixed)
 		f.connect(slices.Concat(ids("a", 3), ids("b", 3), ids("c", 3))...)
@@ -52,7 +54,7 @@ func TestEachChangedViewHasItsOwnCanaries(t *testing.T) {
 }
 
 func TestACanaryIsOneThatWouldNotice(t *testing.T) {
-	inBubble(t, "1", func(f *fleet) {
+	inBubble(t, "1", func(f *rig) {
 		for _, id := range ids("elsewhere", 20) {
 			f.open(id, "other")
 		}
@@ -65,7 +67,7 @@ func TestACanaryIsOneThatWouldNotice(t *testing.T) {
 }
 
 func TestARefusalReturnsEveryWave(t *testing.T) {
-	inBubble(t, "1,50%,100%", func(f *fleet) {
+	inBubble(t, "1,50%,100%", func(f *rig) {
 		f.connect(ids("p", 6)...)
 		f.edit(version("v2"))
 		f.each(func(_ string, p *proxy) { p.refuses = "v2" })
@@ -75,19 +77,19 @@ func TestARefusalReturnsEveryWave(t *testing.T) {
 			f.Errorf("it reached %d, and was traced to %s", f.offered("v2"), refusal.Suspects)
 		}
 
-		f.must(f.Resume())
+		f.must(f.Resume(f.Context(), admin))
 		time.Sleep(moment)
 		f.expect(wave.Halted, labels{"v1": 6})
 
 		f.each(func(_ string, p *proxy) { p.refuses = "" })
-		f.must(f.Resume())
-		time.Sleep(3 * testPause)
+		f.must(f.Resume(f.Context(), admin))
+		time.Sleep(4 * testPause)
 		f.expect(wave.Complete, labels{"v2": 6})
 	})
 }
 
 func TestACanaryThatStaysAwayHalts(t *testing.T) {
-	inBubble(t, "2", func(f *fleet) {
+	inBubble(t, "2", func(f *rig) {
 		f.connect(ids("p", 4)...)
 		f.edit(version("v2"))
 		canary := f.holding("v2")[0]
@@ -109,13 +111,13 @@ func TestACanaryThatStaysAwayHalts(t *testing.T) {
 }
 
 func TestACanaryThatTheServerSendsAwayIsReplaced(t *testing.T) {
-	inBubble(t, "1", func(f *fleet) {
+	inBubble(t, "1", func(f *rig) {
 		f.connect(ids("p", 3)...)
 		f.edit(version("v2"))
 		for _, p := range f.Proxies() {
 			if p.Canary {
 				f.Observe(discovery.Event{Kind: discovery.Disconnected, Proxy: p.Proxy, ByServer: true})
-				delete(f.proxies, NodeID(p.Proxy))
+				delete(f.proxies, nodeID(p.Proxy))
 			}
 		}
 		time.Sleep(2 * testGrace)
@@ -124,7 +126,7 @@ func TestACanaryThatTheServerSendsAwayIsReplaced(t *testing.T) {
 }
 
 func TestASilentCanaryHoldsTheRollout(t *testing.T) {
-	inBubble(t, "1", func(f *fleet) {
+	inBubble(t, "1", func(f *rig) {
 		f.connect("p", "q")
 		f.each(func(_ string, p *proxy) { p.silent = true })
 		f.edit(version("v2"))
@@ -136,7 +138,7 @@ func TestASilentCanaryHoldsTheRollout(t *testing.T) {
 }
 
 func TestAnEditInMidRolloutStartsOver(t *testing.T) {
-	inBubble(t, "1,50%,100%", func(f *fleet) {
+	inBubble(t, "1,50%,100%", func(f *rig) {
 		f.connect(ids("p", 6)...)
 		f.edit(version("v2"))
 		time.Sleep(testPause)
@@ -149,7 +151,7 @@ func TestAnEditInMidRolloutStartsOver(t *testing.T) {
 }
 
 func TestANewProxyInMidRolloutGetsThePreviousRevision(t *testing.T) {
-	inBubble(t, "1,50%,100%", func(f *fleet) {
+	inBubble(t, "1,50%,100%", func(f *rig) {
 		f.connect("p", "q")
 		f.edit(version("v2"))
 		f.connect(ids("new", 4)...)
@@ -160,7 +162,7 @@ func TestANewProxyInMidRolloutGetsThePreviousRevision(t *testing.T) {
 }
 
 func TestARestartInMidRolloutGoesOn(t *testing.T) {
-	inBubble(t, "1,50%,100%", func(f *fleet) {
+	inBubble(t, "1,50%,100%", func(f *rig) {
 		f.connect(ids("p", 6)...)
 		f.edit(version("v2"))
 		time.Sleep(testPause)
@@ -174,13 +176,13 @@ func TestARestartInMidRolloutGoesOn(t *testing.T) {
 		}
 		time.Sleep(testPause)
 		f.expect(wave.Progressing, labels{"v1": 3, "v2": 3})
-		time.Sleep(testGrace)
+		time.Sleep(testGrace + testPause)
 		f.expect(wave.Complete, labels{"v2": 6})
 	})
 }
 
 func TestCanariesThatARestartLostAreReplaced(t *testing.T) {
-	inBubble(t, "1", func(f *fleet) {
+	inBubble(t, "1", func(f *rig) {
 		f.connect("p", "q")
 		f.edit(version("v2"))
 		f.restart(version("v2"))
@@ -191,7 +193,7 @@ func TestCanariesThatARestartLostAreReplaced(t *testing.T) {
 }
 
 func TestAnEditMadeWhileTheServerWasDownGoesInWaves(t *testing.T) {
-	inBubble(t, "1", func(f *fleet) {
+	inBubble(t, "1", func(f *rig) {
 		f.restart(version("bad"))
 		f.connect(ids("p", 3)...)
 		time.Sleep(testGrace)
@@ -203,13 +205,13 @@ func TestAnEditMadeWhileTheServerWasDownGoesInWaves(t *testing.T) {
 }
 
 func TestPauseOutlastsEditsAndRestarts(t *testing.T) {
-	inBubble(t, "1", func(f *fleet) {
+	inBubble(t, "1", func(f *rig) {
 		f.connect("p", "q")
-		if err := f.Pause(); !errors.Is(err, ErrNotNow) {
+		if err := f.Pause(f.Context(), admin); !errors.Is(err, ErrNotNow) {
 			f.Errorf("pausing no rollout: %v", err)
 		}
 		f.edit(version("v2"))
-		f.must(f.Pause())
+		f.must(f.Pause(f.Context(), admin))
 		time.Sleep(3 * testPause)
 		f.expect(wave.Paused, labels{"v1": 1, "v2": 1})
 
@@ -219,17 +221,17 @@ func TestPauseOutlastsEditsAndRestarts(t *testing.T) {
 		time.Sleep(3 * testPause)
 		f.expect(wave.Paused, labels{"v1": 2})
 
-		f.must(f.Resume())
+		f.must(f.Resume(f.Context(), admin))
 		time.Sleep(moment)
 		f.expect(wave.Progressing, labels{"v1": 1, "v3": 1})
-		f.must(f.Abort())
+		f.must(f.Abort(f.Context(), admin))
 		time.Sleep(3 * testPause)
 		f.expect(wave.Aborted, labels{"v1": 2})
 	})
 }
 
 func TestEndpointsBypassWavesAndHistory(t *testing.T) {
-	inBubble(t, "1", func(f *fleet) {
+	inBubble(t, "1", func(f *rig) {
 		f.connect(ids("p", 3)...)
 		f.edit(version("v2"))
 		f.each(func(_ string, p *proxy) { p.endpoints = 0 })

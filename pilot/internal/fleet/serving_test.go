@@ -1,12 +1,12 @@
-package rollout
+package fleet
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -14,11 +14,13 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
+	"github.com/xdspilot/xdspilot/pilot/internal/store/storetest"
 )
 
 func TestOneRefusalMovesNobodyElse(t *testing.T) {
-	inBubble(t, "", func(f *fleet) {
+	inBubble(t, "", func(f *rig) {
 		f.connect(ids("p", 3)...)
 		f.each(func(id string, p *proxy) {
 			if id == "p0" {
@@ -28,15 +30,15 @@ func TestOneRefusalMovesNobodyElse(t *testing.T) {
 		f.edit(version("v2"))
 		f.expect(wave.Complete, labels{"v1": 1, "v2": 2})
 		for _, p := range f.Proxies() {
-			if refusing := len(p.Refusals(p.Status())) > 0; p.Fallback || refusing != (NodeID(p.Proxy) == "p0") {
-				f.Errorf("%s: fallback %t, refusing %t", NodeID(p.Proxy), p.Fallback, refusing)
+			if refusing := len(p.Refusals(p.Status())) > 0; p.Fallback || refusing != (nodeID(p.Proxy) == "p0") {
+				f.Errorf("%s: fallback %t, refusing %t", nodeID(p.Proxy), p.Fallback, refusing)
 			}
 		}
 	})
 }
 
 func TestASecondRefusalKeepsTheSuspectsOfTheFirst(t *testing.T) {
-	inBubble(t, "", func(f *fleet) {
+	inBubble(t, "", func(f *rig) {
 		f.connect("p")
 		f.each(func(_ string, p *proxy) { p.refuses, p.says = "v1", "no" }) // and so the way back too
 		f.edit(version("bad") + "---\n" + cluster("extra", "x"))
@@ -48,7 +50,7 @@ func TestASecondRefusalKeepsTheSuspectsOfTheFirst(t *testing.T) {
 }
 
 func TestANewProxyFallsBackToTheNewestAcceptedRevision(t *testing.T) {
-	inBubble(t, "", func(f *fleet) {
+	inBubble(t, "", func(f *rig) {
 		f.opts.History = 3
 		f.restart(version("v1"))
 		f.connect("p")
@@ -65,20 +67,20 @@ func TestANewProxyFallsBackToTheNewestAcceptedRevision(t *testing.T) {
 		if p := f.Proxies()[0]; !p.Fallback || len(p.Refusals(p.Status())) != 1 || len(f.History()) != 3 {
 			f.Errorf("the fallback does not show, or history has %d revisions", len(f.History()))
 		}
-		if files := f.opts.Store.List(configPrefix); len(files) > 6 {
-			f.Errorf("three revisions left %d files", len(files))
+		if chunks, _ := f.disk.Keys(f.Context(), chunkDir); len(chunks) > 6 {
+			f.Errorf("three revisions left %d chunks", len(chunks))
 		}
 
 		f.edit(version("v3"))
 		f.expect(wave.Complete, labels{"v3": 1})
-		if f.Proxies()[0].Fallback || len(f.fallbacks) != 0 {
+		if f.Proxies()[0].Fallback || len(f.InService()) != 1 {
 			f.Error("the fallback has not ended")
 		}
 	})
 }
 
 func TestARevisionThatNoPeerAcceptedIsNoFallback(t *testing.T) {
-	inBubble(t, "", func(f *fleet) {
+	inBubble(t, "", func(f *rig) {
 		f.edit(version("bad"))
 		f.connect("p")
 		f.expect(wave.Complete, labels{"": 1})
@@ -86,7 +88,7 @@ func TestARevisionThatNoPeerAcceptedIsNoFallback(t *testing.T) {
 }
 
 func TestARefusalDoesNotWinBackARevokedSecret(t *testing.T) {
-	inBubble(t, "", func(f *fleet) {
+	inBubble(t, "", func(f *rig) {
 		const secret = `{"@type": type.googleapis.com/envoy.config.cluster.v3.Cluster, name: s, transport_socket: {name: tls, typed_config: {
   "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext,
   common_tls_context: {tls_certificates: [{pkcs12: {filename: /client.p12}, password: {inline_string: hush}}]}}}}`
@@ -96,15 +98,15 @@ func TestARefusalDoesNotWinBackARevokedSecret(t *testing.T) {
 		f.connect("kept-2", "revoked")
 		f.expect(wave.Complete, labels{"v1": 2, "": 1})
 		for _, p := range f.Proxies() {
-			if has := p.Content.Snapshot().Len(discovery.Cluster) > 1; has == (NodeID(p.Proxy) == "revoked") {
-				f.Errorf("%s has the secret: %t", NodeID(p.Proxy), has)
+			if has := p.Content.Snapshot().Len(discovery.Cluster) > 1; has == (nodeID(p.Proxy) == "revoked") {
+				f.Errorf("%s has the secret: %t", nodeID(p.Proxy), has)
 			}
 		}
 	})
 }
 
 func TestAMatchOnEndpointsDoesNotHideAFallback(t *testing.T) {
-	inBubble(t, "", func(f *fleet) {
+	inBubble(t, "", func(f *rig) {
 		f.connect("p")
 		f.edit(version("bad") + only("*", strings.TrimPrefix(assignment(80), "---\n")))
 		f.connect("new")
@@ -113,7 +115,7 @@ func TestAMatchOnEndpointsDoesNotHideAFallback(t *testing.T) {
 }
 
 func TestAChangedMatchMovesProxiesStraightToTheirNewView(t *testing.T) {
-	inBubble(t, "", func(f *fleet) {
+	inBubble(t, "", func(f *rig) {
 		f.edit(version("v1") + only("a", cluster("main", "own")))
 		f.connect("a", "b")
 		f.edit(version("v1") + only("b", cluster("main", "theirs")))
@@ -127,19 +129,19 @@ func TestAChangedMatchMovesProxiesStraightToTheirNewView(t *testing.T) {
 }
 
 func TestRollback(t *testing.T) {
-	inBubble(t, "1", func(f *fleet) {
+	inBubble(t, "1", func(f *rig) {
 		f.connect("p", "q")
 		f.edit(version("bad")) // never served to all, so not the one to go back to
 		f.edit(version("v2"))
-		time.Sleep(2 * testPause)
-		if err := f.Rollback(f.Context(), f.State().Latest); !errors.Is(err, ErrNotNow) {
+		time.Sleep(3 * testPause)
+		if err := f.Rollback(f.Context(), admin, f.State().Latest, false); !errors.Is(err, ErrNotNow) {
 			f.Errorf("rolling back to the latest: %v", err)
 		}
-		if err := f.Rollback(f.Context(), "zz"); !errors.Is(err, ErrUnknownRevision) {
+		if err := f.Rollback(f.Context(), admin, "zz", false); !errors.Is(err, ErrUnknownRevision) {
 			f.Errorf("rolling back to nothing known: %v", err)
 		}
 		for range 2 { // as after a command that missed a replica
-			f.must(f.Rollback(f.Context(), ""))
+			f.must(f.Rollback(f.Context(), admin, "", false))
 			time.Sleep(moment)
 			f.expect(wave.RolledBack, labels{"v1": 2})
 		}
@@ -157,7 +159,7 @@ func TestRollback(t *testing.T) {
 }
 
 func TestARollbackReachesACanaryThatHadFallenBack(t *testing.T) {
-	inBubble(t, "1", func(f *fleet) {
+	inBubble(t, "1", func(f *rig) {
 		first := f.State().Latest
 		f.connect("p")
 		f.edit(version("v2"))
@@ -168,37 +170,33 @@ func TestARollbackReachesACanaryThatHadFallenBack(t *testing.T) {
 		f.edit(version("v3"))
 		f.expect(wave.Progressing, labels{"v2": 1, "v3": 1})
 
-		f.must(f.Rollback(f.Context(), first))
+		f.must(f.Rollback(f.Context(), admin, first, false))
 		time.Sleep(moment)
 		f.expect(wave.RolledBack, labels{"v1": 2})
 	})
 }
 
 func TestARollbackIsSavedOnceTheDiskTakesIt(t *testing.T) {
-	inBubble(t, "", func(f *fleet) {
+	inBubble(t, "", func(f *rig) {
 		f.edit(version("v2"))
-		index, err := filepath.Glob(filepath.Join(f.dir, indexFile+".*"))
-		f.must(err)
-		f.archive.mu.Lock()
-		nextFile := filepath.Join(f.dir, fmt.Sprint(configPrefix, f.archive.serial+1, filepath.Ext(index[0])))
-		f.archive.mu.Unlock()
-		f.must(os.MkdirAll(filepath.Join(nextFile, "in the way"), 0o700))
-		if err := f.Rollback(f.Context(), ""); err == nil {
+		f.disk.Inject(storetest.Down)
+		if err := f.Rollback(f.Context(), admin, "", false); err == nil {
 			f.Fatal("the rollback claims to be saved")
 		}
-		f.must(os.RemoveAll(nextFile))
-		time.Sleep(saveRetry + moment)
+		f.disk.Inject(nil)
+		time.Sleep(2 * retryPause)
 
-		if rec := (&archive{dir: f.opts.Store, stored: map[string]storedConfig{}}).load(); rec.Pin == nil || len(rec.History) != 2 {
-			f.Errorf("a crash would leave %+v", rec)
-		}
+		f.kill()
+		f.start()
+		f.connect("p")
+		f.expect(wave.RolledBack, labels{"v1": 1})
 	})
 }
 
 func TestAnEditWhileDownEndsARollback(t *testing.T) {
-	inBubble(t, "", func(f *fleet) {
+	inBubble(t, "", func(f *rig) {
 		f.edit(version("v2"))
-		f.must(f.Rollback(f.Context(), ""))
+		f.must(f.Rollback(f.Context(), admin, "", false))
 		f.restart(version("v3"))
 		f.connect("p")
 		f.expect(wave.Complete, labels{"v3": 1})
@@ -213,15 +211,23 @@ func TestALaterReplicaFollowsASharedRollback(t *testing.T) {
 			kept []byte
 		)
 		read := func() []byte { mu.Lock(); defer mu.Unlock(); return kept }
-		share := func(c *Controller) {
-			c.ShareRollback(func(_ context.Context, data []byte) error { mu.Lock(); defer mu.Unlock(); kept = data; return nil })
+		share := func(c *Replica) {
+			c.ShareRollback(func(_ context.Context, data, previous []byte, force bool) error {
+				mu.Lock()
+				defer mu.Unlock()
+				if force || bytes.Equal(kept, previous) {
+					kept = data
+				}
+				return nil
+			})
 			c.FollowRollback(read())
 		}
-		first, later := newFleet(t, ""), newFleet(t, "")
+		first, later := newRig(t, ""), newRig(t, "")
 		first.prepare, later.prepare = share, share
 		first.start()
 		first.edit(version("v2"))
-		first.must(first.Rollback(t.Context(), ""))
+		first.must(first.Rollback(t.Context(), admin, "", false))
+		first.FollowRollback(read())
 
 		// Its files lag, and it has never seen the revision to go back to.
 		later.content = version("v0")
@@ -247,12 +253,14 @@ func TestALaterReplicaFollowsASharedRollback(t *testing.T) {
 }
 
 func TestUnreadableHistoryIsNoObstacle(t *testing.T) {
-	inBubble(t, "1", func(f *fleet) {
+	inBubble(t, "1", func(f *rig) {
 		f.edit(version("v2"))
-		for _, file := range f.opts.Store.List(configPrefix) {
-			f.must(f.opts.Store.Write(file, []byte("garbage")))
+		f.stop()
+		chunks, _ := f.disk.Keys(f.Context(), chunkDir)
+		for _, chunk := range chunks {
+			_, err := f.disk.Put(f.Context(), chunk.Key, []byte("garbage"), chunk.Version)
+			f.must(err)
 		}
-		f.archive.dir = nil // so that stopping does not mend it
 		f.restart(version("v3"))
 		f.connect("p")
 		f.expect(wave.Complete, labels{"v3": 1})
@@ -263,7 +271,7 @@ func TestUnreadableHistoryIsNoObstacle(t *testing.T) {
 func TestAnySequenceConverges(t *testing.T) {
 	for seed := range uint64(20) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			inBubble(t, []string{"", "1,50%"}[seed%2], func(f *fleet) {
+			inBubble(t, []string{"", "1,50%"}[seed%2], func(f *rig) {
 				random := rand.New(rand.NewPCG(seed, 0))
 				for range 60 {
 					id, label := fmt.Sprint("p", random.IntN(5)), []string{"v1", "v2", "v3", "bad"}[random.IntN(4)]
@@ -279,11 +287,11 @@ func TestAnySequenceConverges(t *testing.T) {
 							f.disconnect(id)
 						}
 					case 7:
-						_ = f.Rollback(f.Context(), "")
+						_ = f.Rollback(f.Context(), admin, "", false)
 					case 8:
-						_ = f.ClearRollback(f.Context())
+						_ = f.ClearRollback(f.Context(), admin, true)
 					case 9:
-						_ = []func() error{f.Pause, f.Resume, f.Abort}[random.IntN(3)]()
+						_ = []func(context.Context, Caller) error{f.Pause, f.Resume, f.Abort}[random.IntN(3)](f.Context(), admin)
 					case 10:
 						f.restart(f.content)
 					}
@@ -291,8 +299,8 @@ func TestAnySequenceConverges(t *testing.T) {
 				}
 				f.connect("last")
 				f.edit(version("final"))
-				_ = f.Resume()
-				time.Sleep(3 * testPause)
+				_ = f.Resume(f.Context(), admin)
+				time.Sleep(4 * testPause)
 				f.expect(wave.Complete, labels{"final": len(f.proxies)})
 				if len(f.Views()) != 1 || len(f.Proxies()) != len(f.proxies) {
 					f.Errorf("%d views and %d members for %d proxies", len(f.Views()), len(f.Proxies()), len(f.proxies))
@@ -303,38 +311,23 @@ func TestAnySequenceConverges(t *testing.T) {
 }
 
 func TestEndpointChurnLeavesEditsInThePushLog(t *testing.T) {
-	inBubble(t, "", func(f *fleet) {
+	inBubble(t, "", func(f *rig) {
 		f.connect("p")
 		f.edit(version("bad"))
 		for port := range 30 {
 			f.edit(version("bad") + assignment(port+1))
 		}
 		pushes := f.Proxies()[0].Pushes()
-		edit := pushes[keptLivePushes]
-		if edit.Outcome != Refused || edit.Reasons[0] != "config: main.yaml" || pushes[0].Reasons[0] != "endpoints: main.yaml" {
+		edit := pushes[slices.IndexFunc(pushes, func(p rollout.Push) bool { return !p.Type.Live() })]
+		if edit.Outcome != rollout.Refused || edit.Reasons[0] != "config: main.yaml" || pushes[0].Reasons[0] != "endpoints: main.yaml" {
 			f.Errorf("pushes: %+v", pushes)
 		}
 	})
 }
 
-func TestEveryResponseToAChangeHasItsCause(t *testing.T) {
-	var log pushLog
-	for _, event := range []discovery.Event{
-		{Type: discovery.Cluster, Reasons: []string{"config: a.yaml"}},
-		{Type: discovery.Endpoint},
-		{Type: discovery.Endpoint, Reasons: []string{"endpoints: b.yaml"}},
-		{Type: discovery.Route},
-	} {
-		log.sent(event)
-	}
-	if route, endpoints := log.revision[1], log.live[0]; route.Reasons[0] != "config: a.yaml" || endpoints.Reasons[0] != "config: a.yaml" {
-		t.Errorf("the route went for %q, and the cluster's endpoints for %q", route.Reasons, endpoints.Reasons)
-	}
-}
-
 func TestAPushAndItsAnswerAllocateNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newFleet(t, "")
+		f := newRig(t, "")
 		f.start()
 		f.connect("p")
 		sent := discovery.Event{Kind: discovery.Sent, Proxy: f.server.Proxies()[0], Type: discovery.Endpoint, Version: "1"}
@@ -344,16 +337,4 @@ func TestAPushAndItsAnswerAllocateNothing(t *testing.T) {
 			t.Errorf("%v allocations", n)
 		}
 	})
-}
-
-func TestPrintable(t *testing.T) {
-	for text, want := range map[string]string{
-		"édge-1 日本":                      "édge-1 日本",
-		"a\x1b[2J\r\nb\u202e\xff\u009b":  "a\ufffd[2J  b\ufffd\ufffd\ufffd",
-		"x" + strings.Repeat("é", 1<<10): "x" + strings.Repeat("é", maxName/2-1) + "…",
-	} {
-		if got := Printable(text); got != want {
-			t.Errorf("Printable(%.20q) = %q, want %q", text, got, want)
-		}
-	}
 }
