@@ -95,7 +95,7 @@ groups:
           summary: "The rollout on {{ $labels.instance }} has halted."
 
       - alert: PilotSourcesNotInService
-        expr: pilot_rollout_phase{phase=~"paused|aborted|rolled-back"} == 1
+        expr: pilot_rollout_phase{phase=~"paused|aborted|rolled-back|frozen"} == 1
         for: 2h
         labels: {severity: warning}
         annotations:
@@ -140,3 +140,37 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} certificates that {{ $labels.instance }} serves have expired."
+
+      - alert: PilotStoreUnreachable
+        expr: pilot_store_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the fleet's store, so no new revision goes out."
+
+      - alert: PilotFleetHasNoLeader
+        expr: max by (job, cluster, namespace, installation) (pilot_fleet_leader and pilot_store_up == 1) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "No replica of {{ $labels.job }}{{ with $labels.cluster }}/{{ . }}{{ end }}{{ with $labels.namespace }}/{{ . }}{{ end }}{{ with $labels.installation }}/{{ . }}{{ end }} leads, though the store answers."
+
+      - alert: PilotReplicaDiffers
+        expr: pilot_fleet_differs{part=~"endpoints|secrets"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} serves other {{ $labels.part }} than the rest of its fleet."
+
+      # This is for replicas without a store. While endpoints churn, any two scrapes may differ,
+      # so it takes a replica that stands still.
+      - alert: PilotEndpointsOrSecretsDisagree
+        expr: |
+          max by (job, cluster, namespace, installation, type) (pilot_live_digest)
+          != min by (job, cluster, namespace, installation, type) (pilot_live_digest)
+          and min by (job, cluster, namespace, installation, type) (changes(pilot_live_digest[10m])) == 0
+          unless on (job, cluster, namespace, installation) pilot_store_up
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The replicas of {{ $labels.job }}{{ with $labels.cluster }}/{{ . }}{{ end }}{{ with $labels.namespace }}/{{ . }}{{ end }}{{ with $labels.installation }}/{{ . }}{{ end }} serve different {{ $labels.type }} resources."

@@ -265,3 +265,50 @@ tests:
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: critical, state: expired}
             exp_annotations: {summary: "1 certificates that a serves have expired."}
+
+  # The leader changes, the store goes away for long, and nobody leads after it is back.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_store_up{job="pilot", instance="a"}', values: 1x9 0x9 1x10}
+      - {series: 'pilot_store_up{job="pilot", instance="b"}', values: 1x9 0x1 stale}
+      - {series: 'pilot_fleet_leader{job="pilot", instance="a"}', values: 1 0x29}
+      - {series: 'pilot_fleet_leader{job="pilot", instance="b"}', values: 0 0 1x7 0x1 stale}
+    alert_rule_test:
+      - {alertname: PilotStoreUnreachable, eval_time: 13m}
+      - alertname: PilotStoreUnreachable
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, severity: critical}
+            exp_annotations: {summary: "a cannot use the fleet's store, so no new revision goes out."}
+      - {alertname: PilotFleetHasNoLeader, eval_time: 9m}
+      - {alertname: PilotFleetHasNoLeader, eval_time: 18m}
+      - alertname: PilotFleetHasNoLeader
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {job: pilot, severity: warning}
+            exp_annotations: {summary: "No replica of pilot leads, though the store answers."}
+
+  # One replica of a fleet keeps an old secret.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_fleet_differs{job="pilot", instance="a", part="secrets"}', values: 0x4 1x10}
+    alert_rule_test:
+      - {alertname: PilotReplicaDiffers, eval_time: 8m}
+      - alertname: PilotReplicaDiffers
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, part: secrets, severity: warning}
+            exp_annotations: {summary: "a serves other secrets than the rest of its fleet."}
+
+  # Endpoints churn so fast that scrapes never agree. Then one replica stops following.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_live_digest{job="pilot", instance="a", type="eds"}', values: 0+2x50}
+      - {series: 'pilot_live_digest{job="pilot", instance="b", type="eds"}', values: 1+2x24 49x25}
+    alert_rule_test:
+      - {alertname: PilotEndpointsOrSecretsDisagree, eval_time: 30m}
+      - alertname: PilotEndpointsOrSecretsDisagree
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {job: pilot, type: eds, severity: warning}
+            exp_annotations: {summary: "The replicas of pilot serve different eds resources."}

@@ -18,9 +18,9 @@ wait. A later edit needs an approval of its own. It fails if no replica had anyt
 		Example: `  pilot approve
   pilot approve /etc/envoy/clusters.yaml`,
 	}
-	servers, format := addServerFlags(cmd), addOutputFlag(cmd)
+	flags := addChangeFlags(cmd)
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-		return suggest(cmd, servers, get("/status"), typed, func(status api.Status) (names []string) {
+		return suggest(cmd, flags.serverFlags, get("/status"), typed, func(status api.Status) (names []string) {
 			for _, doc := range status.Held {
 				if doc.NeedsApproval {
 					names = append(names, doc.Name)
@@ -30,11 +30,11 @@ wait. A later edit needs an approval of its own. It fails if no replica had anyt
 		})
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		replicas, err := servers.replicas(cmd.Context())
+		replicas, err := flags.replicas(cmd.Context())
 		if err != nil {
 			return err
 		}
-		answers, missed := askAll[api.Approved](cmd.Context(), replicas, post("/approve", api.ApproveRequest{Documents: args}))
+		answers, missed := askAll[api.Approved](cmd.Context(), replicas, flags.signed(post("/approve", api.ApproveRequest{Documents: args})))
 		approved := 0
 		for _, a := range answers {
 			approved += len(a.Value.Documents)
@@ -42,7 +42,7 @@ wait. A later edit needs an approval of its own. It fails if no replica had anyt
 		if approved == 0 && missed == nil {
 			return errors.New("nothing is waiting for approval; pilot status says why anything else is held")
 		}
-		err = report(cmd, *format, perReplica[api.Approved]{answers}, func(s screen) {
+		err = report(cmd, *flags.format, perReplica[api.Approved]{answers}, func(s screen) {
 			for _, a := range answers {
 				where := ""
 				if len(replicas) > 1 {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -23,16 +24,21 @@ type call struct {
 	body          any
 }
 
-// get makes a call that reads. The parameters are pairs of name and value, and
-// one without a value is left out.
 func get(route string, parameters ...string) call {
+	return call{method: http.MethodGet, route: route}.with(parameters...)
+}
+
+// with adds query parameters, given as pairs of name and value. It leaves out those with no value.
+func (c call) with(parameters ...string) call {
 	query := url.Values{}
+	maps.Copy(query, c.query)
 	for pair := range slices.Chunk(parameters, 2) {
 		if pair[1] != "" {
 			query.Set(pair[0], pair[1])
 		}
 	}
-	return call{method: http.MethodGet, route: route, query: query}
+	c.query = query
+	return c
 }
 
 func post(route string, body any) call {
@@ -47,20 +53,41 @@ type serverError struct {
 
 func (e *serverError) Error() string { return e.message }
 
-func isNotFound(err error) bool {
+func hasCode(err error, code int) bool {
 	failure, ok := errors.AsType[*serverError](err)
-	return ok && failure.code == http.StatusNotFound
+	return ok && failure.code == code
+}
+
+// isNotFound reports whether a replica has no such proxy, resource or revision.
+func isNotFound(err error) bool { return hasCode(err, http.StatusNotFound) }
+
+var errNoSuchRoute = errors.New("it does not have this command; is it a pilot server, and of this release?")
+
+func isNoSuchRoute(err error) bool { return errors.Is(err, errNoSuchRoute) }
+
+// An unreachableError is a failure to get any answer from a replica.
+type unreachableError struct{ error }
+
+func (e unreachableError) Unwrap() error { return e.error }
+
+// isUnreachable reports whether a replica is down, as opposed to having refused a call.
+func isUnreachable(err error) bool {
+	_, down := errors.AsType[unreachableError](err)
+	return down || hasCode(err, http.StatusBadGateway)
 }
 
 // ask makes a call to one replica.
 func ask[T any](ctx context.Context, r *replica, c call) (answer T, err error) {
+	if r.failure != nil {
+		return answer, r.failure
+	}
 	var body []byte
 	if c.body != nil {
 		if body, err = json.Marshal(c.body); err != nil {
 			return answer, err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, c.method, r.url+api.Prefix+c.route+"?"+c.query.Encode(), bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, c.method, r.url+api.Prefix+memberPath(r.member)+c.route+"?"+c.query.Encode(), bytes.NewReader(body))
 	if err != nil {
 		return answer, err
 	}
@@ -70,7 +97,7 @@ func ask[T any](ctx context.Context, r *replica, c call) (answer T, err error) {
 	}
 	response, err := r.client.Do(request)
 	if err != nil {
-		return answer, fmt.Errorf("unreachable (--server takes the server's --http-addr): %w", errors.Unwrap(err))
+		return answer, unreachableError{fmt.Errorf("unreachable (--server takes the server's --http-addr): %w", errors.Unwrap(err))}
 	}
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusOK {
@@ -81,7 +108,14 @@ func ask[T any](ctx context.Context, r *replica, c call) (answer T, err error) {
 	}
 	var failure api.Error
 	if json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&failure) != nil || failure.Error == "" {
-		return answer, fmt.Errorf("it answered %d %s; is it a pilot server?", response.StatusCode, http.StatusText(response.StatusCode))
+		err := fmt.Errorf("it answered %d %s; is it a pilot server?", response.StatusCode, http.StatusText(response.StatusCode))
+		switch response.StatusCode {
+		case http.StatusNotFound, http.StatusMethodNotAllowed:
+			err = errNoSuchRoute
+		case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout: // from a proxy in front of it
+			err = unreachableError{err}
+		}
+		return answer, err
 	}
 	return answer, &serverError{response.StatusCode, failure.Error}
 }
@@ -108,29 +142,42 @@ func askAny[T any](ctx context.Context, replicas []*replica, c call) ([]answer[T
 	return answers, slices.DeleteFunc(failures, func(e replicaError) bool { return isNotFound(e.err) }).orNil()
 }
 
+// gather does work for all replicas at once, and returns as askAll does.
 func gather[T any](replicas []*replica, work func(*replica) (T, error)) ([]answer[T], error) {
-	values, errs := make([]T, len(replicas)), make([]error, len(replicas))
-	var group sync.WaitGroup
-	for i, r := range replicas {
-		group.Go(func() { values[i], errs[i] = work(r) })
+	type result struct {
+		value T
+		err   error
 	}
-	group.Wait()
-
+	results := inParallel(replicas, func(r *replica) result {
+		value, err := work(r)
+		return result{value, err}
+	})
 	answers := []answer[T]{}
 	var failures replicaErrors
 	for i, r := range replicas {
-		if errs[i] == nil {
-			answers = append(answers, answer[T]{r.name, values[i]})
+		if err := results[i].err; err != nil {
+			failures = append(failures, replicaError{r.name, err, r.unlisted})
 		} else {
-			failures = append(failures, replicaError{r.name, errs[i]})
+			answers = append(answers, answer[T]{r.name, results[i].value})
 		}
 	}
 	return answers, failures.orNil()
 }
 
+func inParallel[T, R any](items []T, work func(T) R) []R {
+	results := make([]R, len(items))
+	var group sync.WaitGroup
+	for i, item := range items {
+		group.Go(func() { results[i] = work(item) })
+	}
+	group.Wait()
+	return results
+}
+
 type replicaError struct {
-	replica string
-	err     error
+	replica  string
+	err      error
+	unlisted bool
 }
 
 type replicaErrors []replicaError

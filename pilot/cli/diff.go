@@ -130,26 +130,45 @@ func diffOnServers(cmd *cobra.Command, servers *serverFlags, maxFileSize int, ar
 		}
 		c = post("/preview", request)
 	}
-	replicas, err := servers.replicas(cmd.Context())
+	replicas, err := servers.members(cmd.Context())
 	if err != nil {
 		return nil, err
+	}
+	all := len(replicas)
+	if isPath { // files can be too large to pass on through the store
+		replicas = slices.DeleteFunc(replicas, func(r *replica) bool { return r.unlisted })
+		for i, r := range replicas {
+			replicas[i] = r.anyMember()
+		}
 	}
 	answers, missed := askAll[api.Diff](cmd.Context(), replicas, c)
 	if len(answers) == 0 {
 		return nil, missed
 	}
-	warnOfDisagreement(cmd, answers, func(d api.Diff) string { return d.From })
-	result := &answers[0].Value
-	for _, a := range answers[1:] {
-		if result.Reach != nil && a.Value.Reach != nil {
-			result.Reach.Proxies += a.Value.Reach.Proxies
-			result.Reach.Connected += a.Value.Reach.Connected
-		}
-	}
+	result := mergeDiffs(cmd, answers, len(answers) < all)
 	if isPath {
 		localize(result, args[0])
 	}
-	return result, missed
+	return result, excuseUnlisted(cmd, missed)
+}
+
+// mergeDiffs returns the first replica's diff, with the reach of all.
+func mergeDiffs(cmd *cobra.Command, answers []answer[api.Diff], partial bool) *api.Diff {
+	warnOfDisagreement(cmd, answers, func(d api.Diff) string { return d.From })
+	result := &answers[0].Value
+	if result.Reach == nil {
+		return result
+	}
+	result.Reach.Partial = partial
+	for _, a := range answers[1:] {
+		if reach := a.Value.Reach; reach != nil {
+			result.Reach.Proxies += reach.Proxies
+			result.Reach.Connected += reach.Connected
+			result.Reach.Examples = append(result.Reach.Examples, reach.Examples...)
+		}
+	}
+	slices.Sort(result.Reach.Examples)
+	return result
 }
 
 // readPreview reads a file or a directory for a server to try.
@@ -225,6 +244,12 @@ func (s screen) diff(d api.Diff) {
 	}
 	if d.Reach != nil {
 		s.line("Reaches %d of %d connected proxies.", d.Reach.Proxies, d.Reach.Connected)
+		if len(d.Reach.Examples) > 0 {
+			s.line("  %s", someOf(d.Reach.Examples, d.Reach.Proxies))
+		}
+		if d.Reach.Partial {
+			s.line("  %s", s.yellow("The proxies of some replicas are not counted."))
+		}
 	}
 	if len(drains) == 0 {
 		s.line("No listener drains.")

@@ -58,7 +58,11 @@ TYPE is one of these, in the singular, the plural or as its xDS name (cds):
 		if err != nil {
 			return usageError("%w: use one of %s", err, strings.Join(types, ", "))
 		}
-		replicas, err := servers.replicas(cmd.Context())
+		find := servers.replicas
+		if *proxy != "" { // it may be on any replica of the fleet
+			find = servers.members
+		}
+		replicas, err := find(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -67,7 +71,7 @@ TYPE is one of these, in the singular, the plural or as its xDS name (cds):
 		if len(answers) == 0 {
 			return missed
 		}
-		list := answers[0].Value
+		list, missed := answers[0].Value, excuseUnlisted(cmd, missed)
 		warnOfDisagreement(cmd, answers, func(l api.ResourceList) string { return l.Revision })
 		if *format == outputJSON {
 			return errors.Join(printJSON(cmd.OutOrStdout(), list), missed)
@@ -102,11 +106,11 @@ func parseType(text string) (string, error) {
 
 // warnOfDisagreement is for commands that print the first answer only.
 func warnOfDisagreement[T any](cmd *cobra.Command, answers []answer[T], revision func(T) string) {
-	s, first := screenOf(cmd.ErrOrStderr()), answers[0]
+	first := answers[0]
 	for _, a := range answers[1:] {
 		if revision(a.Value) != revision(first.Value) {
-			s.line("%s this is from %s, which serves revision %s, but %s serves %s",
-				s.yellow("warning:"), first.Replica, revision(first.Value), a.Replica, revision(a.Value))
+			warn(cmd, "this is from %s, which serves revision %s, but %s serves %s",
+				first.Replica, revision(first.Value), a.Replica, revision(a.Value))
 		}
 	}
 }

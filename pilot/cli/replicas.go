@@ -52,6 +52,20 @@ type replica struct {
 	url    string
 	token  string
 	client *http.Client
+
+	// member is its name in its fleet, which is then asked to pass calls on to it.
+	member string
+	// unlisted says that no --server led to it.
+	unlisted bool
+	// failure is set once it has failed to answer, and is the result of every call.
+	failure error
+}
+
+// anyMember is for a call that any replica of r's fleet can answer.
+func (r *replica) anyMember() *replica {
+	direct := *r
+	direct.member = ""
+	return &direct
 }
 
 // replicas returns one replica for each address that the servers' names have.
@@ -71,7 +85,7 @@ func (f *serverFlags) replicas(ctx context.Context) ([]*replica, error) {
 	var replicas []*replica
 	add := func(name, network, address, url string, config *tls.Config) {
 		if !slices.ContainsFunc(replicas, func(r *replica) bool { return r.name == name }) {
-			replicas = append(replicas, &replica{name, url, token, clientFor(network, address, config)})
+			replicas = append(replicas, &replica{name: name, url: url, token: token, client: clientFor(network, address, config)})
 		}
 	}
 	for _, server := range servers {

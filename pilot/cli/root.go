@@ -69,7 +69,8 @@ proxy in an order that fails no request.`,
 	addGroup(root, "Write config:", newInitCommand(), newValidateCommand(), newBootstrapCommand(), newSchemaCommand(), newImportCommand())
 
 	addGroup(root, "Operate a running server:", newStatusCommand(), newWaitCommand(), newDiffCommand(), newGetCommand(),
-		newWhyCommand(), newHistoryCommand(), newRollbackCommand(), newRolloutCommand(), newApproveCommand())
+		newWhyCommand(), newHistoryCommand(), newLogCommand(), newRollbackCommand(), newRolloutCommand(), newApproveCommand(),
+		newFreezeCommand(), newUnfreezeCommand())
 
 	root.AddCommand(
 		newVersionCommand(),

@@ -89,26 +89,6 @@ func (s screen) counts(c api.Counts) string {
 	return fmt.Sprintf("%d connected: %s", c.Total, strings.Join(parts, ", "))
 }
 
-func (s screen) rollout(r api.Rollout) string {
-	switch r.Phase {
-	case api.Complete:
-		if r.Serving == "" {
-			return "none yet"
-		}
-		return r.Serving
-	case api.RolledBack:
-		return fmt.Sprintf("%s to %s from %s, %s ago, %s", s.red("ROLLED BACK"), r.Serving, r.Latest, age(r.Since), r.Message)
-	case api.Halted, api.Aborted:
-		return fmt.Sprintf("%s; rollout of %s %s: %s", r.Serving, r.Latest, s.red(string(r.Phase)), r.Message)
-	}
-	text := fmt.Sprintf("%s; rollout of %s %s: wave %d of %d, %d of %d proxies have it, %s", r.Serving, r.Latest,
-		s.yellow(string(r.Phase)), r.Wave, len(r.Waves), r.Acknowledged, r.Concerned, r.Message)
-	if !r.NextWave.IsZero() {
-		text += " at " + r.NextWave.Local().Format(time.TimeOnly)
-	}
-	return text
-}
-
 // whoOf names a few of count proxies.
 func whoOf(count int, ids []string) string {
 	who := strings.Join(ids[:min(len(ids), 3)], ", ")

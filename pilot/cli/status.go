@@ -29,7 +29,8 @@ func newStatusCommand() *cobra.Command {
 		Use:   "status [PROXY]",
 		Short: "Show who has the config, who refuses it, and what is held",
 		Long: `Show the revision in service, the sources, the files that are held, refusals with their file
-and line, and the proxies, problems first. Given a node id, show that proxy type by type.` + readExitCodes,
+and line, what proxies lack, the proxies that have not come back, and those connected, problems
+first. With a shared store, any replica answers for all. Given a node id, show that proxy type by type.` + readExitCodes,
 		Example: `  pilot status
   pilot status --state refusing
   pilot status edge-7
@@ -52,10 +53,11 @@ and line, and the proxies, problems first. Given a node id, show that proxy type
 		if filter.limit < 0 {
 			return usageError("--limit must not be negative")
 		}
-		replicas, err := servers.replicas(cmd.Context())
+		groups, err := servers.groups(cmd.Context())
 		if err != nil {
 			return err
 		}
+		replicas := membersOf(groups)
 		if len(args) == 1 {
 			return reportProxy(cmd, replicas, *format, args[0], screen.proxyStatus)
 		}
@@ -63,7 +65,11 @@ and line, and the proxies, problems first. Given a node id, show that proxy type
 		if len(fleet.Replicas) == 0 {
 			return missed
 		}
-		return errors.Join(report(cmd, *format, fleet, func(s screen) { s.fleet(fleet, len(replicas) > 1) }), missed)
+		fleet.Problems = append(fleet.Problems, liveDifferences(cmd.Context(), groups)...)
+		if missed == nil { // otherwise they may be on the replica that did not answer
+			fleet.Absent = absentProxies(cmd.Context(), replicas)
+		}
+		return errors.Join(report(cmd, *format, fleet, func(s screen) { s.fleet(fleet, groups, len(replicas) > 1) }), excuseUnlisted(cmd, missed))
 	}
 	return cmd
 }
@@ -73,15 +79,18 @@ type fleet struct {
 	Counts api.Counts `json:"counts"`
 	troubles
 	api.ProxyList
+	Absent   []api.AbsentProxy    `json:"absent,omitempty"`
 	Replicas []answer[api.Status] `json:"replicas"`
 }
+
+const noLimit = 1 << 30
 
 func askFleet(cmd *cobra.Command, replicas []*replica, filter proxyFilter) (fleet, error) {
 	type both struct {
 		status api.Status
 		list   api.ProxyList
 	}
-	limit := cmp.Or(filter.limit, 1<<30)
+	limit := cmp.Or(filter.limit, noLimit)
 	answers, missed := gather(replicas, func(r *replica) (b both, err error) {
 		if b.status, err = ask[api.Status](cmd.Context(), r, get("/status")); err != nil {
 			return b, err
@@ -112,7 +121,7 @@ func askFleet(cmd *cobra.Command, replicas []*replica, filter proxyFilter) (flee
 	return f, missed
 }
 
-func (s screen) fleet(f fleet, several bool) {
+func (s screen) fleet(f fleet, groups []*group, several bool) {
 	for _, r := range f.Replicas {
 		if several {
 			s.line("%s", s.bold("Replica   "+r.Replica))
@@ -125,7 +134,11 @@ func (s screen) fleet(f fleet, several bool) {
 	if several {
 		s.line("In all    %s", s.counts(f.Counts))
 	}
+	for _, g := range groups {
+		s.members(g.fleet)
+	}
 	s.troubles(f.troubles)
+	section(s, "Were here, and have not come back", f.Absent, s.absent)
 
 	switch {
 	case len(f.Proxies) > 0:
@@ -144,6 +157,7 @@ func (s screen) replica(status api.Status) {
 		s.line("%s %s", s.red("Not ready"), status.NotReady)
 	}
 	s.line("Revision  %s", s.rollout(status.Rollout))
+	s.acts(status.Rollout)
 	for _, source := range status.Sources {
 		switch {
 		case source.Stale:
@@ -191,7 +205,7 @@ func reportProxy(cmd *cobra.Command, replicas []*replica, format outputFormat, i
 			all.Streams = append(all.Streams, stream)
 		}
 	}
-	return errors.Join(missed, report(cmd, format, all, func(s screen) {
+	return errors.Join(excuseUnlisted(cmd, missed), report(cmd, format, all, func(s screen) {
 		for i, stream := range all.Streams {
 			if i > 0 {
 				s.line("")

@@ -1,9 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -26,9 +30,10 @@ func newWaitCommand() *cobra.Command {
 		Long: `Make each replica read its sources now, then wait until every connected proxy that the change
 concerns has acknowledged it, through all waves of a rollout. This is the last line of a deploy script.
 
-It fails at once if a file is held, a proxy refuses its config, a rollout has stopped, a rollback is
-active, or a source or a replica is out of reach. Where the config takes time to get to the server,
-as through git-sync or a ConfigMap, use --for: without it, the old config would pass.
+It fails at once if a file is held, a proxy refuses its config or lacks something that it needs, a
+rollout has stopped, a rollback or a freeze keeps the config back, or a source or a replica is out of
+reach. Where the config takes time to get to the server, as through git-sync or a ConfigMap, use
+--for: without it, the old config would pass.
 
 Exit codes: 0 when all have it, 1 on a failure, 2 for wrong usage, 3 on --timeout.`,
 		Example: `  cp -r config/. /etc/envoy/ && pilot wait
@@ -40,10 +45,11 @@ Exit codes: 0 when all have it, 1 on a failure, 2 for wrong usage, 3 on --timeou
 	content := cmd.Flags().String("for", "", "first wait until every replica has accepted this `PATH|REVISION`")
 	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "give up after this long; 0 for never")
 	minProxies := cmd.Flags().Int("min-proxies", 0, "also wait until this many proxies are connected, over all replicas")
+	allowed := cmd.Flags().Int("allow-unreachable", 0, "go on without this many replicas that do not answer; their proxies are not checked")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *timeout < 0 || *minProxies < 0 {
-			return usageError("--timeout and --min-proxies must not be negative")
+		if *timeout < 0 || *minProxies < 0 || *allowed < 0 {
+			return usageError("--timeout, --min-proxies and --allow-unreachable must not be negative")
 		}
 		var want expectation
 		if cmd.Flags().Changed("for") {
@@ -64,12 +70,9 @@ Exit codes: 0 when all have it, 1 on a failure, 2 for wrong usage, 3 on --timeou
 		}
 
 		meter := meter{screen: screenOf(cmd.ErrOrStderr())}
-		result, err := await(ctx, replicas, want, *minProxies, meter.show)
+		w := waiter{given: replicas, want: want, minProxies: *minProxies, allowed: *allowed}
+		result, err := w.await(ctx, meter.show)
 		meter.clear()
-		if err == nil {
-			// The revision settles by itself a little later, so a failure here loses nothing.
-			_, _ = askAll[api.Rollout](ctx, replicas, call{method: "POST", route: "/settle", query: get("", "revision", result.Revision).query})
-		}
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
 			err = &exitError{exitTimeout, fmt.Errorf("timed out after %s: %s", *timeout, result.waitingFor)}
 		}
@@ -92,31 +95,105 @@ type waitResult struct {
 	Counts   api.Counts `json:"counts"`
 	troubles
 	Behind []api.Proxy `json:"behind,omitempty"`
+	// Unreachable names the replicas that --allow-unreachable excused.
+	Unreachable []string `json:"unreachable,omitempty"`
 
 	waitingFor string // empty once there is nothing
 }
 
-func await(ctx context.Context, replicas []*replica, want expectation, minProxies int, show func(string)) (waitResult, error) {
-	followers := map[*replica]*follower{}
-	for _, r := range replicas {
-		followers[r] = &follower{replica: r, want: want}
-	}
+// A waiter follows a change through all replicas.
+type waiter struct {
+	given      []*replica
+	want       expectation
+	minProxies int
+	allowed    int // how many replicas may be unreachable
+
+	followers map[string]*follower
+}
+
+func (w *waiter) await(ctx context.Context, show func(string)) (waitResult, error) {
+	w.followers = map[string]*follower{}
 	result := waitResult{waitingFor: "no replica has answered"}
 	for pause := firstPoll; ; pause = min(2*pause, slowestPoll) {
-		answers, missed := gather(replicas, func(r *replica) (standing, error) { return followers[r].poll(ctx) })
+		// Replicas may join or leave during a long rollout.
+		groups := groupsOf(ctx, w.given)
+		replicas := membersOf(groups)
+		answers, missed := w.poll(ctx, replicas)
 		if ctx.Err() != nil {
 			return result, ctx.Err()
 		}
 		var failed error
-		result, failed = sumUp(answers, replicas, minProxies)
-		if err := errors.Join(failed, missed); err != nil || result.waitingFor == "" {
+		result, failed = sumUp(answers, replicas, w.minProxies)
+		result.Unreachable, missed = w.excuse(missed, len(answers))
+		if err := errors.Join(failed, missed); err != nil {
 			return result, err
 		}
+		if result.waitingFor == "" {
+			settle(ctx, groups, result.Revision)
+			return result, nil
+		}
 		show(result.waitingFor)
+		if slices.ContainsFunc(replicas, func(r *replica) bool { return r.unlisted }) {
+			pause = max(pause, slowestPoll/2) // each poll costs writes to the store
+		}
 		if !sleep(ctx, pause) {
 			return result, ctx.Err()
 		}
 	}
+}
+
+func (w *waiter) poll(ctx context.Context, replicas []*replica) ([]answer[standing], error) {
+	id := func(r *replica) string { return cmp.Or(r.member, r.name) }
+	for _, r := range replicas {
+		if w.followers[id(r)] == nil {
+			w.followers[id(r)] = &follower{want: w.want}
+		}
+		w.followers[id(r)].replica = r
+	}
+	return gather(replicas, func(r *replica) (standing, error) {
+		f := w.followers[id(r)]
+		s, err := f.poll(ctx)
+		if err != nil {
+			*f = follower{want: w.want} // if it comes back, it has restarted
+		}
+		return s, err
+	})
+}
+
+// excuse takes from missed the replicas that have left their fleet in good
+// order, and the unreachable ones if there are few enough.
+func (w *waiter) excuse(missed error, answered int) (unreachable []string, err error) {
+	failures, _ := errors.AsType[replicaErrors](missed)
+	if answered == 0 {
+		return nil, missed
+	}
+	failures = slices.DeleteFunc(failures, func(e replicaError) bool { return hasCode(e.err, http.StatusGone) })
+	var addresses, members int
+	for _, failure := range failures {
+		switch {
+		case !isUnreachable(failure.err):
+			return nil, failures
+		case failure.unlisted:
+			members++
+		default:
+			addresses++
+		}
+		unreachable = append(unreachable, failure.replica)
+	}
+	// A replica that is down can show twice: by its address, and by its name in the fleet.
+	if max(addresses, members) > w.allowed {
+		return nil, fmt.Errorf("%w\n--allow-unreachable %d would go on without them", failures, max(addresses, members))
+	}
+	return unreachable, nil
+}
+
+// settle tells the replicas that the deploy is whole, so that it counts in their
+// history at once. It would after a few seconds anyway, so a failure is ignored.
+func settle(ctx context.Context, groups []*group, revision string) {
+	inParallel(groups, func(g *group) error {
+		_, err := ask[api.Rollout](ctx, g.given[0], post("/settle", nil).with("revision", revision))
+		return err
+	})
 }
 
 func sumUp(answers []answer[standing], replicas []*replica, minProxies int) (result waitResult, err error) {
@@ -130,7 +207,7 @@ func sumUp(answers []answer[standing], replicas []*replica, minProxies int) (res
 		}
 		switch revision := progress.Rollout.Serving; {
 		case a.Value.failure != nil:
-			failures = append(failures, replicaError{a.Replica, a.Value.failure})
+			failures = append(failures, replicaError{replica: a.Replica, err: a.Value.failure})
 			result.add(progress.Held, progress.Refusals, progress.Problems, progress.Rollout)
 			result.addLacks(progress.Lacks)
 		case result.waitingFor != "":
@@ -164,6 +241,9 @@ func (s screen) waitResult(r waitResult) {
 		s.troubles(r.troubles)
 	case len(r.Behind) > 0:
 		s.proxies(r.Behind)
+	}
+	if len(r.Unreachable) > 0 {
+		s.line("%s %s", s.yellow("Not checked, since they do not answer:"), strings.Join(r.Unreachable, ", "))
 	}
 }
 

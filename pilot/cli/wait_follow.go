@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,7 +44,7 @@ type follower struct {
 	late bool
 
 	preview   *api.Diff
-	previewed string // the replica's latest revision at the time
+	previewed string // the revision that the replica had read at the time
 }
 
 // A standing is how far a replica has got.
@@ -63,7 +64,11 @@ func (f *follower) poll(ctx context.Context) (s standing, err error) {
 		}
 		since = reloaded.At
 	}
-	if s.progress, err = ask[api.Progress](ctx, f.replica, get("/progress", "since", since.Format(time.RFC3339Nano))); err != nil {
+	progress := get("/progress", "since", since.Format(time.RFC3339Nano))
+	if !f.arrived && f.want.files != nil {
+		progress = progress.with("live", "true")
+	}
+	if s.progress, err = ask[api.Progress](ctx, f.replica, progress); err != nil {
 		return s, err
 	}
 	rollout := s.progress.Rollout
@@ -83,8 +88,7 @@ func (f *follower) poll(ctx context.Context) (s standing, err error) {
 	switch s.failure = failureIn(s.progress); {
 	case s.failure != nil:
 	case rollout.Phase != api.Complete:
-		s.waitingFor = fmt.Sprintf("rollout %s: wave %d of %d, %d of %d proxies have it, %s",
-			rollout.Phase, rollout.Wave, len(rollout.Waves), rollout.Acknowledged, rollout.Concerned, rollout.Message)
+		s.waitingFor = fmt.Sprintf("rollout %s: %s", rollout.Phase, waveOf(rollout))
 		f.late = true
 	case f.late:
 		f.late, f.since = false, time.Time{}
@@ -97,17 +101,18 @@ func (f *follower) poll(ctx context.Context) (s standing, err error) {
 // checkArrival says in s if the expected content has not been accepted.
 func (f *follower) checkArrival(ctx context.Context, s *standing) error {
 	latest := s.progress.Rollout.Latest
+	read := cmp.Or(s.progress.Rollout.Read, latest) // an earlier release has only the latest
 	arrived := strings.HasPrefix(latest, f.want.name)
 	if f.want.files != nil {
 		// The content is there once applying it would change nothing. Endpoints
 		// and secrets are no part of a revision, so they are checked apart.
-		if f.preview == nil || f.previewed != latest || changesLiveLayer(f.preview) {
-			preview, err := ask[api.Diff](ctx, f.replica, post("/preview", f.want.files))
+		if f.preview == nil || f.previewed != read || f.liveDiffers(s.progress) {
+			preview, err := ask[api.Diff](ctx, f.anyMember(), post("/preview", f.want.files))
 			if err != nil {
 				return err
 			}
 			localize(&preview, f.want.name)
-			f.preview, f.previewed = &preview, latest
+			f.preview, f.previewed = &preview, read
 		}
 		if hasErrors(f.preview.Problems) {
 			s.progress = api.Progress{Proxies: s.progress.Proxies, Problems: f.preview.Problems}
@@ -118,7 +123,7 @@ func (f *follower) checkArrival(ctx context.Context, s *standing) error {
 		outdated := func(doc api.Document) bool {
 			return doc.Name == f.preview.Replaces || strings.HasPrefix(doc.Name, f.preview.Replaces+"/")
 		}
-		arrived = f.preview.To == latest && !changesLiveLayer(f.preview) && !slices.ContainsFunc(s.progress.Held, outdated)
+		arrived = f.preview.To == read && !f.liveDiffers(s.progress) && !slices.ContainsFunc(s.progress.Held, outdated)
 	}
 
 	switch held := s.progress.Held; {
@@ -133,7 +138,12 @@ func (f *follower) checkArrival(ctx context.Context, s *standing) error {
 	return nil
 }
 
-func changesLiveLayer(d *api.Diff) bool {
+// liveDiffers reports whether the replica lacks endpoints or secrets of the expected files.
+func (f *follower) liveDiffers(progress api.Progress) bool {
+	d := f.preview
+	if d.Live != "" && progress.Live != "" { // the preview may be another replica's
+		return d.Live != progress.Live
+	}
 	return slices.ContainsFunc(discovery.Types(), func(t discovery.Type) bool {
 		return t.Live() && slices.ContainsFunc(d.Changes, func(c api.Change) bool { return c.Type == t.String() })
 	})
@@ -149,6 +159,8 @@ func failureIn(p api.Progress) error {
 		return fmt.Errorf("source %s cannot be read: %s", p.Sources[stale].Name, p.Sources[stale].Message)
 	case r.Phase == api.RolledBack:
 		return fmt.Errorf("a rollback to revision %s is active, so %s is not served", r.Serving, r.Latest)
+	case r.Phase == api.Frozen && r.Freeze != nil:
+		return fmt.Errorf("revision %s waits for pilot unfreeze: frozen %s", r.Latest, describeAct(*r.Freeze))
 	case r.Refusal != nil:
 		return fmt.Errorf("the rollout of revision %s %s: %s", r.Latest, r.Phase, refused(*r.Refusal))
 	case r.Phase == api.Halted || r.Phase == api.Aborted:

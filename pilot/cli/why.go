@@ -24,7 +24,7 @@ ANSWER how long the proxy took to accept or refuse it.` + readExitCodes,
 	servers, format := addServerFlags(cmd), addOutputFlag(cmd)
 	cmd.ValidArgsFunction = firstArgument(servers.completeProxies)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		replicas, err := servers.replicas(cmd.Context())
+		replicas, err := servers.members(cmd.Context())
 		if err != nil {
 			return err
 		}

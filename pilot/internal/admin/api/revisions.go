@@ -70,6 +70,14 @@ type Verdict struct {
 	Details json.RawMessage `json:"details,omitempty"`
 }
 
+// Word is the Answer, or "inconclusive" in place of a pass or a wait that had too little to go by.
+func (v Verdict) Word() string {
+	if v.Inconclusive && v.Answer != "halt" {
+		return "inconclusive"
+	}
+	return v.Answer
+}
+
 // RollbackRequest asks to serve an earlier revision.
 type RollbackRequest struct {
 	// Revision defaults to History.Previous.

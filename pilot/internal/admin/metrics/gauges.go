@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"cmp"
 	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -61,7 +62,7 @@ func (out sink) status(s api.Status) {
 	out.gauge("pilot_views", "Distinct configs in service.", s.Views)
 	out.gauges("pilot_resources", "type", "Resources in service.", resourcesByType(s))
 	// A number, since as a label each revision would start a new series. Its 48 bits fit a float.
-	if hash, err := strconv.ParseInt(s.Rollout.Latest, 16, 64); err == nil {
+	if hash, err := strconv.ParseInt(cmp.Or(s.Rollout.Read, s.Rollout.Latest), 16, 64); err == nil {
 		out.gauge("pilot_config_revision", "The revision that the sources hold, read as a number.", int(hash))
 	}
 	out.gauge("pilot_config_documents", "Config files and EnvoyConfig objects.", s.Documents)
@@ -69,6 +70,7 @@ func (out sink) status(s api.Status) {
 	out.gauges("pilot_config_problems", "severity",
 		"Warnings on accepted documents, and errors of views that cannot be served.", problemsBySeverity(s))
 	out.certificates(s.Certificates)
+	out.fleet(s)
 	out.gauges("pilot_sources", "state", "Config sources, by state.", sourcesByState(s))
 	out.gauges("pilot_rollout_phase", "phase", "1 for the phase that the rollout is in.", phases(s))
 	out.gauge("pilot_rollout_wave", "Waves begun in the rollout.", s.Rollout.Wave)
@@ -128,7 +130,7 @@ func sourcesByState(s api.Status) map[string]int {
 
 func phases(s api.Status) map[string]int {
 	values := make(map[string]int)
-	for _, phase := range []api.Phase{api.Complete, api.Progressing, api.Paused, api.Halted, api.Aborted, api.RolledBack} {
+	for _, phase := range []api.Phase{api.Complete, api.Progressing, api.Paused, api.Halted, api.Aborted, api.RolledBack, api.Frozen} {
 		values[string(phase)] = oneIf(phase == s.Rollout.Phase)
 	}
 	return values

@@ -46,9 +46,13 @@ func exercised() *Metrics {
 	m.WatchClusters(func() []string { return []string{"synced", "timeout", "synced"} })
 	m.WatchStatus(func() api.Status {
 		return api.Status{
-			Version:      "v1.2.3",
-			Ready:        true,
-			Proxies:      api.Counts{Total: 10, Synced: 4, Pending: 3, Stuck: 2, Refusing: 1},
+			Version: "v1.2.3",
+			Ready:   true,
+			Proxies: api.Counts{Total: 10, Synced: 4, Pending: 3, Stuck: 2, Refusing: 1},
+			Fleet: api.Fleet{
+				Self: outside, Store: &api.Store{Name: outside, Error: outside}, Digests: map[string]string{"endpoint": "ab", "secret": "cd"},
+				Replicas: []api.Member{{Name: outside, Ready: true, Differs: []string{"secrets"}}, {Leader: true, Ready: true}, {Gone: true}},
+			},
 			Certificates: api.Certificates{Total: 6, Expiring: 2, Expired: 1, Next: []api.Certificate{{Subject: outside, NotAfter: time.Unix(99, 0)}}},
 			Resources:    map[string]int{"cluster": 7},
 			Held:         []api.Document{{Name: outside}, {Name: outside}, {Name: outside, NeedsApproval: true}},
@@ -74,6 +78,12 @@ func TestScrapeShowsWhatHappened(t *testing.T) {
 	text := scrape(t, exercised())
 	lines := strings.Split(text, "\n")
 	for _, want := range []string{
+		`pilot_store_up 0`,
+		`pilot_fleet_leader 0`,
+		`pilot_fleet_replicas{state="ready"} 2`,
+		`pilot_fleet_replicas{state="gone"} 1`,
+		`pilot_fleet_differs{part="secrets"} 1`,
+		`pilot_fleet_differs{part="sources"} 0`,
 		`pilot_certificates{state="valid"} 3`,
 		`pilot_certificate_expiry_timestamp_seconds 99`,
 		`pilot_auth_failures_total{reason="invalid"} 1`,

@@ -65,7 +65,7 @@ const icons = {
 function summary(status) {
   const { title, tone: verdictTone } = verdict(status);
   const fleet = status.proxies;
-  const earlier = ["halted", "aborted", "rolled-back"].includes(status.rollout.phase);
+  const earlier = ["halted", "aborted", "rolled-back", "frozen"].includes(status.rollout.phase);
   const detail = fleet.total
     ? `${count(fleet.synced)} of ${proxies(fleet.total)} in sync${earlier ? ", on an earlier revision" : ""}`
     : [h("code", {}, "pilot bootstrap"), " prints the config that attaches an Envoy."];
@@ -83,7 +83,7 @@ function summary(status) {
 function rolloutCard({ rollout, proxies: fleet }) {
   const { phase, waves = [], wave } = rollout;
   if (!rollout.serving) return card("rollout", "Rollout", "", h("p.empty", {}, "No revision is served yet."));
-  const inWaves = phase !== "complete" && phase !== "rolled-back";
+  const inWaves = phase !== "complete" && phase !== "rolled-back" && phase !== "frozen";
   const { concerned, reached, acknowledged } =
     inWaves ? rollout : { concerned: fleet.total, reached: fleet.total, acknowledged: fleet.synced };
   const plan = waves.length ? "The next revision goes out in these waves." : "Each revision goes to all proxies at once.";

@@ -15,7 +15,7 @@ const tones = {
   synced: "good", acked: "good", complete: "good", added: "good", serving: "good",
   pending: "busy", syncing: "busy", progressing: "busy", sent: "busy", changed: "busy", canary: "busy",
   stuck: "warn", stale: "warn", warning: "warn", paused: "warn", aborted: "warn", "rolled-back": "warn",
-  held: "warn", fallback: "warn", withheld: "warn",
+  frozen: "warn", held: "warn", fallback: "warn", withheld: "warn",
   lacking: "bad", missing: "warn", expired: "bad", refusing: "bad", refused: "bad", halted: "bad", error: "bad", removed: "bad",
 };
 
