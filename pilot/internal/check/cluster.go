@@ -50,9 +50,15 @@ func (at site) checkDiscoveryType(c *clusterv3.Cluster) {
 	if c.GetType() != clusterv3.Cluster_EDS && c.GetEdsClusterConfig() != nil {
 		at.refuse("eds_cluster_config", "eds_cluster_config is set in a cluster that is not of type EDS", "add type: EDS")
 	}
-	switch groups := c.GetLoadAssignment().GetEndpoints(); c.GetType() {
+	groups := c.GetLoadAssignment().GetEndpoints()
+	switch c.GetType() {
 	case clusterv3.Cluster_STATIC:
 		at.checkEndpoints(c.GetLoadAssignment(), "load_assignment", "to resolve a name, set the cluster's type to STRICT_DNS")
+		for i, group := range groups {
+			if group.GetLedsClusterLocalityConfig() != nil {
+				at.errorf(fmt.Sprintf("load_assignment.endpoints[%d].leds_cluster_locality_config", i), "LEDS works only in a cluster of type EDS")
+			}
+		}
 	case clusterv3.Cluster_EDS:
 		if c.GetEdsClusterConfig() == nil {
 			at.refuse("type", "a cluster of type EDS needs eds_cluster_config", "add eds_cluster_config: {eds_config: {ads: {}}}")

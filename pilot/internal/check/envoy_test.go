@@ -194,7 +194,7 @@ func TestRulesReportAMistakeAtItsLine(t *testing.T) {
 		}
 	}
 	t.Logf("of %d mistakes, %d get an error and %d a warning", len(samples), errors, warnings)
-	if errors < 100 {
+	if errors < 108 {
 		t.Error("the rules catch fewer than they did")
 	}
 }
