@@ -39,12 +39,14 @@ func (h *header) inheritSync() {
 	h.complete = h.complete || !slices.ContainsFunc(h.reads, func(r *header) bool { return !r.complete })
 }
 
-// store holds the values of any kind of collection. A transaction writes in
-// place and keeps what it overwrote, which gives readers the committed state
-// and, at the end, the net change.
+// store holds the values of any kind of collection. A transaction writes straight
+// into items, and keeps in before what each key had. Readers use before to see
+// the last commit, and seal uses it to work out the events.
 type store[T any] struct {
 	header
 	equal func(a, b T) bool
+	// singleton names the singleton whose value is under the empty key, if any.
+	singleton string
 
 	// Written with graph.mu held.
 	items  map[string]T
@@ -56,6 +58,7 @@ type store[T any] struct {
 	byKey    watches[T]
 	byScan   watches[T] // all under the empty key
 	handlers handlers[[]Event[T]]
+	onSynced []func() // run once, when the collection has synced
 }
 
 type optional[T any] struct {
@@ -96,8 +99,9 @@ func (s *store[T]) List() []T {
 // Synced tells when the collection first holds a complete state.
 func (s *store[T]) Synced() Syncer { return s.synced }
 
-// committed answers a query as of the last commit, given the keys that answer
-// it now, and a test for the values that have been overwritten since.
+// committed answers a query as of the last commit. The keys are those that match
+// now. Any that the transaction under way has written are judged again, by
+// applying matches to the value that they had before it.
 func (s *store[T]) committed(keys []string, matches func(T) bool) []T {
 	keys = slices.DeleteFunc(keys, func(key string) bool {
 		_, written := s.before[key]

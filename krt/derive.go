@@ -1,6 +1,7 @@
 package krt
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 )
@@ -8,7 +9,7 @@ import (
 // NewCollection derives at most one value from each value of source. The
 // transform returns false for none. Conflicts are as for [NewManyCollection].
 func NewCollection[I, O any](source Collection[I], name string, key func(O) string, equal func(a, b O) bool, transform func(*Context, I) (O, bool)) Collection[O] {
-	var one [1]O // transforms take turns, and the result is used at once
+	var one [1]O // shared to save allocations: transforms never overlap, and each result is used at once
 	return NewManyCollection(source, name, key, equal, func(ctx *Context, in I) []O {
 		var ok bool
 		if one[0], ok = transform(ctx, in); !ok {
@@ -48,8 +49,10 @@ func NewSingleton[T any](g *Graph, name string, equal func(a, b T) bool, compute
 	// The source is one constant value that the graph does not list.
 	unit := newStore[struct{}](g, "", nil)
 	unit.items[""], unit.complete = struct{}{}, true
-	return Singleton[T]{NewCollection(Collection[struct{}](unit), name, func(T) string { return "" }, equal,
-		func(ctx *Context, _ struct{}) (T, bool) { return compute(ctx) })}
+	c := NewCollection(Collection[struct{}](unit), name, func(T) string { return "" }, equal,
+		func(ctx *Context, _ struct{}) (T, bool) { return compute(ctx) })
+	c.base().singleton = cmp.Or(name, "singleton")
+	return Singleton[T]{c}
 }
 
 // Value returns the singleton's value, if it has one.
@@ -65,7 +68,7 @@ type derived[I, O any] struct {
 	runs     map[string]*run         // by source key; nil before the first recompute
 	stale    []*run                  // to be run in this transaction
 	owners   map[string]*run         // by output key
-	shadowed map[string]map[string]O // conflicts' losers, by output key and source key
+	shadowed map[string]map[string]O // values that lost a conflict, by output key and source key
 }
 
 // run records what the transform last read and yielded for one source value.
@@ -111,7 +114,8 @@ func (d *derived[I, O]) runFor(key string) *run {
 	return r
 }
 
-// rerun withdraws all that r did and does it afresh. Sealing nets the two out.
+// rerun drops the fetches and outputs of r, and calls the transform again. An output
+// that comes back unchanged causes no event, since seal compares it with the old one.
 func (d *derived[I, O]) rerun(r *run) {
 	for _, fetch := range r.fetches {
 		fetch.cancel()
@@ -137,6 +141,7 @@ func (d *derived[I, O]) rerun(r *run) {
 	}
 }
 
+// claim offers a value for a key. Of several, that of the least source key is used.
 func (d *derived[I, O]) claim(r *run, key string, value O) {
 	if owner := d.owners[key]; owner != nil && owner != r {
 		if d.shadowed[key] == nil {
@@ -152,6 +157,7 @@ func (d *derived[I, O]) claim(r *run, key string, value O) {
 	d.set(key, value)
 }
 
+// release withdraws the claim of r on a key, which then goes to the next in line.
 func (d *derived[I, O]) release(r *run, key string) {
 	losers := d.shadowed[key]
 	switch {

@@ -2,9 +2,10 @@
 // and keeps them up to date at a cost that follows the change.
 //
 // The model is that of Istio's krt. You write to an [Input]. [NewCollection],
-// [NewManyCollection], [NewSingleton] and [Join] derive from it. A transform
-// reads other collections through [Fetch], which records what it asked for, so
-// it runs again exactly when the answer may differ.
+// [NewManyCollection], [NewFallibleCollection], [NewSingleton], [GroupBy] and
+// [Join] derive from it. A transform reads other collections through [Fetch],
+// which records what it asked for, so it runs again exactly when the answer may
+// differ. Package publish serves a collection to proxies.
 //
 // # Guarantees
 //

@@ -6,7 +6,7 @@ import "slices"
 // returns, on the transform's goroutine.
 type Context struct {
 	owner *header
-	run   *run // nil once it is spent
+	run   *run // nil once the transform has returned
 }
 
 // Fetch returns the values of c that pass every filter, sorted by key. The

@@ -36,7 +36,7 @@ func NewGraph() *Graph { return &Graph{} }
 
 // Tx is the permission to write to inputs, valid during one [Graph.Update].
 type Tx struct {
-	graph *Graph // nil once it is spent
+	graph *Graph // nil once Update has returned
 }
 
 // Update runs write as one transaction, and returns when every collection is up

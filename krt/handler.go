@@ -70,17 +70,44 @@ func (s *store[T]) RegisterBatch(f func([]Event[T]), replay bool) *Registration 
 	return r
 }
 
+// RegisterOnceSynced is like [Collection.RegisterBatch] with replay, but keeps a
+// partial state from f. It first calls f when c has synced, with an [Added] event
+// for each value, and does so even if there is none.
+func RegisterOnceSynced[T any](c Collection[T], f func([]Event[T])) *Registration {
+	s, r := c.base(), newRegistration()
+	start := func() {
+		if !r.removed.Load() {
+			f(s.replay())
+			s.handlers.add(r, f)
+			r.synced.open()
+		}
+	}
+	s.graph.writer.Lock()
+	defer s.graph.writer.Unlock()
+	if s.complete {
+		start()
+	} else {
+		s.onSynced = append(s.onSynced, start)
+	}
+	return r
+}
+
+// replay returns an event for each value that is there.
+func (s *store[T]) replay() []Event[T] {
+	events := make([]Event[T], 0, len(s.items))
+	for _, key := range sortedKeys(s.items) {
+		events = append(events, Event[T]{Kind: Added, Key: key, New: s.items[key]})
+	}
+	return events
+}
+
 func newRegistration() *Registration { return &Registration{synced: make(latch)} }
 
 func (s *store[T]) register(r *Registration, replay bool, f func([]Event[T])) {
 	s.graph.writer.Lock()
 	defer s.graph.writer.Unlock()
 	if replay && len(s.items) > 0 {
-		events := make([]Event[T], 0, len(s.items))
-		for _, key := range sortedKeys(s.items) {
-			events = append(events, Event[T]{Kind: Added, Key: key, New: s.items[key]})
-		}
-		f(events)
+		f(s.replay())
 	}
 	s.handlers.add(r, f)
 	if s.complete {
@@ -97,6 +124,10 @@ func (s *store[T]) notify() {
 		for _, h := range s.handlers {
 			h.synced.open()
 		}
+		for _, start := range s.onSynced {
+			start()
+		}
+		s.onSynced = nil
 	}
 }
 

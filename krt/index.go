@@ -35,14 +35,19 @@ func (x *Index[T]) Lookup(value string) []T {
 	})
 }
 
-func (x *Index[T]) apply(e Event[T]) {
-	var left, entered []string
+// valuesOf returns what an event's old and new value are listed under.
+func (x *Index[T]) valuesOf(e Event[T]) (left, entered []string) {
 	if e.Kind != Added {
 		left = x.extract(e.Old)
 	}
 	if e.Kind != Deleted {
 		entered = x.extract(e.New)
 	}
+	return left, entered
+}
+
+func (x *Index[T]) apply(e Event[T]) {
+	left, entered := x.valuesOf(e)
 	for _, value := range left {
 		x.watches.wake(value, Event[T]{Kind: Deleted, Key: e.Key, Old: e.Old})
 	}

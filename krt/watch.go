@@ -7,8 +7,8 @@ type dependency interface {
 }
 
 // watches finds the fetches that asked for a key or an index value. Each entry
-// heads a linked list, which costs far less than a set for the usual one or two
-// members, and still lets one of thousands leave at once.
+// is the head of a doubly linked list. That takes less memory than a set for the
+// usual one or two fetches, and removing one of thousands still takes constant time.
 type watches[T any] map[string]*watch[T]
 
 type watch[T any] struct {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/krt"
+	"github.com/xdspilot/xdspilot/publish"
 )
 
 type release struct {
@@ -22,14 +23,11 @@ type release struct {
 }
 
 func main() {
-	graph, view := krt.NewGraph(), discovery.NewView()
+	graph := krt.NewGraph()
 	releases := krt.NewInput(graph, "releases", func(r release) string { return r.name }, func(a, b release) bool { return a == b })
-	key := func(r *discovery.Resource) string { return r.Key().String() }
-	resources := krt.NewManyCollection(releases, "resources", key, (*discovery.Resource).Equal, translate)
-	graph.OnCommit(func() { view.Set(discovery.NewSnapshot(resources.List()...), "release") })
+	resources := krt.NewManyCollection(releases, "resources", publish.Key, (*discovery.Resource).Equal, translate)
 
-	server := discovery.NewServer(discovery.Config{
-		Select: func(*discovery.Proxy) (*discovery.View, error) { return view, nil },
+	server := publish.NewServer(resources, discovery.Config{
 		Observe: func(e discovery.Event) {
 			if e.Kind == discovery.Acked {
 				log.Printf("%s has its %v; in sync: %t", e.Proxy.Node().GetId(), e.Type, e.Proxy.Status().Synced())
@@ -41,7 +39,10 @@ func main() {
 	for {
 		var r release
 		must(fmt.Scanln(&r.name, &r.ip, &r.port))
-		must(r, graph.Update(func(tx *krt.Tx) { releases.Replace(tx, []release{r}) }))
+		must(r, graph.Update(func(tx *krt.Tx) {
+			releases.Replace(tx, []release{r})
+			releases.MarkSynced(tx) // until this, proxies are sent nothing and keep what they have
+		}))
 	}
 }
 

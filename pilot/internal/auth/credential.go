@@ -18,8 +18,8 @@ type credential struct {
 	expires  time.Time // zero for never
 }
 
-// authenticate verifies what the caller presents. A token counts before a
-// certificate, which may belong to a proxy on the way.
+// authenticate verifies what the caller presents. A token takes precedence over a
+// certificate, which may be that of a reverse proxy between the caller and us.
 func (g *Guard) authenticate(ctx context.Context, c call) (cred credential, r *refusal) {
 	acceptsTokens := g.opts.Tokens != nil || g.readTokens != nil || g.changeTokens != nil
 	switch {
@@ -28,7 +28,7 @@ func (g *Guard) authenticate(ctx context.Context, c call) (cred credential, r *r
 	case c.tls != nil && len(c.tls.VerifiedChains) > 0:
 		cred, r = checkCertificate(c.tls.VerifiedChains[0])
 	}
-	// Connections and cached reviews can outlive what they were made with.
+	// A certificate or token can expire while its connection or cached review lasts.
 	if r == nil && !cred.expires.IsZero() && !time.Now().Before(cred.expires) {
 		r = expired(cred.expires)
 	}
@@ -75,7 +75,7 @@ func checkCertificate(chain []*x509.Certificate) (credential, *refusal) {
 		}
 		cred.identity = uri.String()
 	}
-	// No real DNS name has a colon, and one that did could pose as another kind.
+	// A DNS name with a colon is forged: it could pass for a SPIFFE id or a service account.
 	if cred.identity == "" && len(leaf.DNSNames) > 0 && !strings.Contains(leaf.DNSNames[0], ":") {
 		cred.identity = strings.ToLower(leaf.DNSNames[0])
 	}

@@ -61,12 +61,13 @@ func (l *dualListener) Close() error {
 	return err
 }
 
-// acceptAll greets each connection apart, so that a silent one delays no other.
+// acceptAll reads the first byte of each connection in a goroutine of its own, so
+// that a silent client delays no other.
 func (l *dualListener) acceptAll() {
 	for {
 		raw, err := l.Listener.Accept()
 		if err != nil {
-			// The server backs off from a passing error, which paces this loop.
+			// net/http waits before its next Accept after a temporary error, so this loop cannot spin.
 			if !l.offer(acceptance{err: err}) || errors.Is(err, net.ErrClosed) {
 				return
 			}
@@ -89,7 +90,7 @@ func (l *dualListener) offer(a acceptance) bool {
 	}
 }
 
-// greet returns the connection as the server should see it, or nil.
+// greet returns the connection, after a handshake if it speaks TLS, or nil if that fails.
 func (l *dualListener) greet(raw net.Conn) net.Conn {
 	ctx, cancel := context.WithTimeout(l.ctx, greetingTimeout)
 	defer cancel()

@@ -10,7 +10,8 @@
 //   - A stream ends when its credential expires.
 //   - Reading the server's state and changing it are separate rights, and being
 //     a proxy gives neither.
-//   - A web page cannot borrow the trust that a caller on this host has.
+//   - A caller on this host may need no credential, but a web page that makes a
+//     browser on this host call is refused.
 //   - Certificates, CAs and token files are read again when they change. While a
 //     change is half made, the last good content stays in use.
 //
@@ -39,7 +40,8 @@ type Options struct {
 	// ReadTokenFile and ChangeTokenFile hold operators' tokens, one on each line.
 	ReadTokenFile, ChangeTokenFile string
 	// Proxies, Readers and Changers say which identities have each right. A nil
-	// Proxies admits all; the other two, none. Who may change may also read.
+	// Proxies admits all, and a nil Readers or Changers admits none. An identity
+	// that may change may also read.
 	Proxies, Readers, Changers func(identity string) bool
 	// Insecure allows other hosts in without TLS or without authentication.
 	// InsecureSecrets lets them have secrets too.
@@ -174,8 +176,8 @@ func (g *Guard) rightsOf(cred credential, c call) rights {
 		}
 		return has
 	}
-	// An HTTP address that is open to other hosts must not undo an xDS address
-	// that is not, since the secrets are open then.
+	// With xDS on loopback, every proxy gets every secret. So a remote caller must
+	// not be served as a proxy over REST just because the HTTP address is open.
 	if !g.identifies() && (c.local || g.opts.Insecure && !g.xdsIsLocal) {
 		has |= mayDiscover
 	}

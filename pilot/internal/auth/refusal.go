@@ -13,8 +13,8 @@ type reason string
 
 const (
 	reasonMissing     reason = "missing"     // no credential
-	reasonInvalid     reason = "invalid"     // a credential that proves nothing
-	reasonExpired     reason = "expired"     // one that did
+	reasonInvalid     reason = "invalid"     // a credential that could not be verified
+	reasonExpired     reason = "expired"     // a credential that was valid once
 	reasonForbidden   reason = "forbidden"   // known, and without the right
 	reasonOrigin      reason = "origin"      // sent by a web page
 	reasonUnavailable reason = "unavailable" // could not be checked

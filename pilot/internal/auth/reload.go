@@ -21,7 +21,7 @@ type reloaded[T any] struct {
 	log   *zap.Logger
 
 	mu    sync.Mutex
-	files [][]byte // as last parsed, well or not
+	files [][]byte // the content that was last parsed, even if that failed
 	value T        // the last good one
 	fault string   // as last logged
 }
@@ -69,7 +69,7 @@ func (r *reloaded[T]) refresh() (changed bool, err error) {
 	return true, nil
 }
 
-// serverTLS follows the certificate and the client CAs apart, so that a fault in
+// serverTLS reloads the certificate and the client CAs separately, so that a fault in
 // one does not hold up a change to the other.
 type serverTLS struct {
 	cert *reloaded[tls.Certificate]
@@ -112,7 +112,7 @@ func (s *serverTLS) config(protocols ...string) *tls.Config {
 			MinVersion:   tls.VersionTLS12,
 			NextProtos:   protocols,
 			Certificates: []tls.Certificate{s.cert.get()},
-			// Connections are long, and each should meet today's CAs in full.
+			// A resumed session would skip the check against the current CAs.
 			SessionTicketsDisabled: true,
 		}
 		if s.cas != nil {

@@ -56,8 +56,8 @@ type Store interface {
 
 // Tokens checks Kubernetes service account tokens.
 //
-// The API server has the last word, since only it knows of a token whose Pod or
-// account was deleted. While it is down, a good signature is enough.
+// The API server decides, since only it knows of a token whose Pod or account
+// was deleted. While it is down, a good signature is enough.
 type Tokens struct {
 	audience string
 	api      apiServer
@@ -94,8 +94,8 @@ func NewTokens(opts TokenOptions) *Tokens {
 func (t *Tokens) Run(ctx context.Context) { t.keys.follow(ctx) }
 
 func (t *Tokens) check(ctx context.Context, token string) (credential, *refusal) {
-	// What the token says of itself is enough to refuse it, and keeps junk, and
-	// secrets that were meant for something else, away from the API server.
+	// Unverified claims are enough to refuse a token. Checking them first keeps junk,
+	// and tokens that were meant for other services, away from the API server.
 	var claims jwt.Claims
 	parsed, err := jwt.ParseSigned(token, signatureAlgorithms)
 	switch {
@@ -143,7 +143,8 @@ func (t *Tokens) judge(digest, token string, parsed *jwt.JSONWebToken, claims jw
 		why := cmp.Or(review.Error, "it is not this service account's token for this audience")
 		return t.remember(digest, verdict{refusal: refuse(reasonInvalid, "the API server refused the token: %s", why)}, refusedFor)
 	case !errors.Is(err, errOutage):
-		// Going by signatures here would hide, for good, that no token is reviewed.
+		// This is no outage, but a fault such as a missing right. Accepting signatures
+		// instead would hide it, and revoked tokens would work for ever.
 		return verdict{refusal: refuse(reasonUnavailable, "the server cannot review tokens: %v", err)}
 	case last.refusal != nil:
 		return last // an outage does not bring a revoked token back
