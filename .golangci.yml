@@ -21,7 +21,7 @@ linters:
     - usestdlibvars
   settings:
     depguard:
-      # Imports point down: cmd, tests and examples > pilot > discovery > krt and pushqueue.
+      # Imports point down: cmd, tests and examples > pilot > publish > discovery > krt and pushqueue.
       rules:
         standard-library-only:
           list-mode: strict
@@ -41,6 +41,10 @@ linters:
             - google.golang.org/genproto/googleapis/rpc
             - google.golang.org/grpc
             - google.golang.org/protobuf
+        publish:
+          list-mode: strict
+          files: ["**/publish/**", "!$test"]
+          allow: [$gostd, github.com/xdspilot/xdspilot/discovery, github.com/xdspilot/xdspilot/krt]
         product:
           list-mode: lax
           files: ["**/pilot/**", "!**/cmd/**", "!**/tests/**", "!**/examples/**", "!**/sourcetest/**", "!**/storetest/**", "!$test"]
