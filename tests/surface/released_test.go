@@ -3,7 +3,7 @@ package surface_test
 import (
 	"os"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -16,34 +16,43 @@ func TestEverythingThatWasReleasedIsStillOffered(t *testing.T) {
 		t.Fatalf("the release had 6 records, and there are %v", released)
 	}
 	for _, path := range released {
-		today := promisesIn(t, filepath.Join("records", filepath.Base(path)))
-		for promise, lines := range promisesIn(t, path) {
-			if len(today[promise]) < len(lines) {
-				t.Errorf("%s has lost %d of: %q", filepath.Base(path), len(lines)-len(today[promise]), lines)
+		today := linesOf(t, filepath.Join("records", filepath.Base(path)))
+		for _, line := range linesOf(t, path) {
+			if !slices.Contains(today, line) && !hasMoved(line, today) {
+				t.Errorf("%s has lost: %s", filepath.Base(path), line)
 			}
 		}
 	}
 }
 
-// internalField matches the record of a JSON field, and captures the field's name and options.
-var internalField = regexp.MustCompile(`^pilot/internal/\S+: \w+\.(\S*) `)
+// moves gives the new place of each internal Go type whose JSON fields were released. The fields are
+// promised, but not the name of the type that has them.
+var moves = strings.NewReplacer(
+	"pilot/internal/kube", "pilot/internal/source/kube",
+	"pilot/internal/rollout: Tally.", "pilot/internal/rollout/wave: Tally.",
+	"pilot/internal/rollout: record.", "pilot/internal/fleet: format1.",
+	"pilot/internal/rollout: revisionRecord.", "pilot/internal/fleet: format1.",
+	"pilot/internal/rollout: pinRecord.", "pilot/internal/fleet: format1.",
+	"pilot/internal/rollout: storedConfig.", "pilot/internal/fleet: format1.",
+	"pilot/internal/rollout: rolloutRecord.", "pilot/internal/fleet: format1Rollout.",
+	"pilot/internal/rollout: sharedPin.", "pilot/internal/fleet: secretPin.",
+)
 
-// promisesIn returns the lines of a record by what they promise. That is the whole line, except for
-// the JSON of stored data and config: the Go types that hold it are free to move and to be renamed,
-// so only the field is promised. Fixtures of the release show that such data still opens.
-func promisesIn(t *testing.T, path string) map[string][]string {
+// hasMoved reports whether a JSON field is recorded at its new place, with the same name and options.
+func hasMoved(line string, today []string) bool {
+	moved := moves.Replace(line)
+	if moved == line {
+		return false
+	}
+	words := strings.Fields(moved) // package, field, Go type
+	return slices.ContainsFunc(today, func(now string) bool { return strings.HasPrefix(now, words[0]+" "+words[1]+" ") })
+}
+
+func linesOf(t *testing.T, path string) []string {
 	t.Helper()
 	content, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	promises := map[string][]string{}
-	for line := range strings.Lines(string(content)) {
-		promise := line
-		if match := internalField.FindStringSubmatch(line); match != nil && !strings.HasPrefix(line, "pilot/internal/admin/api:") {
-			promise = match[1]
-		}
-		promises[promise] = append(promises[promise], line)
-	}
-	return promises
+	return slices.Collect(strings.Lines(string(content)))
 }
