@@ -7,25 +7,7 @@ import (
 	"sync"
 
 	"google.golang.org/protobuf/encoding/protowire"
-
-	"github.com/xdspilot/xdspilot/pushqueue"
 )
-
-// A Journal keeps a server's recent resource sets across restarts. A proxy that
-// reconnects names what it holds only by version; with a journal, a change that
-// was under way when the server stopped still goes on in order.
-//
-// Calls never overlap, and no push waits for one, so they may be slow. Records may
-// contain private keys. A journal reports its own errors: a lost record only costs
-// the order of one reconnect.
-type Journal interface {
-	// Records returns what was stored before. It is called once, by NewServer.
-	Records() [][]byte
-	// Append stores a record, at about the time that a proxy is sent what it describes.
-	Append(record []byte)
-	// Replace stores these records in place of all others.
-	Replace(records [][]byte)
-}
 
 // archiveBudget is how many bytes may be added before old sets are dropped.
 const archiveBudget = 4 << 20
@@ -47,7 +29,7 @@ const (
 // It keeps copies that share only the encoded bytes. The originals would keep their
 // origins and their cached responses in memory.
 type archive struct {
-	writer *pushqueue.Debouncer[journalWrite] // nil without a journal
+	writer *journalWriter // nil without a journal
 
 	mu           sync.Mutex
 	sets         map[setID]*archivedSet
@@ -80,21 +62,7 @@ func idOf(t Type, s *set, identity string) setID {
 	return setID{t, s.sum.hi, identity}
 }
 
-// A journalWrite is what the journal has yet to be given. A replacement discards
-// the writes before it, so what waits for a stalled journal stays bounded.
-type journalWrite struct {
-	records [][]byte
-	replace bool
-}
-
-func (w journalWrite) then(later journalWrite) journalWrite {
-	if later.replace {
-		return later
-	}
-	return journalWrite{append(w.records, later.records...), w.replace}
-}
-
-// openArchive reads the journal, which may be nil, and starts the goroutine that writes to it.
+// openArchive restores what the journal, which may be nil, has kept.
 func openArchive(journal Journal) *archive {
 	a := &archive{limit: archiveBudget}
 	a.reset()
@@ -103,24 +71,9 @@ func openArchive(journal Journal) *archive {
 		for _, record := range journal.Records() {
 			a.replay(record, bases)
 		}
-		a.writer = pushqueue.NewDebouncer(pushqueue.DebounceConfig{}, journalWrite.then, func(w journalWrite) {
-			if w.replace {
-				journal.Replace(w.records)
-				return
-			}
-			for _, record := range w.records {
-				journal.Append(record)
-			}
-		})
+		a.writer = newJournalWriter(journal)
 	}
 	return a
-}
-
-// close waits until the journal has been given everything.
-func (a *archive) close() {
-	if a.writer != nil {
-		a.writer.Close()
-	}
 }
 
 func (a *archive) reset() {
@@ -130,7 +83,7 @@ func (a *archive) reset() {
 
 // remember adds s, which is about to be sent to a proxy that has base.
 func (a *archive) remember(t Type, s, base *set, identity string) {
-	if s == nil || s.unknown > 0 || t.Live() || t == Runtime || t == VirtualHost {
+	if s == nil || s.unknown > 0 || !t.archived() {
 		return
 	}
 	id := idOf(t, s, identity)
@@ -145,9 +98,7 @@ func (a *archive) remember(t Type, s, base *set, identity string) {
 	if a.size > a.limit {
 		write = journalWrite{records: a.compact(), replace: true}
 	}
-	if a.writer != nil {
-		a.writer.Add(write)
-	}
+	a.writer.add(write)
 }
 
 // nearest returns the stored set from which s is likely to differ least.

@@ -165,9 +165,9 @@ func TestArchiveKeepsRecentSetsWithinItsBudget(t *testing.T) {
 	if kept, _ := a.set(Route, sets[299].sum.hi, ""); kept.get("r").origin != nil {
 		t.Error("the archive keeps an origin alive")
 	}
-	a.close()
+	a.writer.close()
 	reopened := openArchive(journal)
-	defer reopened.close()
+	defer reopened.writer.close()
 	for i, want := range map[int]bool{0: false, 290: true, 299: true} {
 		if got, _ := reopened.set(Route, sets[i].sum.hi, ""); got.equal(sets[i]) != want {
 			t.Errorf("set %d restored: %t, want %t", i, !want, want)

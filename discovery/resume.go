@@ -97,7 +97,7 @@ func (m *machine) stillResuming(view Snapshot) bool {
 // past returns the proxy's recent snapshots, oldest first, if the order of a change
 // depends on which resources of type t it has.
 func (m *machine) past(t Type) []Snapshot {
-	if m.recall == nil || !m.aggregated || t.Live() || t == Runtime || t == VirtualHost {
+	if m.recall == nil || !m.aggregated || !t.archived() {
 		return nil
 	}
 	return m.recall()

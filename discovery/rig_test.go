@@ -41,7 +41,7 @@ func (r *rig) restart() {
 	r.shared = newCommons(Config{Journal: r.journal}.withDefaults())
 }
 
-func (r *rig) close() { r.shared.archive.close() }
+func (r *rig) close() { r.shared.archive.writer.close() }
 
 func (r *rig) connect() {
 	past := r.past

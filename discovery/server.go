@@ -161,7 +161,7 @@ func (s *Server) Close() {
 	s.running.Wait()
 	s.debouncer.Close()
 	_ = s.queue.Shutdown(context.Background()) // fails only if the context ends
-	s.shared.archive.close()
+	s.shared.archive.writer.close()
 }
 
 func (s *Server) openStreams() []*stream {

@@ -385,16 +385,23 @@ func (j *stalledJournal) Append(record []byte) {
 	j.memoryJournal.Append(record)
 }
 
-func TestAStalledJournalHoldsUpNoPushAndLosesNoRecord(t *testing.T) {
+func TestAStalledJournalDelaysPushesOnceAndLosesNoRecord(t *testing.T) {
 	onTheWire(t, func(t *testing.T, f framing) {
 		journal := &stalledJournal{released: make(chan struct{})}
 		s := startServer(t, Config{Journal: journal})
 		s.view.Set(snapshotOf("cluster/a"), "start")
-		first := s.open(f, "first")
+		first, start := s.open(f, "first"), time.Now()
 		first.sync(Cluster)
+		if waited := time.Since(start); waited != journalPatience {
+			t.Errorf("the first response waited %v for its record, want %v", waited, journalPatience)
+		}
 		s.view.Set(snapshotOf("cluster/a@2"), "edit")
 		first.ack(first.next())
 		s.open(f, "second").sync(Cluster)
+
+		if waited := time.Since(start); waited > journalPatience+DefaultConfig().Debounce {
+			t.Errorf("later responses waited too, %v in all", waited)
+		}
 
 		close(journal.released)
 		s.Close()

@@ -249,6 +249,9 @@ func (s *stream) transmit(responses []response) {
 	})
 	defer blocked.Stop()
 	for i := range responses {
+		if responses[i].typ.archived() {
+			s.server.shared.archive.writer.await()
+		}
 		if err := s.send(&responses[i]); err != nil {
 			s.end(err)
 			return

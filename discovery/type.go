@@ -107,6 +107,10 @@ func (t Type) referable() bool {
 	return t == Cluster || t == Endpoint || t == Secret || t == Extension || t == Route
 }
 
+// archived reports whether the order of a change depends on which resources of this
+// type a reconnecting proxy has, so that what was sent is worth remembering.
+func (t Type) archived() bool { return !t.Live() && t != Runtime && t != VirtualHost }
+
 // mayName reports whether a resource of type t whose content is unknown must be assumed
 // to name resources of type child. The relation has no cycles, or unknown resources
 // would keep each other in use for ever.
