@@ -26,6 +26,9 @@ func onOtherHost(t *testing.T) string {
 	return net.JoinHostPort(otherHost, fmt.Sprint(harness.Port(t)))
 }
 
+// postsOfReaders are what pilot wait and pilot diff send. None changes what is served.
+var postsOfReaders = []string{"POST /api/v1/reload", "POST /api/v1/preview", "POST /api/v1/settle", "POST /api/v1/replicas/{name}/{route}"}
+
 // rightFor says what a route must need, without regard to what it declares.
 func rightFor(route string) string {
 	switch {
@@ -33,7 +36,7 @@ func rightFor(route string) string {
 		return "open"
 	case strings.Contains(route, "/v3/discovery:"):
 		return "proxy"
-	case strings.HasPrefix(route, "GET ") || route == "POST /api/v1/reload" || route == "POST /api/v1/preview":
+	case strings.HasPrefix(route, "GET ") || slices.Contains(postsOfReaders, route):
 		return "read"
 	}
 	return "change"

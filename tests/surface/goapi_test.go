@@ -17,7 +17,7 @@ import (
 )
 
 func TestSurfaceOfGoPackages(t *testing.T) {
-	files := slices.DeleteFunc(sources(t, "discovery", "krt", "pilot", "pushqueue"), func(file source) bool {
+	files := slices.DeleteFunc(sources(t, "discovery", "krt", "pilot", "publish", "pushqueue"), func(file source) bool {
 		return slices.Contains(strings.Split(file.dir, "/"), "internal")
 	})
 	// An exported type also offers the methods of the hidden types that it embeds.
