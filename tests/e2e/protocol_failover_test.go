@@ -83,6 +83,23 @@ func (s *movingSite) failOverAt(typ discovery.Type, response bool, next func() *
 	}
 }
 
+func TestFailoverInTheMiddleOfAChangeFailsNoRequest(t *testing.T) {
+	onBothFramings(t, func(t *testing.T, delta bool) {
+		s, current := startMovingSite(t, delta, true)
+		other := s.startReplica()
+		swap := func() *harness.Pilot {
+			other.Run("wait").OK(t) // it has read the edit
+			current, other = other, current
+			return current
+		}
+		for _, typ := range []discovery.Type{discovery.Cluster, discovery.Endpoint, discovery.Route} {
+			s.failOverAt(typ, true, swap)
+			s.failOverAt(typ, false, swap)
+		}
+		requireCleanUpdates(t, s.envoy)
+	})
+}
+
 func TestFailoverToAReplicaThatNeverSawTheOldClusterFailsNoRequest(t *testing.T) {
 	onBothFramings(t, func(t *testing.T, delta bool) {
 		s, _ := startMovingSite(t, delta, false)

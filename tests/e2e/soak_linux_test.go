@@ -97,16 +97,11 @@ func startSoak(t *testing.T, proxies int) *soak {
 	for i := range s.sites {
 		delta := i == 1
 		bootstrap := harness.Bootstrap{Server: s.replicas[0].XDSAddr, ID: fmt.Sprint("envoy-", i), Delta: delta}.YAML()
-		// Only Delta can fail over in the middle of a change. On state of the world, a replica that
-		// never saw the proxy's clusters cannot repeat them, so that Envoy waits for its own.
-		if delta {
-			withBoth := strings.Replace(bootstrap, endpoint(s.replicas[0]), endpoint(s.replicas[0])+", "+endpoint(s.replicas[1]), 1)
-			if withBoth == bootstrap {
-				t.Fatalf("cannot add a replica to %s", bootstrap)
-			}
-			bootstrap = withBoth
+		withBoth := strings.Replace(bootstrap, endpoint(s.replicas[0]), endpoint(s.replicas[0])+", "+endpoint(s.replicas[1]), 1)
+		if withBoth == bootstrap {
+			t.Fatalf("cannot add a replica to %s", bootstrap)
 		}
-		s.envoys = append(s.envoys, harness.StartEnvoy(t, bootstrap))
+		s.envoys = append(s.envoys, harness.StartEnvoy(t, withBoth))
 	}
 	return s
 }
