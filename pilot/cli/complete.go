@@ -28,8 +28,8 @@ func firstArgument(complete cobra.CompletionFunc) cobra.CompletionFunc {
 	}
 }
 
-// suggest offers the words in the replicas' answers to a call. A completion has
-// no way to report a failure, so then it offers less.
+// suggest completes from the replicas' answers to a call. A completion cannot
+// show an error, so replicas that fail are left out.
 func suggest[T any](cmd *cobra.Command, f *serverFlags, c call, typed string, words func(T) []string) ([]string, cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()

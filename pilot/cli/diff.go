@@ -182,7 +182,7 @@ func readPreview(path string, maxFileSize int) (request api.PreviewRequest, err 
 	}
 	for _, doc := range batch.Changed {
 		if errors.Is(doc.Err, files.ErrEmpty) {
-			doc.Err = nil // the server knows whether the file has anything to lose
+			doc.Err = nil // whether an empty file is an error depends on what the server has of it
 		}
 		name, err := filepath.Rel(path, doc.Name)
 		if err = cmp.Or(doc.Err, err); err != nil {

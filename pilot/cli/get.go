@@ -104,7 +104,8 @@ func parseType(text string) (string, error) {
 	return "", fmt.Errorf("unknown type %q", text)
 }
 
-// warnOfDisagreement is for commands that print the first answer only.
+// warnOfDisagreement warns of replicas that serve another revision than the first,
+// for commands that print only the first replica's answer.
 func warnOfDisagreement[T any](cmd *cobra.Command, answers []answer[T], revision func(T) string) {
 	first := answers[0]
 	for _, a := range answers[1:] {

@@ -77,7 +77,7 @@ func mergeHistories(answers []answer[api.History]) api.History {
 	places := map[string][]int{} // in merged.Revisions
 	longest := 0
 	for _, a := range answers {
-		// A replica that has just started knows less of what came before.
+		// The longest history decides, since a replica that has just started knows less.
 		if n := len(a.Value.Revisions); n > longest && a.Value.Previous != "" {
 			merged.Previous, longest = a.Value.Previous, n
 		}

@@ -14,8 +14,8 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
-// A screen writes what the admin API says for a person to read. If the reader
-// has gone there is nobody to tell, so it ignores write errors.
+// A screen prints the admin API's answers as text. It ignores write errors,
+// since there would be nowhere to report them.
 type screen struct {
 	io.Writer
 	palette
@@ -171,7 +171,7 @@ func revisionOf(p api.Proxy) string {
 	return p.Revision
 }
 
-// age is the time since t, in its largest unit that gives at least two.
+// age is the time since t in a single unit, as in "90s" or "3h".
 func age(t time.Time) string {
 	switch d := max(time.Since(t), 0); {
 	case d < 2*time.Minute:
@@ -185,7 +185,7 @@ func age(t time.Time) string {
 	}
 }
 
-// named returns a replica's name for a merged listing, where one alone needs none.
+// named returns the replica's name for a listing, or "" if it is the only replica.
 func named(replica string, replicas []*replica) string {
 	if len(replicas) == 1 {
 		return ""

@@ -6,7 +6,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 )
 
-// troubles is what is wrong on any of several replicas, each thing once.
+// troubles collects what is wrong on several replicas, without duplicates.
 type troubles struct {
 	Held     []api.Document     `json:"held,omitempty"`
 	Refusals []api.RefusalGroup `json:"refusals,omitempty"`
@@ -36,12 +36,13 @@ func (t *troubles) add(held []api.Document, refusals []api.RefusalGroup, problem
 			t.Problems = append(t.Problems, p)
 		}
 	}
-	// The canary is back on the old revision, so only the rollout remembers.
-	if halt := rollout.Refusal; halt != nil && !slices.ContainsFunc(refusals, sameRefusalAs(*halt)) {
+	// After a halt the canary is back on the stable revision and no longer reports
+	// its NACK, so that is taken from the rollout.
+	if halt := rollout.Refusal; halt != nil && !slices.ContainsFunc(refusals, sameNACKAs(*halt)) {
 		refusals = append(slices.Clone(refusals), *halt)
 	}
 	for _, group := range refusals {
-		if i := slices.IndexFunc(t.Refusals, sameRefusalAs(group)); i >= 0 {
+		if i := slices.IndexFunc(t.Refusals, sameNACKAs(group)); i >= 0 {
 			t.Refusals[i].Count += group.Count
 			t.Refusals[i].Proxies = slices.Concat(t.Refusals[i].Proxies, group.Proxies)
 		} else {
@@ -50,7 +51,7 @@ func (t *troubles) add(held []api.Document, refusals []api.RefusalGroup, problem
 	}
 }
 
-func sameRefusalAs(a api.RefusalGroup) func(api.RefusalGroup) bool {
+func sameNACKAs(a api.RefusalGroup) func(api.RefusalGroup) bool {
 	return func(b api.RefusalGroup) bool {
 		return a.Type == b.Type && a.Message == b.Message && slices.Equal(a.Resources, b.Resources)
 	}

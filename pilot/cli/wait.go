@@ -98,7 +98,7 @@ type waitResult struct {
 	// Unreachable names the replicas that --allow-unreachable excused.
 	Unreachable []string `json:"unreachable,omitempty"`
 
-	waitingFor string // empty once there is nothing
+	waitingFor string // empty when the wait is over
 }
 
 // A waiter follows a change through all replicas.

@@ -36,21 +36,21 @@ type follower struct {
 	want expectation
 
 	arrived bool
-	// since is the replica's time by which the change was in service. Later
-	// changes are not waited for. It is zero while that is yet to come.
+	// since is a time, on the replica's clock, by which the change was in service.
+	// Proxies need not have ACKed later changes. It is zero until a reload sets it.
 	since time.Time
-	// late says that the change may have reached proxies only after since: it
-	// had to arrive first, or went in waves.
+	// late says that the change may have been sent only after since, because it had
+	// yet to arrive or went in waves. Once it is out, since must be taken again.
 	late bool
 
 	preview   *api.Diff
 	previewed string // the revision that the replica had read at the time
 }
 
-// A standing is how far a replica has got.
+// A standing is the result of one poll of one replica.
 type standing struct {
 	progress   api.Progress
-	waitingFor string // apart from proxies
+	waitingFor string // what it waits for, other than ACKs
 	failure    error
 }
 
@@ -74,7 +74,8 @@ func (f *follower) poll(ctx context.Context) (s standing, err error) {
 	rollout := s.progress.Rollout
 
 	if !f.arrived {
-		// What is wrong now may be just what the awaited content mends.
+		// Until the expected content has arrived nothing counts as a failure, since
+		// that content may be the fix.
 		if !s.progress.Ready && (f.want.name != "" || len(s.progress.Held) == 0) {
 			s.waitingFor = "the server is not ready: " + s.progress.NotReady
 			return s, nil
@@ -98,7 +99,7 @@ func (f *follower) poll(ctx context.Context) (s standing, err error) {
 	return s, nil
 }
 
-// checkArrival says in s if the expected content has not been accepted.
+// checkArrival sets s.waitingFor or s.failure if the replica has not accepted the expected content.
 func (f *follower) checkArrival(ctx context.Context, s *standing) error {
 	latest := s.progress.Rollout.Latest
 	read := cmp.Or(s.progress.Rollout.Read, latest) // an earlier release has only the latest
@@ -119,7 +120,7 @@ func (f *follower) checkArrival(ctx context.Context, s *standing) error {
 			s.failure = fmt.Errorf("%s is invalid, so it will be held", f.want.name)
 			return nil
 		}
-		// These files are valid, so one that is held in their place is older.
+		// The expected files are valid, so a held file at their path must be an older version.
 		outdated := func(doc api.Document) bool {
 			return doc.Name == f.preview.Replaces || strings.HasPrefix(doc.Name, f.preview.Replaces+"/")
 		}
@@ -149,7 +150,7 @@ func (f *follower) liveDiffers(progress api.Progress) bool {
 	})
 }
 
-// failureIn returns what more waiting will not mend.
+// failureIn returns an error for anything that more waiting will not fix.
 func failureIn(p api.Progress) error {
 	stale := slices.IndexFunc(p.Sources, func(s api.Source) bool { return s.Stale && !s.Unused })
 	switch r := p.Rollout; {

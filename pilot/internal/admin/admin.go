@@ -2,7 +2,7 @@
 // API of package api, the web page and the debug routes.
 //
 // Every route is declared in one table with the right that it needs, so none
-// can be left unguarded. No response holds a sensitive value, and what a proxy
+// can be left unguarded. No response contains a sensitive value, and what a proxy
 // claims about itself is cut to a length and has no control characters.
 package admin
 
@@ -41,7 +41,7 @@ type Options struct {
 	Reload func(context.Context) error
 	// Draining reports whether the server is shutting down.
 	Draining func() bool
-	// Store may be nil.
+	// Store is the state directory, and may be nil.
 	Store *state.Dir
 	// Clusters gives /debug/clusterz, and may be nil.
 	Clusters func() any
@@ -51,7 +51,7 @@ type Options struct {
 	Log      *zap.Logger
 }
 
-// A Guard lets through the requests that have a right.
+// A Guard wraps a handler so that only callers with the needed right reach it.
 type Guard interface {
 	// Page guards content that needs no credentials, since it holds no data.
 	Page(http.Handler) http.Handler
@@ -179,7 +179,7 @@ func (s *Server) ready(w http.ResponseWriter, r *http.Request) {
 	alive(w, r)
 }
 
-// A requestError is a failure that the caller can mend.
+// A requestError is an error with the HTTP status to answer with.
 type requestError struct {
 	code int
 	error
@@ -210,7 +210,7 @@ func codeOf(err error) int {
 	return http.StatusInternalServerError
 }
 
-// serve makes a handler that answers with what answer returns, as JSON.
+// serve makes a handler that writes the result of answer, or its error, as JSON.
 func serve[T any](answer func(*http.Request) (T, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var body any

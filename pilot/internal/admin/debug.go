@@ -25,7 +25,7 @@ func (s *Server) index(w http.ResponseWriter, _ *http.Request) {
 	_ = table.Flush() // fails only if the caller has gone
 }
 
-// dump makes a route of a function that may be nil.
+// dump makes a route that shows what content returns, or an empty list if content is nil.
 func dump(content func() any) func(*http.Request) (any, error) {
 	return func(*http.Request) (any, error) {
 		if content == nil {
@@ -49,13 +49,13 @@ func (s *Server) syncz(r *http.Request) ([]map[string]string, error) {
 	streams, err := s.selected(r)
 	rows := []map[string]string{}
 	for _, s := range streams {
-		row := map[string]string{"proxy": rollout.NodeID(s.Proxy.Proxy), "state": string(s.state), "revision": s.Revision}
+		row := map[string]string{"proxy": s.id(), "state": string(s.state), "revision": s.Revision}
 		for _, t := range s.status.Types {
 			prefix := synczPrefix(t.Type.String())
 			row[prefix+"sent"], row[prefix+"acked"] = t.Sent, t.Acked
 		}
-		for _, refusal := range s.refusals {
-			row[synczPrefix(refusal.Type)+"error"] = refusal.Message
+		for _, nack := range s.nacks {
+			row[synczPrefix(nack.Type)+"error"] = nack.Message
 		}
 		rows = append(rows, row)
 	}
@@ -86,10 +86,10 @@ type adsClient struct {
 func (s *Server) adsz(r *http.Request) (adsClients, error) {
 	streams, err := s.selected(r)
 	answer := adsClients{Total: len(streams), Clients: []adsClient{}}
-	withNames := r.URL.Query().Get("proxyID") != "" // a fleet's names would fill gigabytes
+	withNames := r.URL.Query().Get("proxyID") != "" // the names of all proxies could take gigabytes
 	for _, s := range streams {
 		client := adsClient{
-			ConnectionID: fmt.Sprintf("%s-%d", rollout.NodeID(s.Proxy.Proxy), s.ID()), ConnectedAt: s.Connected(),
+			ConnectionID: fmt.Sprintf("%s-%d", s.id(), s.ID()), ConnectedAt: s.Connected(),
 			Address: s.Address(), Identity: rollout.Printable(s.Identity()), Protocol: s.Protocol(),
 		}
 		if withNames {

@@ -28,7 +28,7 @@ func (s stream) forGraph() graph.Proxy {
 	if s.Content == nil {
 		return graph.Proxy{}
 	}
-	held := s.Held()
+	applied := s.Held()
 	subscriptions := make(map[discovery.Type]discovery.Subscription)
 	for _, t := range discovery.Types() {
 		subscriptions[t] = s.Subscription(t)
@@ -39,9 +39,9 @@ func (s stream) forGraph() graph.Proxy {
 		Ref:        s.refTo,
 		State: func(r *discovery.Resource) api.State {
 			switch {
-			case r.Equal(held.Get(r.Key())):
+			case r.Equal(applied.Get(r.Key())):
 				return api.Synced
-			case s.refuses(r):
+			case s.nacked(r):
 				return api.Refusing
 			default:
 				return api.Pending
@@ -50,7 +50,7 @@ func (s stream) forGraph() graph.Proxy {
 	}
 }
 
-func (s stream) refuses(r *discovery.Resource) bool {
+func (s stream) nacked(r *discovery.Resource) bool {
 	return slices.ContainsFunc(s.status.Types, func(t discovery.TypeStatus) bool {
 		return t.Refusal != nil && slices.ContainsFunc(t.Refusal.Resources, r.Equal)
 	})

@@ -27,7 +27,7 @@ func (s *Server) preview(r *http.Request) (api.Diff, error) {
 	if err != nil {
 		return api.Diff{}, err
 	}
-	// A preview holds a second copy of the gate's index, so they take turns.
+	// Each preview makes a copy of the config gate's index, so only one runs at a time.
 	select {
 	case s.previewing <- struct{}{}:
 		defer func() { <-s.previewing }()
@@ -121,7 +121,7 @@ func (in inventory) placeOf(request api.PreviewRequest) (root, place string, err
 		return in.placeOfFile(request.Path)
 	}
 
-	// A directory is the one that has most of its files.
+	// Otherwise choose the served directory that has the most of these file names.
 	votes := map[[2]string]int{}
 	byBase := map[string][]string{}
 	for _, file := range request.Files {

@@ -17,21 +17,22 @@ import (
 
 const defaultPage = 100
 
-// A stream is a proxy at one moment.
+// A stream is a snapshot of one xDS stream, taken for one request.
 type stream struct {
 	rollout.Proxy
-	status   discovery.Status
-	refusals []*rollout.Refusal
-	lacks    []api.Lack // what it needs comes first
-	state    api.State
+	status discovery.Status
+	nacks  []*rollout.Refusal
+	lacks  []api.Lack // what it needs comes first
+	state  api.State
 }
 
-// streamOf judges a proxy by what was meant for it at a time.
+// streamOf works out the state of a proxy. Changes made after at do not keep it
+// from counting as synced.
 func streamOf(p rollout.Proxy, at time.Time, finder *lackFinder) stream {
 	s := stream{Proxy: p, status: p.Status(), state: api.Pending}
-	s.refusals, s.lacks = p.Refusals(s.status), finder.lacksOf(s)
+	s.nacks, s.lacks = p.Refusals(s.status), finder.lacksOf(s)
 	switch {
-	case len(s.refusals) > 0:
+	case len(s.nacks) > 0:
 		s.state = api.Refusing
 	case len(s.lacks) > 0 && s.lacks[0].Needed:
 		s.state = api.Lacking
@@ -45,8 +46,8 @@ func streamOf(p rollout.Proxy, at time.Time, finder *lackFinder) stream {
 
 func (s stream) id() string { return rollout.NodeID(s.Proxy.Proxy) }
 
-// listenerDelay is how long a new Envoy is expected to ask for listeners,
-// which it does only once it has its clusters.
+// listenerDelay is how long a new Envoy is given to ask for listeners. It asks
+// only once it has its clusters, and would look synced in between.
 const listenerDelay = 2 * time.Second
 
 // starting reports whether the proxy has yet to accept its first config.
@@ -59,14 +60,14 @@ func (s stream) starting() bool {
 		!s.subscribes(discovery.Listener) && time.Since(s.Connected()) < listenerDelay
 }
 
-// endOfTime makes every change count, however late.
+// endOfTime is the time to give streamOf so that every change counts.
 var endOfTime = time.Unix(1<<40, 0)
 
 func (s *Server) streams(at time.Time) []stream {
 	proxies, finder := s.opts.Fleet.Proxies(), s.newLackFinder()
 	streams := make([]stream, 0, len(proxies))
 	for _, p := range proxies {
-		if p.Protocol() != "rest" { // a poll is gone in a moment, and never acknowledges
+		if p.Protocol() != "rest" { // a REST poll has no lasting stream, and sends no ACK
 			streams = append(streams, streamOf(p, at, finder))
 		}
 	}
@@ -92,7 +93,7 @@ func (s *Server) find(id string) ([]stream, error) {
 		}
 	}
 	switch {
-	case len(byNumber) > 0: // no node can pose as another's stream
+	case len(byNumber) > 0: // first, or a node could choose "#7" as its id and hide stream 7
 		return byNumber, nil
 	case len(byID) == 0:
 		return nil, notFound("no proxy %q is connected", rollout.Printable(id))
@@ -138,6 +139,7 @@ func (s *Server) proxies(r *http.Request) (list api.ProxyList, err error) {
 	return list, nil
 }
 
+// count parses a query parameter that is a number of items.
 func count(text, name string, fallback int) (int, error) {
 	if text == "" {
 		return fallback, nil
@@ -172,7 +174,7 @@ func (s stream) detail() string {
 	case s.state == api.Synced:
 		return ""
 	case s.state == api.Refusing:
-		return strings.TrimSpace(s.refusals[0].Type + " " + s.located(s.refusals[0]).Suspects.String())
+		return strings.TrimSpace(s.nacks[0].Type + " " + s.located(s.nacks[0]).Suspects.String())
 	case s.state == api.Lacking:
 		return fmt.Sprintf("%s %s is %s", s.lacks[0].Type, s.lacks[0].Name, s.lacks[0].Kind)
 	case s.Content == nil:
@@ -196,7 +198,7 @@ func (s stream) detail() string {
 
 func (s *Server) proxy(r *http.Request) (answer api.ProxyStreams, err error) {
 	streams, err := s.find(r.URL.Query().Get("id"))
-	for _, s := range streams[:min(len(streams), defaultPage)] {
+	for _, s := range firstOf(streams, defaultPage) {
 		answer.Streams = append(answer.Streams, s.inDetail())
 	}
 	return answer, err
@@ -207,8 +209,8 @@ func (s stream) inDetail() api.ProxyDetail {
 	for _, t := range s.status.Types {
 		detail.Types = append(detail.Types, s.typeStatus(t))
 	}
-	for _, refusal := range s.refusals {
-		detail.Refusals = append(detail.Refusals, refusalOf(s.located(refusal)))
+	for _, nack := range s.nacks {
+		detail.Refusals = append(detail.Refusals, nackOf(s.located(nack)))
 	}
 	if s.Content != nil {
 		detail.Problems = Problems(s.Content.Problems())
@@ -236,7 +238,7 @@ func (s stream) typeStatus(t discovery.TypeStatus) api.TypeStatus {
 	case pending:
 		status.State = api.Pending
 	}
-	for _, key := range t.WaitingOn[:min(len(t.WaitingOn), maxListed)] {
+	for _, key := range firstOf(t.WaitingOn, maxListed) {
 		status.WaitingOn = append(status.WaitingOn, s.refTo(key))
 	}
 	return status
@@ -251,15 +253,16 @@ func (s stream) refTo(key discovery.Key) api.Ref {
 	return api.Ref{Type: key.Type.String(), Name: rollout.Printable(key.Name)}
 }
 
-// located follows the suspects through edits that have moved them in their files.
+// located gives a NACK the file and line that its resources have now. An edit
+// above them may have moved them since they were sent.
 func (s stream) located(r *rollout.Refusal) *rollout.Refusal {
-	if s.Fallback { // its own view is not the one that it refused
+	if s.Fallback { // it is served an older revision, which does not have what it NACKed
 		return r
 	}
 	return r.In(s.Content)
 }
 
-func refusalOf(r *rollout.Refusal) api.Refusal {
+func nackOf(r *rollout.Refusal) api.Refusal {
 	refusal := api.Refusal{Type: r.Type, Message: r.Message, At: r.At}
 	for _, suspect := range r.Suspects {
 		refusal.Resources = append(refusal.Resources, api.Ref{Type: r.Type, Name: suspect.Name, Origin: suspect.Origin})

@@ -70,7 +70,7 @@ func (s *Server) allResources(wanted func(discovery.Key) bool) (api.ResourceList
 		key      discovery.Key
 	}
 	var order []scoped
-	definitions := map[scoped][]revision.Entry{} // the winner first
+	definitions := map[scoped][]revision.Entry{} // the one in effect first, then those that it overrides
 	for entry := range config.All() {
 		if id := (scoped{entry.Selector, entry.Resource.Key()}); wanted(id.key) {
 			if definitions[id] == nil {

@@ -24,7 +24,7 @@ func (s *Server) rolloutState() api.Rollout {
 		Unshared: s.opts.Fleet.Fleet().Store.Unshared,
 	}
 	if r := state.Refusal; r != nil {
-		answer.Refusal = &api.RefusalGroup{Refusal: refusalOf(r.Refusal), Count: 1, Proxies: []string{r.Proxy}}
+		answer.Refusal = &api.RefusalGroup{Refusal: nackOf(r.Refusal), Count: 1, Proxies: []string{r.Proxy}}
 	}
 	for _, v := range state.Verdicts {
 		answer.Verdicts = append(answer.Verdicts, api.Verdict{

@@ -15,10 +15,10 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
-// These keep a summary small, whatever the fleet and the config do.
+// These limits keep a response small, however many proxies and problems there are.
 const (
 	maxListed   = 10  // examples of one thing
-	maxProblems = 100 // distinct refusals, or warnings
+	maxProblems = 100 // distinct NACKs, or warnings
 )
 
 func firstOf[T any](items []T, limit int) []T { return items[:min(len(items), limit)] }
@@ -27,7 +27,7 @@ func warning(format string, args ...any) api.Problem {
 	return api.Problem{Severity: string(config.Warning), Message: fmt.Sprintf(format, args...)}
 }
 
-// notReady says why proxies should go elsewhere, or nothing.
+// notReady says why the server is not ready, or returns "" if it is.
 func (s *Server) notReady() string {
 	if s.opts.Draining() {
 		return "shutting down"
@@ -63,8 +63,8 @@ func (s *Server) Status() api.Status {
 		if len(status.Problems) >= maxProblems {
 			break
 		}
-		if warning := rollout.Shortfall(view); warning != "" {
-			status.Problems = append(status.Problems, api.Problem{Severity: string(config.Warning), Message: warning})
+		if message := rollout.Shortfall(view); message != "" {
+			status.Problems = append(status.Problems, warning("%s", message))
 		}
 	}
 	for _, doc := range gate.Documents {
@@ -108,8 +108,9 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 			return api.Progress{}, badRequest("since must be a time such as 2006-01-02T15:04:05Z")
 		}
 	}
-	// The rollout is read first. Were it to complete after the proxies had been
-	// looked at, those that it then moves would pass for synced.
+	// The rollout must be read before the proxies. In the other order it could
+	// complete in between, and proxies that still have the old revision would be
+	// reported as synced under a complete rollout.
 	state := s.rolloutState()
 	streams := s.streams(since)
 	progress := s.progressOf(s.opts.Gate.Status(), streams)
@@ -122,14 +123,14 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 
 	behind := slices.DeleteFunc(streams, func(s stream) bool { return s.state != api.Pending && s.state != api.Stuck })
 	sortProblemsFirst(behind)
-	for _, s := range behind[:min(len(behind), maxListed)] {
+	for _, s := range firstOf(behind, maxListed) {
 		progress.Behind = append(progress.Behind, s.summary())
 	}
 	return progress, nil
 }
 
 func (s *Server) progressOf(gate gate.Status, streams []stream) api.Progress {
-	progress := api.Progress{NotReady: s.notReady(), Rollout: s.rolloutState(), Refusals: groupRefusals(streams), Lacks: groupLacks(streams)}
+	progress := api.Progress{NotReady: s.notReady(), Rollout: s.rolloutState(), Refusals: groupNACKs(streams), Lacks: groupLacks(streams)}
 	progress.Ready = progress.NotReady == ""
 	for _, s := range streams {
 		progress.Proxies.Add(s.state)
@@ -153,21 +154,21 @@ func (s *Server) progressOf(gate gate.Status, streams []stream) api.Progress {
 	return progress
 }
 
-// groupRefusals puts the commonest first.
-func groupRefusals(streams []stream) []api.RefusalGroup {
+// groupNACKs merges equal NACKs from different proxies, and puts the most common first.
+func groupNACKs(streams []stream) []api.RefusalGroup {
 	type sameness struct{ typeName, message, suspects string }
 	var groups []api.RefusalGroup
 	places := map[sameness]int{}
-	known := map[*rollout.Refusal]int{} // most proxies share theirs
+	known := map[*rollout.Refusal]int{} // proxies often share one value, which is then located only once
 	for _, s := range streams {
-		for _, r := range s.refusals {
+		for _, r := range s.nacks {
 			i, ok := known[r]
 			if !ok {
 				located := s.located(r)
 				key := sameness{r.Type, r.Message, located.Suspects.String()}
 				if i, ok = places[key]; !ok {
 					i = len(groups)
-					groups = append(groups, api.RefusalGroup{Refusal: refusalOf(located)})
+					groups = append(groups, api.RefusalGroup{Refusal: nackOf(located)})
 				}
 				places[key], known[r] = i, i
 			}
@@ -178,7 +179,7 @@ func groupRefusals(streams []stream) []api.RefusalGroup {
 	slices.SortFunc(groups, func(a, b api.RefusalGroup) int {
 		return cmp.Or(b.Count-a.Count, cmp.Compare(a.Message, b.Message))
 	})
-	return groups[:min(len(groups), maxProblems)]
+	return firstOf(groups, maxProblems)
 }
 
 // withExample adds an id to a short list. It keeps the first ids in sorted
@@ -194,7 +195,7 @@ func documentOf(doc source.Verdict) api.Document {
 	return api.Document{
 		Name: doc.Name, Kind: doc.Kind, Resources: doc.Resources,
 		Held: doc.Held, HeldSince: doc.Since, NeedsApproval: doc.NeedsApproval,
-		Problems: Problems(doc.Problems[:min(len(doc.Problems), maxProblems)]),
+		Problems: Problems(firstOf(doc.Problems, maxProblems)),
 	}
 }
 

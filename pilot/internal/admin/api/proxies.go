@@ -23,7 +23,7 @@ type Proxy struct {
 	ID        string    `json:"id"`
 	Cluster   string    `json:"cluster,omitempty"`
 	Locality  string    `json:"locality,omitempty"` // region/zone/sub-zone
-	Identity  string    `json:"identity,omitempty"` // verified, unlike the above
+	Identity  string    `json:"identity,omitempty"` // verified; the proxy only claims the fields above
 	Address   string    `json:"address,omitempty"`
 	Agent     string    `json:"agent,omitempty"` // "envoy 1.40.0"
 	Protocol  string    `json:"protocol"`        // "sotw", "delta" or "rest"
@@ -31,7 +31,7 @@ type Proxy struct {
 	State     State     `json:"state"`
 	// Detail is one line on what it waits for or refuses.
 	Detail   string `json:"detail,omitempty"`
-	Revision string `json:"revision,omitempty"` // the one meant for it
+	Revision string `json:"revision,omitempty"` // the one that it is served, whether or not it has ACKed it
 	Canary   bool   `json:"canary,omitempty"`   // in a wave of the rollout
 	Fallback bool   `json:"fallback,omitempty"` // on an older revision, having refused a newer one
 	// Replica is set by commands that merge several.

@@ -22,7 +22,7 @@ const (
 // Rollout says which revision goes to whom.
 type Rollout struct {
 	Phase Phase `json:"phase"`
-	// Latest is the revision that the sources hold, and Serving the one that
+	// Latest is the revision that the sources have, and Serving the one that
 	// proxies outside the waves get. They differ unless Phase is Complete.
 	Latest  string `json:"latest,omitempty"`
 	Serving string `json:"serving,omitempty"`
@@ -37,12 +37,12 @@ type Rollout struct {
 	// Wave counts the waves begun.
 	Wave     int       `json:"wave"`
 	NextWave time.Time `json:"nextWave,omitzero"`
-	// Of the proxies Concerned by the change, so many were Reached by the
-	// waves, and so many have Acknowledged it.
+	// Concerned counts the proxies that the change affects. Reached counts those
+	// that the waves have sent it to, and Acknowledged those that have ACKed it.
 	Concerned    int `json:"concerned"`
 	Reached      int `json:"reached"`
 	Acknowledged int `json:"acknowledged"`
-	// Refusal is the one that halted it.
+	// Refusal is the NACK that halted it, if one did.
 	Refusal *RefusalGroup `json:"refusal,omitempty"`
 	// Verdicts are those of the present wave, or of the wave that halted.
 	Verdicts []Verdict `json:"verdicts,omitempty"`
@@ -101,7 +101,7 @@ type Revision struct {
 	Cause   string    `json:"cause,omitempty"`
 	Latest  bool      `json:"latest,omitempty"`
 	Serving bool      `json:"serving,omitempty"`
-	// Accepted and Refused tell whether any proxy has done so.
+	// Accepted and Refused say whether any proxy has ACKed it, and whether any has NACKed it.
 	Accepted bool `json:"accepted,omitempty"`
 	Refused  bool `json:"refused,omitempty"`
 	Proxies  int  `json:"proxies"` // on it now
@@ -118,12 +118,12 @@ type Revision struct {
 	Why     string `json:"why,omitempty"`
 }
 
-// PreviewRequest holds config that is not applied yet.
+// PreviewRequest carries config that is not applied yet.
 type PreviewRequest struct {
 	// Path is the absolute path of a file or directory on the caller's machine.
 	// It stands for the served one with the same path, or else the most alike.
 	Path string `json:"path"`
-	// Files are named from Path on, so a Path that is a file has one, named ".".
+	// Files have names relative to Path. If Path is a file, there is one, named ".".
 	Files []File `json:"files"`
 }
 
@@ -207,6 +207,6 @@ type Resource struct {
 	Priority  int             `json:"priority,omitempty"`
 	Overrides []Ref           `json:"overrides,omitempty"`
 	Redacted  bool            `json:"redacted,omitempty"`
-	// Body is the resource as a config file would hold it, with its "@type".
+	// Body is the resource as it would be written in a config file, with its "@type".
 	Body json.RawMessage `json:"body"`
 }

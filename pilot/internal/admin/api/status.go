@@ -2,7 +2,7 @@ package api
 
 import "time"
 
-// Status is one replica at a glance. Its size does not follow the fleet's.
+// Status is one replica at a glance. Its size does not grow with the number of proxies.
 type Status struct {
 	Version   string    `json:"version"`
 	Started   time.Time `json:"started"`
@@ -118,7 +118,7 @@ type Problem struct {
 	File       string `json:"file,omitempty"`
 	Line       int    `json:"line,omitempty"`
 	Column     int    `json:"column,omitempty"`
-	Path       string `json:"path,omitempty"` // of the field
+	Path       string `json:"path,omitempty"` // to the field, within the resource
 	Message    string `json:"message"`
 	Suggestion string `json:"suggestion,omitempty"`
 }
@@ -130,8 +130,8 @@ type Reloaded struct {
 	At time.Time `json:"at"`
 }
 
-// Progress is how far proxies have got with the changes made up to some
-// time. Later changes do not count, so a busy fleet still gets there.
+// Progress is how far proxies have got with the changes made up to some time.
+// Later changes do not count, or constant endpoint churn would keep them pending for ever.
 type Progress struct {
 	Ready    bool           `json:"ready"`
 	NotReady string         `json:"notReady,omitempty"`

@@ -23,7 +23,7 @@ func RefOf(r *discovery.Resource) api.Ref {
 // Redacted returns r without its sensitive values.
 func Redacted(r *discovery.Resource) (*anypb.Any, error) { return pack(r, discovery.Redact) }
 
-// Body returns r as a config file would hold it, without its sensitive values.
+// Body returns r as it would be written in a config file, without its sensitive values.
 func Body(r *discovery.Resource) (json.RawMessage, error) { return body(r, discovery.Redact) }
 
 func pack(r *discovery.Resource, filter func(proto.Message) proto.Message) (*anypb.Any, error) {

@@ -13,8 +13,8 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 )
 
-// A stage that is full still has as much room again for resources that are not
-// in sync, so that a large config does not hide what is wrong with it.
+// nodesPerStage limits the synced resources in each column of the graph. Those
+// that are not in sync may fill it to twice that, so a large config cannot hide them.
 const nodesPerStage = 30
 
 // flow lists the types that traffic passes, in that order.

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// Only seconds in which something converged take a place, so a quiet
-	// fleet keeps its last changes however long ago they were.
+	// A second in which nothing converged makes no sample, so the last changes
+	// of a quiet fleet stay in the plot however long ago they were.
 	keptSamples = 120
 
 	firstBucket        = 100 * time.Microsecond

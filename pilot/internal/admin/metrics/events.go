@@ -87,8 +87,8 @@ func newStreamMetrics(add promauto.Factory) *streamMetrics {
 	return s
 }
 
-// triggerOf names a push's cause by what it starts with. The reasons themselves
-// hold file names, which must not become labels.
+// triggerOf labels a push by the type of its first response. The push's own
+// reasons contain file names, which must not become labels.
 func triggerOf(t discovery.Type) string {
 	switch {
 	case t == discovery.Secret:

@@ -29,7 +29,8 @@ func (m *Metrics) WatchClusters(states func() []string) {
 
 type collector func(sink)
 
-// Describe describes nothing, since what is collected may not be running yet.
+// Describe is empty, which makes the collector unchecked. Describing the gauges would
+// mean collecting them at registration, before the server is running.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (collect collector) Collect(out chan<- prometheus.Metric) { collect(out) }
