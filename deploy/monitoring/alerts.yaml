@@ -174,3 +174,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The replicas of {{ $labels.job }}{{ with $labels.cluster }}/{{ . }}{{ end }}{{ with $labels.namespace }}/{{ . }}{{ end }}{{ with $labels.installation }}/{{ . }}{{ end }} serve different {{ $labels.type }} resources."
+
+      - alert: PilotRolloutWaiting
+        expr: |
+          pilot_rollout_verdicts{gate=~"traffic|check|person", verdict=~"wait|inconclusive"} > 0
+          and ignoring (gate, verdict, phase) pilot_rollout_phase{phase="progressing"} == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The rollout on {{ $labels.instance }} has waited an hour for the gate {{ $labels.gate }}."

@@ -312,3 +312,18 @@ tests:
         exp_alerts:
           - exp_labels: {job: pilot, type: eds, severity: warning}
             exp_annotations: {summary: "The replicas of pilot serve different eds resources."}
+
+  # A wave waits for a person. On another replica, a gate still says wait in a rollout that has stopped.
+  - interval: 1m
+    input_series:
+      - {series: 'pilot_rollout_verdicts{job="pilot", instance="a", gate="person", verdict="wait"}', values: 1x70}
+      - {series: 'pilot_rollout_phase{job="pilot", instance="a", phase="progressing"}', values: 1x70}
+      - {series: 'pilot_rollout_verdicts{job="pilot", instance="b", gate="check", verdict="wait"}', values: 1x70}
+      - {series: 'pilot_rollout_phase{job="pilot", instance="b", phase="progressing"}', values: 1x5 0x64}
+    alert_rule_test:
+      - {alertname: PilotRolloutWaiting, eval_time: 50m}
+      - alertname: PilotRolloutWaiting
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {job: pilot, instance: a, gate: person, verdict: wait, severity: warning}
+            exp_annotations: {summary: "The rollout on a has waited an hour for the gate person."}

@@ -74,6 +74,7 @@ func (out sink) status(s api.Status) {
 	out.fleet(s)
 	out.gauges("pilot_sources", "state", "Config sources, by state.", sourcesByState(s))
 	out.gauges("pilot_rollout_phase", "phase", "1 for the phase that the rollout is in.", phases(s))
+	out.verdicts(s.Rollout.Verdicts)
 	out.gauge("pilot_rollout_wave", "Waves begun in the rollout.", s.Rollout.Wave)
 	out.gauges("pilot_rollout_proxies", "stage", "Proxies in the rollout, by how far it has got with them.", map[string]int{
 		"concerned":    s.Rollout.Concerned,

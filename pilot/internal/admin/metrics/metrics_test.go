@@ -58,7 +58,10 @@ func exercised() *Metrics {
 			Held:         []api.Document{{Name: outside}, {Name: outside}, {Name: outside, NeedsApproval: true}},
 			Problems:     []api.Problem{{Severity: "warning", Message: outside}},
 			Sources:      []api.Source{{Name: outside, Synced: true, Stale: true}, {Name: outside}},
-			Rollout:      api.Rollout{Phase: api.Halted, Latest: "0000000000ff", Wave: 2, Reached: 6},
+			Rollout: api.Rollout{Phase: api.Halted, Latest: "0000000000ff", Wave: 2, Reached: 6, Verdicts: []api.Verdict{
+				{Gate: "traffic", Answer: "pass", Inconclusive: true, Reason: outside},
+				{Gate: "check", Answer: "halt"}, {Gate: "check 2", Answer: "halt"}, {Gate: outside, Answer: "wait"},
+			}},
 		}
 	})
 	return m
@@ -79,6 +82,10 @@ func TestScrapeShowsWhatHappened(t *testing.T) {
 	lines := strings.Split(text, "\n")
 	for _, want := range []string{
 		`pilot_store_up 0`,
+		`pilot_rollout_verdicts{gate="traffic",verdict="inconclusive"} 1`,
+		`pilot_rollout_verdicts{gate="traffic",verdict="pass"} 0`,
+		`pilot_rollout_verdicts{gate="check",verdict="halt"} 2`,
+		`pilot_rollout_verdicts{gate="other",verdict="wait"} 1`,
 		`pilot_fleet_leader 0`,
 		`pilot_fleet_replicas{state="ready"} 2`,
 		`pilot_fleet_replicas{state="gone"} 1`,
