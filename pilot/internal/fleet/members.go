@@ -55,7 +55,8 @@ type report struct {
 	Rollout   *wave.Report                `json:"rollout,omitempty"`
 	Verdicts  []wave.Verdict              `json:"verdicts,omitempty"` // the leader's
 
-	peers []string // a newcomer is news, so that Seen tells who was there before one went
+	version store.Version // of the entry that it was read from
+	peers   []string      // a newcomer is news, so that Seen tells who was there before one went
 }
 
 // news returns the part of a report that others should hear of at once. It leaves out all
@@ -96,12 +97,14 @@ func (m *members) doubt() { m.doubtUntil = time.Now().Add(leaseTTL) }
 
 // reports returns those of all replicas, by name, with our own as it is now.
 func (r *Replica) reports() []report {
-	all := map[string]report{}
-	if !r.alone {
-		all = maps.Clone(r.members.all)
+	all := append(make([]report, 0, len(r.members.all)+1), r.members.own)
+	for name, m := range r.members.all {
+		if name != r.opts.Name && !r.alone {
+			all = append(all, m)
+		}
 	}
-	all[r.opts.Name] = r.members.own
-	return slices.SortedFunc(maps.Values(all), func(a, b report) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(all, func(a, b report) int { return strings.Compare(a.Name, b.Name) })
+	return all
 }
 
 // serving returns the reports of the replicas that have a say.
@@ -138,11 +141,16 @@ func (r *Replica) leads() bool {
 
 // seeReports takes what the watch of the leases has.
 func (r *Replica) seeReports(entries []store.Entry) {
+	r.mu.Lock()
+	known := r.members.all // it is replaced, never modified
+	r.mu.Unlock()
 	all := map[string]report{}
 	for _, e := range entries {
-		var m report
-		if strings.HasPrefix(e.Key, reportPrefix) && json.Unmarshal(e.Value, &m) == nil {
-			all[m.Name] = m
+		name, isReport := strings.CutPrefix(e.Key, reportPrefix)
+		if known[name].version == e.Version {
+			all[name] = known[name]
+		} else if m := (report{version: e.Version}); isReport && json.Unmarshal(e.Value, &m) == nil {
+			all[name] = m
 		}
 	}
 	r.mu.Lock()

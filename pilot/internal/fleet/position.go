@@ -23,6 +23,8 @@ type position struct {
 	Seen uint64 `json:"seen,omitempty"`
 	// Moved says that Read is news: the fleet has not had it since Seen.
 	Moved bool `json:"moved,omitempty"`
+
+	was string // the replica's name before a restart, which may have come between a proposal and a save
 }
 
 // follow brings the position up to date with a decision, and with what the sources of replica self hold.
@@ -33,7 +35,7 @@ func (p *position) follow(d *decision, self, read string, now time.Time) {
 	if p.Fleet != d.Fleet || p.Seen == 0 || p.Seen > d.Serial {
 		*p = position{Fleet: d.Fleet, Read: read, Seen: d.Serial, Moved: true}
 	}
-	if d.Proposer == self {
+	if d.Proposer == self || d.Proposer == p.was && p.was != "" {
 		p.Base, p.Seen = d.Serial, d.Serial
 	}
 	if read != p.Read {

@@ -167,6 +167,7 @@ func (r *Replica) restore() map[string]rollout.Answers {
 		d.History = slices.DeleteFunc(d.History, func(e entry) bool { return configs[e.Name] == nil })
 	}
 	r.confirmed, r.position, s.previousName = d, record.Position, record.Name
+	r.position.was = record.Name
 	r.pending = slices.DeleteFunc(record.Pending, func(c command) bool { return c.Kind == "rollback" && configs[c.Revision] == nil })
 	return record.Answers
 }

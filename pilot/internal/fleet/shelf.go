@@ -155,7 +155,10 @@ func hashOf(data []byte) string {
 }
 
 // A compressor takes a megabyte to make.
-var compressors = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
+var compressors = sync.Pool{New: func() any {
+	writer, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // it fails only for an unknown level
+	return writer
+}}
 
 func compress(data []byte) []byte {
 	var compressed bytes.Buffer

@@ -220,7 +220,7 @@ func (r *Replica) Fleet() Fleet {
 }
 
 func (r *Replica) contentWarnings(d *decision) (warnings []string) {
-	if m := r.members; m.agreed == r.edit.Name && (m.agreedWait == 0 || !r.position.Moved) && slices.Contains(m.drift.lasting(r.opts.Name, r.opts.Grace), "sources") {
+	if m := &r.members; m.agreed == r.edit.Name && (m.agreedWait == 0 || !r.position.Moved) && slices.Contains(m.drift.lasting(r.opts.Name, r.opts.Grace), "sources") {
 		why := "is older than the fleet's"
 		if d.Guarded {
 			why = "may include a removal that was held"
