@@ -272,7 +272,7 @@ func TestWhileTheStoreIsAwayEndpointsAndARollbackStillWork(t *testing.T) {
 		// The edit came before the rollback, so it does not end it.
 		time.Sleep(time.Minute)
 		g.inject(nil)
-		time.Sleep(storeTimeout + 2*retryPause)
+		time.Sleep(storeTimeout + 2*retryPause + 2*heartbeat) // calls and watches that hang must end first
 		g.expect(wave.RolledBack, labels{"v1": 6})
 		if entries := g.c.logged("rollback"); len(entries) != 1 || entries[0].Who != "ana" {
 			g.Errorf("the log has %+v", entries)
@@ -290,9 +290,8 @@ func TestAHaltDuringAnOutageIsMerged(t *testing.T) {
 		g.expect(wave.Progressing, labels{"v1": 5, "v2": 1})
 
 		f.disconnect(canary)
-		f.open(canary)
-		f.each(func(_ string, p *proxy) { p.refuses = "v2" })
-		time.Sleep(moment)
+		f.newcomersRefuse = "v2"
+		f.connect(canary)
 		f.expect(wave.Halted, labels{"v1": 2})
 
 		// The others are back first, and must not go on without it.

@@ -57,7 +57,8 @@ type rig struct {
 	stop     func() // does nothing if it is stopped
 	revision string // the name of what the gate last published
 	// withoutSecrets hides them from the Replica, as a source does with a broken certificate.
-	withoutSecrets bool
+	withoutSecrets  bool
+	newcomersRefuse string // a label
 	// prepare is called on each new Replica, before it has a config.
 	prepare func(*Replica)
 }
@@ -231,7 +232,7 @@ func (f *rig) connect(ids ...string) {
 func (f *rig) open(id string, clusters ...string) {
 	ctx, cancel := context.WithCancel(context.Background())
 	stream, err := discoveryv3.NewAggregatedDiscoveryServiceClient(f.conn).StreamAggregatedResources(ctx)
-	p := &proxy{id: id, disconnect: cancel}
+	p := &proxy{id: id, refuses: f.newcomersRefuse, disconnect: cancel}
 	f.must(err)
 	f.proxies[id] = p
 	names := map[string][]string{discovery.Cluster.URL(): clusters, discovery.Endpoint.URL(): {"main"}}

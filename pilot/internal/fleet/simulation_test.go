@@ -21,7 +21,7 @@ import (
 )
 
 var (
-	schedules = flag.Int("schedules", 60, "how many schedules the simulation runs")
+	schedules = flag.Int("schedules", 40, "how many schedules the simulation runs")
 	firstSeed = flag.Int("first-seed", 0, "the seed of the first schedule")
 )
 

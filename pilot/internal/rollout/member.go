@@ -24,6 +24,7 @@ type member struct {
 	view     *view
 	vouched  *verdict // the one that counts it as having accepted
 	fallback *fallback
+	recalled time.Time                   // when it last ceased to be a canary of a rollout that stopped
 	refusals map[discovery.Type]*Refusal // the latest of each type, mended or not
 }
 

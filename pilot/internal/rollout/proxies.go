@@ -23,6 +23,7 @@ type Proxy struct {
 	known    []*Refusal
 	fellFrom *Refusal
 	serving  bool
+	recalled time.Time
 }
 
 // Proxies returns the connected streams, in no order.
@@ -33,7 +34,7 @@ func (c *Controller) Proxies() []Proxy {
 	for _, m := range c.members {
 		p := Proxy{
 			Proxy: m.proxy, Content: m.view.content, Canary: c.rollout.carries(m),
-			member: m, out: m.view.out, serving: m.view.serving,
+			member: m, out: m.view.out, serving: m.view.serving, recalled: m.recalled,
 		}
 		if t := m.view.track; t != nil {
 			p.Revision = t.revision.name
@@ -55,6 +56,9 @@ func (p Proxy) CaughtUp(status discovery.Status, at time.Time) bool {
 	return p.serving && caughtUp(p.Proxy, p.out, status, at)
 }
 
+// wayBack is how long a recalled canary gets to be on the stable revision again.
+const wayBack = 10 * time.Second
+
 // Refusals returns those that stand, given the proxy's status. One that sent
 // it back to an earlier revision stands for as long as it stays there.
 func (p Proxy) Refusals(status discovery.Status) []*Refusal {
@@ -63,7 +67,8 @@ func (p Proxy) Refusals(status discovery.Status) []*Refusal {
 		standing = append(standing, p.fellFrom)
 	}
 	for _, t := range status.Types {
-		if t.Refusal == nil {
+		// A canary on its way back may yet refuse the candidate, which is no longer meant for it.
+		if t.Refusal == nil || time.Since(p.recalled) < wayBack && !stillServed(t.Refusal, p.Content.Snapshot()) {
 			continue
 		}
 		i := slices.IndexFunc(p.known, func(r *Refusal) bool { return r.Type == t.Type.String() })

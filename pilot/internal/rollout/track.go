@@ -150,6 +150,7 @@ func (c *Controller) detach(m *member) {
 func (c *Controller) evacuate(t *track, reason string) {
 	for _, v := range t.views {
 		for m := range v.members {
+			m.recalled = time.Now()
 			c.place(m, reason)
 		}
 	}
