@@ -85,7 +85,7 @@ func Serve(ctx context.Context, opts Options) (err error) {
 	var upkeep func(context.Context)
 	s.guard, upkeep, err = newGuard(opts.Security, guardSetting{
 		xdsAddr: opts.XDSAddr, httpAddr: opts.HTTPAddr, kubeconfig: opts.Kube.Kubeconfig, kubeContext: opts.Kube.Context,
-		store: s.state, log: s.log.Named("auth"), onRefusal: s.metrics.AuthFailed,
+		store: s.state.Bucket(state.Blobs), log: s.log.Named("auth"), onRefusal: s.metrics.AuthFailed,
 	})
 	if err != nil {
 		return err
@@ -135,7 +135,7 @@ func (s *server) openState() (*state.Dir, error) {
 
 func (s *server) newDiscovery() *discovery.Server {
 	config := s.opts.Discovery
-	config.Select, config.Identify, config.Journal = s.rollout.Select, auth.Identity, s.state.Journal("sets")
+	config.Select, config.Identify, config.Journal = s.rollout.Select, auth.Identity, s.state.Bucket("sets").Journal()
 	config.Recall = s.rollout.Recall
 	log := s.log.Named("xds")
 	config.Observe = func(e discovery.Event) {
@@ -181,7 +181,6 @@ func (s *server) newAdmin() *admin.Server {
 	opts := admin.Options{
 		Version:  s.opts.Version,
 		Gate:     s.gate,
-		Rollout:  s.rollout.Controller,
 		Fleet:    s.rollout,
 		Metrics:  s.metrics,
 		Guard:    s.guard,
