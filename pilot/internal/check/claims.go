@@ -13,8 +13,8 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
-// A Claim is a resource's say on something that a proxy has only one of: a
-// domain among virtual hosts that come by VHDS, the key of a scope, or a
+// A Claim says that a resource defines something of which a proxy has only one:
+// a domain among the virtual hosts that come by VHDS, the key of a scope, or a
 // singleton, such as a DNS cache, that resources share by its name.
 type Claim struct {
 	// Name says what is claimed, in words for the author.
@@ -184,7 +184,7 @@ func InPlace(old, updated *discovery.Resource) config.Problems {
 			}
 		}
 	}
-	// Only the resources that use it could tell whether this one is refused.
+	// Whether Envoy refuses this depends on the listeners that use it, so it is a warning.
 	if hasType(updated, discovery.Extension) && KindOf(old) != KindOf(updated) {
 		problems = append(problems, config.OriginOf(updated).Place(config.Problem{
 			Severity:   config.Warning,

@@ -32,7 +32,7 @@ func (Rules) Root(m proto.Message, place config.Place) {
 	}
 }
 
-// violated reports the violations in the message of type md at path.
+// violated reports each violation in err, which is about the message of type md at path.
 func (at site) violated(err error, md protoreflect.MessageDescriptor, path string) {
 	switch v := err.(type) { //nolint:errorlint // The generated errors nest by Cause, not Unwrap.
 	case violations:

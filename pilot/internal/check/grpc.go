@@ -122,10 +122,11 @@ type tlsContext interface {
 	GetCommonTlsContext() *tlsv3.CommonTlsContext
 }
 
-// host only warns, since a channel may be given another authority.
+// grpcHost checks that some virtual host fits the name that clients dial. It only
+// warns, since a channel may be given another authority.
 func (at site) grpcHost(listener string, c *routev3.RouteConfiguration, path string) {
 	dialled := listener[strings.LastIndexByte(listener, '/')+1:]
-	escaped := strings.ReplaceAll(listener, "/", "%2F") // if the slash was dialled, and is not from a name template
+	escaped := strings.ReplaceAll(listener, "/", "%2F") // the authority, if the slash is part of the dialled name
 	for _, host := range c.GetVirtualHosts() {
 		if slices.ContainsFunc(host.GetDomains(), func(domain string) bool { return config.Glob(domain, dialled) || config.Glob(domain, escaped) }) {
 			return

@@ -133,8 +133,9 @@ func (at site) checkChainMatches(l *listenerv3.Listener) {
 	}
 }
 
-// matchedConnections lists the combinations of a match's values. Envoy refuses
-// two chains that share one. Of a very long list it returns only the start.
+// matchedConnections lists every combination of a match's values: each server
+// name with each port, and so on. Envoy refuses two chains that share one. Only
+// the first 10,000 are listed, to bound the work.
 func matchedConnections(m *listenerv3.FilterChainMatch) []string {
 	const most = 10000
 	var ports []string

@@ -17,7 +17,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
-// A Kind is all that a reference to a resource can depend on, besides its name.
+// A Kind says what a resource can be used for, such as a certificate or a CA.
 // For a filter config it is the name of the config's type.
 type Kind string
 

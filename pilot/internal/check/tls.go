@@ -117,7 +117,7 @@ func (at site) checkTicketKeys(keys *tlsv3.TlsSessionTicketKeys) {
 	}
 }
 
-// checkCertificate can judge only what is inline: files are the proxy's own.
+// checkCertificate can judge only what is inline, since files are on the proxy's machine.
 func (at site) checkCertificate(c *tlsv3.TlsCertificate) {
 	at.notBoth("pkcs12", c.GetPkcs12() != nil, "a certificate_chain or private_key", c.GetCertificateChain() != nil || c.GetPrivateKey() != nil)
 	if c.GetPkcs12() != nil || c.GetPrivateKeyProvider() != nil {

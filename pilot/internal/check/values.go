@@ -29,7 +29,7 @@ func isIP(s string) bool {
 	return err == nil
 }
 
-// checkRegex relies on Go's syntax being RE2's, which Envoy uses.
+// checkRegex parses a pattern with Go's parser, whose syntax is that of Envoy's RE2.
 func (at site) checkRegex(pattern string) {
 	// Envoy's default re2.max_program_size.error_level. RE2 counts differently,
 	// and a proxy may have raised it.

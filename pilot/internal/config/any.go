@@ -102,8 +102,8 @@ func (d *decoder) messageType() protoreflect.MessageType {
 	return nil
 }
 
-// meantType is closestType, which searches thousands of names, for the first
-// few unknown types of a file.
+// meantType guesses the type that an unknown name misspells. Each guess searches
+// thousands of names, so only the first few unknown types of a file get one.
 func (d *decoder) meantType(name string) string {
 	const most = 20
 	if _, ok := d.meantTypes[name]; !ok && len(d.meantTypes) < most {
@@ -115,8 +115,8 @@ func (d *decoder) meantType(name string) string {
 	return d.meantTypes[name]
 }
 
-// closestType returns the known type that name misspells or, failing that, the
-// only one of the same last name.
+// closestType returns the known type that name misspells. Failing that, it takes
+// the name to have the wrong package, if only one package has a type of that name.
 func closestType(name string) string {
 	var namesakes []string
 	meant := closest(name, func(yield func(string) bool) {
@@ -160,8 +160,9 @@ func (d *decoder) unknownSeverity() Severity {
 	return Warning
 }
 
-// typedStruct reads the value of a TypedStruct whose type is known, and
-// respells it as the proxy's own JSON parser needs it.
+// typedStruct reads the value of a TypedStruct as a message, if its type is known,
+// so that it is checked like one. It then writes the message back in standard
+// JSON, because Envoy would not understand a duration such as 500ms.
 func (d *decoder) typedStruct(ts typedStruct) {
 	mt, err := protoregistry.GlobalTypes.FindMessageByURL(ts.GetTypeUrl())
 	if err != nil || ts.GetValue() == nil || hasNotation(mt.Descriptor().FullName()) {

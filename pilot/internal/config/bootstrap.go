@@ -59,8 +59,8 @@ func (b *fileBuilder) bootstrap() {
 	b.file.Bootstrap = hex.EncodeToString(sum[:8])
 }
 
-// staticResources serves a bootstrap's listeners, clusters and secrets, but for
-// those to be kept, which may be nil.
+// staticResources serves listeners, clusters and secrets. It leaves out the clusters
+// that kept lists, which stay in the proxy's bootstrap. Kept may be nil.
 func (b *fileBuilder) staticResources(kept *staticSet) {
 	b.fields(map[string]func(){
 		"listeners": func() { b.eachResource(b.staticListener) },
@@ -69,7 +69,8 @@ func (b *fileBuilder) staticResources(kept *staticSet) {
 	})
 }
 
-// decodeServed reads a static resource whose secrets will no longer be static.
+// decodeServed reads a static resource that is to be served. The static secrets
+// that it names are served too, so it is made to fetch them by ADS.
 func (b *fileBuilder) decodeServed(m proto.Message) {
 	b.secretsByADS = true
 	b.decode(m)
@@ -140,6 +141,7 @@ func keptStatic(bootstrap *yaml.Node) *staticSet {
 	return s
 }
 
+// findSources keeps the clusters behind each api_config_source under n.
 func (s *staticSet) findSources(n *yaml.Node) {
 	for i, child := range n.Content {
 		if n.Kind == yaml.MappingNode && i%2 == 0 && (child.Value == "api_config_source" || child.Value == "apiConfigSource") {
@@ -149,7 +151,8 @@ func (s *staticSet) findSources(n *yaml.Node) {
 	}
 }
 
-// keepNamed keeps what is named under n, which is the value of this field.
+// keepNamed keeps the clusters and secrets that are named anywhere under n, which
+// is the value of the given field.
 func (s *staticSet) keepNamed(field string, n *yaml.Node) {
 	switch lower := strings.ToLower(field); {
 	case sameName(field, "load_assignment"):

@@ -19,8 +19,8 @@ type decoder struct {
 	report
 	checker Checker
 	trail   trail
-	// broken holds the nodes that could not be read in full. What they then
-	// seem to lack is not reported as a second fault.
+	// broken holds the nodes that could not be read in full. Rules are not reported
+	// there: a misspelt field would otherwise be reported again as a missing one.
 	broken map[*yaml.Node]bool
 	// meantTypes holds a guess for each unknown type.
 	meantTypes map[string]string
@@ -133,8 +133,8 @@ func (d *decoder) field(m protoreflect.Message, f fieldShape) {
 	}
 }
 
-// otherSpelling handles a field written both in snake_case and in camelCase as
-// the repeated key that it is.
+// otherSpelling finds a field that is written in both snake_case and camelCase,
+// and treats it as a repeated key: the later value wins, with a warning.
 func (d *decoder) otherSpelling(m protoreflect.Message, fd protoreflect.FieldDescriptor) {
 	key := d.trail[len(d.trail)-1].key
 	for earlier := range entries(d.trail[len(d.trail)-2].value) {
@@ -197,7 +197,7 @@ func (d *decoder) unknownField(md protoreflect.MessageDescriptor) {
 	message := fmt.Sprintf("unknown field %q in %s", last.key.Value, md.Name())
 	at := d.trail
 	if d.sensitive && meant == "" {
-		// A comma in a password can make a key of its second half.
+		// In {password: a,b} the unknown key b is half of the password.
 		message, at = fmt.Sprintf("unknown field in %s", md.Name()), at[:len(at)-1]
 		d.src.hideLine(last.key.Line)
 	}

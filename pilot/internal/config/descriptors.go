@@ -14,8 +14,8 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 )
 
-// registering makes looking for a type and adding it one step: the registry
-// panics on a type that it has already.
+// registering is held from looking for a type until it is added, because the
+// registry panics if it is given a type twice.
 var registering sync.Mutex
 
 // hasPrivateTypes is set once the registry has more than Envoy's own types.

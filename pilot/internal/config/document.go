@@ -21,7 +21,8 @@ var (
 	wrapperType   = (*discoveryv3.Resource)(nil).ProtoReflect().Descriptor()
 )
 
-// fileBuilder tells the shapes of documents apart, and gathers their resources.
+// fileBuilder reads each document of a file by its shape (an EnvoyConfig, a
+// bootstrap, a list or a single resource), and gathers the resources in a File.
 type fileBuilder struct {
 	decoder
 	file    *File
@@ -83,8 +84,8 @@ func isBootstrap(n *yaml.Node) bool {
 	return lookup(lookup(n, "admin"), "address") != nil && onlyFieldsOf(n, bootstrapType)
 }
 
-// isResourceList must not take a kustomization's list of paths, or the
-// resource limits among a Helm chart's values, for one.
+// isResourceList reports whether n is a list of Envoy resources. Other files have
+// a "resources" key too: a kustomization for paths, and Helm values for CPU limits.
 func isResourceList(n *yaml.Node) bool {
 	list := lookup(n, "resources")
 	if list == nil || isNull(list) || hasType(n) && text(n, typeKey) != typePrefix+string(responseType.FullName()) {

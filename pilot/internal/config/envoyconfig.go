@@ -14,8 +14,8 @@ const (
 	envoyConfigKind = "EnvoyConfig"
 )
 
-// isEnvoyConfig is true also where one of the two marks is misspelt, which is
-// then an error.
+// isEnvoyConfig accepts a document with either the right kind or the right API
+// group, so that a slip in the other is an error and not a skipped document.
 func isEnvoyConfig(n *yaml.Node) bool {
 	kind := text(n, "kind")
 	return kind == envoyConfigKind || strings.HasPrefix(text(n, "apiVersion"), apiGroup) && kind != envoyConfigKind+"List"
@@ -133,7 +133,7 @@ func (b *fileBuilder) patterns() []string {
 			patterns = append(patterns, n.Value)
 		}
 	})
-	// It could mean every proxy or none, and a wrong guess reaches a fleet.
+	// An empty list could mean every proxy or none, and a wrong guess would reach them all.
 	if len(patterns) == 0 && readable {
 		key := b.trail[len(b.trail)-1].key.Value
 		b.fail(fmt.Sprintf("%q lists no value", key), "to match any value, leave the key out")

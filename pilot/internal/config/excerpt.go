@@ -100,8 +100,8 @@ func hasSecretWord(text []byte) bool {
 	return slices.ContainsFunc(secretWords, func(word string) bool { return bytes.Contains(text, []byte(word)) })
 }
 
-// mayHoldSecrets spares the many files that cannot hold one from having lines
-// hidden merely because they were not understood.
+// mayHoldSecrets reports whether the file could hold a sensitive value at all. If
+// not, even a line that was not understood is safe to show.
 func (s *source) mayHoldSecrets() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -92,7 +92,7 @@ func (c *cursor) quoted() string {
 	}
 	literal := c.advance(end + 1)
 	if !escaped {
-		// A name must not keep the whole text alive.
+		// A substring would keep the whole file in memory for as long as a name lives.
 		return strings.Clone(literal[1:end])
 	}
 	var s string

@@ -20,8 +20,8 @@ func ADS() *corev3.ConfigSource {
 	}
 }
 
-// nameListener names an unnamed listener from its address, which edits to the
-// rest of it leave alone.
+// nameListener names an unnamed listener after its address, so that the name
+// stays the same when the rest of the listener is edited.
 func (b *fileBuilder) nameListener(l *listenerv3.Listener) {
 	if l.GetName() != "" {
 		return
@@ -94,8 +94,9 @@ func (b *fileBuilder) lift(config *anypb.Any, name string) (lifted bool) {
 	return true
 }
 
-// routeName names routes by what selects their filter chain. Its place in the
-// list would change, and drain the listener, when a chain is added before it.
+// routeName names inline routes after what selects their filter chain. A name
+// made from the chain's index would change, and so drain the chain's connections,
+// whenever another chain was added before it.
 func routeName(l *listenerv3.Listener, chain *listenerv3.FilterChain) string {
 	name, match := l.GetName()+"/routes", chain.GetFilterChainMatch()
 	hosts := match.GetServerNames()

@@ -63,8 +63,8 @@ func restyle(n *yaml.Node) {
 		moveToFront(n, "name")
 		moveToFront(n, typeKey)
 	case n.Tag == floatTag:
-		// Untagged, only a small integer reads back as a number where there is
-		// no schema. Envoy ignores the tag.
+		// In free-form values such as metadata, only a 32-bit integer is read as
+		// a number without the !!float tag. Envoy ignores the tag.
 		if _, err := strconv.ParseInt(n.Value, 10, 32); err == nil {
 			n.Style, n.Tag = 0, ""
 		}

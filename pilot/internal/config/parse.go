@@ -109,6 +109,7 @@ func (s *source) pasteHint(number int) string {
 // parserMark reads a position out of a parser that has failed. Its error has no
 // column and gives the line on which the enclosing block began, which in an
 // envoy.yaml may be hundreds of lines off; the exact place is not exported.
+// Version 4 of the library exports it, but refuses some files that this one reads.
 func parserMark(parser *yaml.Decoder, part, mark string) Position {
 	number := func(name string) int {
 		v := reflect.ValueOf(parser)

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// shape is what the decoder needs to know of a message type.
+// shape caches what the decoder needs to know of a message type.
 type shape struct {
 	// fields is keyed by both the snake_case and the camelCase name.
 	fields map[string]fieldShape

@@ -25,7 +25,7 @@ type source struct {
 	mu         sync.Mutex
 	lineStarts []int
 	secretive  *bool                      // what mayHoldSecrets found
-	trees      weak.Pointer[[]*yaml.Node] // shared by the problems of one burst
+	trees      weak.Pointer[[]*yaml.Node] // reused until the next garbage collection
 }
 
 // document returns the tree of the document with this index.
@@ -34,7 +34,8 @@ func (s *source) document(index int) *yaml.Node {
 	defer s.mu.Unlock()
 	trees := s.trees.Value()
 	if trees == nil {
-		// Its faults were reported by Read; a copy keeps hidden unchanged.
+		// Parsing reports problems and hides lines. Read has done both, so this
+		// time they go to a copy that is thrown away.
 		scratch := &source{name: s.name, text: s.text, limits: s.limits}
 		trees = new(slices.Collect(scratch.documents(&report{src: scratch})))
 		s.trees = weak.Make(trees)
@@ -60,7 +61,7 @@ func (s *source) line(number int) string {
 	return strings.TrimRightFunc(string(s.text[s.lineStarts[number-1]:s.lineStarts[number]]), isLineBreak)
 }
 
-// isLineBreak follows the YAML parser, whose line numbers these are.
+// isLineBreak knows the same line breaks as the YAML parser, so that line numbers agree.
 func isLineBreak(r rune) bool {
 	return r == '\n' || r == '\u0085' || r == '\u2028' || r == '\u2029'
 }

@@ -27,7 +27,7 @@ func closest(name string, candidates iter.Seq[string]) string {
 		if candidate == name || max(len(known)-len(typed), len(typed)-len(known)) > limit {
 			continue
 		}
-		// Ties go by name, since candidates may come in any order.
+		// A tie goes to the first name in the alphabet, since candidates may come in any order.
 		if d := editDistance(typed, known); d < limit || d == limit && (best == "" || candidate < best) {
 			best, limit = candidate, d
 		}

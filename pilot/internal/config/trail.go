@@ -8,7 +8,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// trail is the way from the top of a document, its first step, down to a node.
+// A trail is the path from the top of a document down to a node. Its first step
+// holds the document's root.
 type trail []step
 
 // step leads into a mapping by key or, if that is nil, into a list by index.
@@ -20,7 +21,8 @@ type step struct {
 
 func (t trail) node() *yaml.Node { return t[len(t)-1].value }
 
-// position is where a reader would look: at a short value, else at its key.
+// position is where the author would look: at the value if it is a scalar on its
+// key's line, and otherwise at the key.
 func (t trail) position() Position {
 	last := t[len(t)-1]
 	if last.key == nil || last.value.Kind == yaml.ScalarNode && last.value.Line == last.key.Line && !isNull(last.value) {

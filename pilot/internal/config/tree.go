@@ -18,9 +18,10 @@ const (
 	nodeBytes = 16
 )
 
-// expander makes parsed trees plain: no aliases, merge keys, ignored entries or
-// repeated keys. An alias becomes a second pointer to its node, so a tree is
-// measured, and refused, without ever being written out.
+// expander rewrites a parsed tree so that it has no aliases, merge keys, ignored
+// entries or repeated keys. An alias becomes a second pointer to its node, not a
+// copy, so a file whose aliases would expand to gigabytes is measured and refused
+// without using that memory.
 type expander struct {
 	report      *report
 	aliasBudget int
@@ -150,7 +151,8 @@ func tooDeep(at Position, limit int) Problem {
 	}
 }
 
-// keySet is the content of a mapping, indexed only once it is large.
+// keySet is the content of a mapping, with no key twice. The first few keys are
+// searched in order, which spares small mappings the cost of an index.
 type keySet struct {
 	content []*yaml.Node
 	index   map[string]int
