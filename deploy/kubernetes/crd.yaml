@@ -103,6 +103,10 @@ spec:
                       refusal:
                         description: The reason that one of the refusing proxies gave.
                         type: string
+                      reason:
+                        description: What else keeps the object from being Synced on this replica.
+                        type: string
+                      message: {type: string}
                 lastAccepted:
                   description: What is served while the spec is not accepted.
                   type: object

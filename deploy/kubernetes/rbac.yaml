@@ -38,6 +38,9 @@ rules:
   - apiGroups: [xdspilot.dev]
     resources: [envoyconfigs/status]
     verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   # The server asks for labelled ones only, but RBAC cannot say so.
   - apiGroups: [""]
     resources: [secrets, configmaps]
@@ -51,11 +54,15 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [list, create, update, patch, delete]
+    verbs: [get, list, watch, create, update, patch, delete]
+  # The store that replicas share. Its Secrets are named by their content, so RBAC cannot list them.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [xdspilot-rollback]
-    verbs: [create, patch, delete]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -165,7 +165,7 @@ func (c *cluster) testDeletedNamespace(t *testing.T) {
 	}
 
 	// A deleted namespace has nothing to lose, so it does not keep a new replica from starting.
-	own.serve("--config-namespace", "deleted").Run("wait").OK(t)
+	own.serve("--config-namespace", "deleted", "--store", "none").Run("wait").OK(t)
 }
 
 // front returns the path of a kubeconfig whose requests pass through handle.
@@ -210,7 +210,7 @@ func (c *cluster) testLateStatusWrite(t *testing.T) {
 	if code := (<-delayed)(); code < http.StatusBadRequest {
 		t.Errorf("the write for the deleted object got status %d", code)
 	}
-	if served := s.serve().Get("/debug/configz"); strings.Contains(served, `"old"`) {
+	if served := s.serve("--store", "none").Get("/debug/configz"); strings.Contains(served, `"old"`) {
 		t.Errorf("a new replica serves the deleted object's spec:\n%s", served)
 	}
 }

@@ -152,10 +152,10 @@ func (c *cluster) testConfigNamespaces(t *testing.T) {
 	own, team := c.newSpace(t, "own"), c.newSpace(t, "team")
 	own.envoyConfig("a", conf.Cluster("own-cluster"))
 	team.envoyConfig("a", conf.Cluster("team-cluster"))
-	if served := own.serve().Get("/debug/configz"); !strings.Contains(served, "own-cluster") || strings.Contains(served, "team-cluster") {
+	if served := own.serve("--store", "none").Get("/debug/configz"); !strings.Contains(served, "own-cluster") || strings.Contains(served, "team-cluster") {
 		t.Errorf("by default it serves:\n%s", served)
 	}
-	expectContains(t, own.serve("--config-namespace", "team").Get("/debug/configz"), "own-cluster", "team-cluster")
+	expectContains(t, own.serve("--store", "none", "--config-namespace", "team").Get("/debug/configz"), "own-cluster", "team-cluster")
 
 	// Serving without a namespace that it may not read would delete that namespace's config.
 	p := harness.NewPilot(t, own.flags("--config-namespace", "kube-system")...)

@@ -63,6 +63,10 @@ func TestKubernetes(t *testing.T) {
 		{"a late status write", c.testLateStatusWrite},
 		{"an empty match", c.testEmptyMatch},
 		{"field paths", c.testFieldPaths},
+		{"a stopped rollout", c.testStoppedRollout},
+		{"Synced means that it works", c.testSyncedMeansItWorks},
+		{"a withheld secret", c.testWithheldSecret},
+		{"a new replica during a held deletion", c.testNewReplicaDuringHeldDeletion},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()

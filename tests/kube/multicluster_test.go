@@ -138,6 +138,9 @@ func testRemoteCluster(t *testing.T, localCluster, remoteCluster *cluster, resta
 	remote.Stop()
 	awaitCluster(t, p, "east", "timeout", "refused")
 	awaitPage(t, p, "/metrics", `pilot_sources{state="stale"} 1`)
+	if result := p.Run("wait"); result.Code != 1 || !strings.Contains(result.Stdout+result.Stderr, "kubernetes/east") {
+		t.Errorf("pilot wait, while a cluster that the config uses is stale: %+v", result)
+	}
 	local.selectorless("api", nearEndpoint)
 	watch.expect(near, east, added)
 	p.Stop()

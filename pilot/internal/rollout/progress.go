@@ -1,6 +1,8 @@
 package rollout
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -41,11 +43,16 @@ func (a *demand) wants(r *discovery.Resource) bool {
 func Progress(latest *revision.Config, documents map[string][]*discovery.Resource, proxies []Proxy) map[string]source.Progress {
 	reports := map[string]source.Progress{}
 	targets := map[revision.ViewKey]discovery.Snapshot{}
+	withheld := map[revision.ViewKey]map[discovery.Key]string{} // with the reason
 	demands := map[demand]int{}
 	for _, proxy := range proxies {
 		a := demand{view: latest.Key(revision.Client{Node: proxy.Node(), Identity: proxy.Identity()})}
 		if _, ok := targets[a.view]; !ok {
-			targets[a.view] = latest.View(a.view).Snapshot()
+			view := latest.View(a.view)
+			targets[a.view], withheld[a.view] = view.Snapshot(), map[discovery.Key]string{}
+			for _, w := range view.Withheld() {
+				withheld[a.view][w.Key] = w.Reason
+			}
 		}
 		for _, t := range discovery.Types() {
 			a.asks[t] = proxy.Subscription(t)
@@ -77,10 +84,47 @@ func Progress(latest *revision.Config, documents map[string][]*discovery.Resourc
 			if slices.ContainsFunc(resources, func(r *discovery.Resource) bool { return a.wants(r) && documentOf(target.Get(r.Key())) == name }) {
 				report.Applied += envoys
 			}
+			if len(withheld[a.view]) > 0 {
+				report.Withheld = max(report.Withheld, a.withheldOf(name, resources, latest.View(a.view), withheld[a.view]))
+			}
 		}
 		reports[name] = report
 	}
 	return reports
+}
+
+// withheldOf describes something that these Envoys need of a document and that the secret policy
+// keeps from them: a listener or cluster of the document, or whatever one of its resources refers to.
+func (a *demand) withheldOf(document string, resources []*discovery.Resource, view *revision.View, withheld map[discovery.Key]string) string {
+	for _, r := range resources {
+		needed := r.References()
+		if _, isWithheld := withheld[r.Key()]; isWithheld && slices.Contains(view.Definitions(r.Key()), r) {
+			needed = []discovery.Key{r.Key()}
+		} else if documentOf(view.Snapshot().Get(r.Key())) != document {
+			continue // it is for other proxies, or is overridden
+		}
+		for _, key := range needed {
+			if reason, isWithheld := withheld[key]; isWithheld && a.wants(r) {
+				return fmt.Sprintf("%s %q is withheld from a proxy: %s", key.Type, key.Name, reason)
+			}
+		}
+	}
+	return ""
+}
+
+// NoteUnfinished marks the documents whose newest content is not in the revision that the fleet
+// serves, with the phase of the rollout and the reason for it.
+func NoteUnfinished(progress map[string]source.Progress, serving, latest *revision.Config, phase, why string) {
+	if serving.Revision() == latest.Revision() {
+		return
+	}
+	for change := range serving.Changes(latest) {
+		name := documentOf(cmp.Or(change.New, change.Old))
+		if p, known := progress[name]; known && !cmp.Or(change.New, change.Old).Key().Type.Live() {
+			p.Stopped, p.StoppedWhy = phase, why
+			progress[name] = p
+		}
+	}
 }
 
 // standings returns the documents that an Envoy is behind with. For a client

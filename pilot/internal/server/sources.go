@@ -88,17 +88,15 @@ func (k sink) Progress() map[string]source.Progress {
 	if latest == nil {
 		return nil
 	}
-	return rollout.Progress(latest, documents, k.server.rollout.Proxies())
+	progress := rollout.Progress(latest, documents, k.server.rollout.Proxies())
+	state := k.server.rollout.State()
+	if nack := state.Refusal; nack != nil && nack.Refusal != nil {
+		state.Message += ": " + nack.Message
+	}
+	if serving, err := k.server.rollout.Config(state.Serving); err == nil { // else nothing is served yet
+		rollout.NoteUnfinished(progress, serving, latest, string(state.Phase), state.Message)
+	}
+	return progress
 }
 
-func (k sink) InService() (older []*source.Config) {
-	for _, revision := range k.server.rollout.History() {
-		if revision.Latest || !revision.Serving && revision.Proxies == 0 {
-			continue
-		}
-		if config, err := k.server.rollout.Config(revision.Name); err == nil { // else it has just left the history
-			older = append(older, config)
-		}
-	}
-	return older
-}
+func (k sink) InService() []*source.Config { return k.server.rollout.InService() }

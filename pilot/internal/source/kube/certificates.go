@@ -194,20 +194,21 @@ func (c *certificates) restore(kind sdsKind, contents map[string]*keyPair) {
 	}
 }
 
-func (c *certificates) warnings(now time.Time) []string {
+// problems says, by SDS name, what is wrong with the newest version of a secret.
+func (c *certificates) problems(now time.Time) map[string]string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var warnings []string
+	problems := map[string]string{}
 	for id, v := range c.newest {
 		switch problem := v.problem(now); {
 		case problem == nil:
 		case c.served[id] == nil:
-			warnings = append(warnings, fmt.Sprintf("%s is not served: %v", id.origin(), problem))
+			problems[id.name()] = fmt.Sprintf("%s is not served: %v", id.origin(), problem)
 		case c.served[id] == v:
-			warnings = append(warnings, fmt.Sprintf("%s is served for want of a better version: %v", id.origin(), problem))
+			problems[id.name()] = fmt.Sprintf("%s is served for want of a better version: %v", id.origin(), problem)
 		default:
-			warnings = append(warnings, fmt.Sprintf("%s is served in its last good version: %v", id.origin(), problem))
+			problems[id.name()] = fmt.Sprintf("%s is served in its last good version: %v", id.origin(), problem)
 		}
 	}
-	return warnings
+	return problems
 }

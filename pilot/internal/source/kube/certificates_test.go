@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -43,7 +44,7 @@ func TestAVersionOutOfItsPeriodNeverReplacesAValidOne(t *testing.T) {
 			t.Helper()
 			c.apply(client.Changes[offer]{Items: map[string]*offer{"ns/a": {kind: offered}}}, kind)
 			c.promote(day(today))
-			warnings := strings.Join(c.warnings(day(today)), "\n")
+			warnings := strings.Join(slices.Collect(maps.Values(c.problems(day(today)))), "\n")
 			if *c.contents(kind)["ns/a"] != want || !strings.Contains(warnings, warning) || (warning == "") != (warnings == "") {
 				t.Errorf("%s on day %d: the right version is served: %t; the warning is %q, want %q",
 					kind.name, today, *c.contents(kind)["ns/a"] == want, warnings, warning)
@@ -89,7 +90,7 @@ func TestWhatASecretGives(t *testing.T) {
 				t.Errorf("%s: a key is served with the CA", name)
 			}
 		}
-		warnings := strings.Join(c.warnings(day(5)), "\n")
+		warnings := strings.Join(slices.Collect(maps.Values(c.problems(day(5)))), "\n")
 		if slices.Sort(names); !slices.Equal(names, test.want) || !strings.Contains(warnings, test.warning) || (test.warning == "") != (warnings == "") {
 			t.Errorf("%s: got %q and %q, want %q and %q", name, names, warnings, test.want, test.warning)
 		}

@@ -34,6 +34,8 @@ func TestSourceContract(t *testing.T) {
 		t.Fatal(err)
 	}
 
+	t.Run("a late write does not erase a newer rollback", func(t *testing.T) { testSwapRollback(t, cluster) })
+
 	var count atomic.Int32
 	sourcetest.Run(t, func(t *testing.T) sourcetest.System {
 		n := &namespace{t: t, cluster: cluster, name: fmt.Sprint("kit-", count.Add(1))}
@@ -48,6 +50,39 @@ func TestSourceContract(t *testing.T) {
 		t.Cleanup(n.front.Close)
 		return n
 	})
+}
+
+func testSwapRollback(t *testing.T, cluster *controlplane.ControlPlane) {
+	s, err := kube.New(kube.Options{Kubeconfig: cluster.Kubeconfig, Namespace: "default"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	stored := ""
+	for i, step := range []struct {
+		data, previous []byte
+		force, writes  bool
+	}{
+		{[]byte("first"), nil, true, true},
+		{[]byte("second"), nil, true, true},
+		{[]byte("first ended"), []byte("first"), false, false},
+		{nil, []byte("first"), false, false},
+		{[]byte("second ended"), []byte("second"), false, true},
+		{nil, []byte("second ended"), false, true},
+		{[]byte("late"), []byte("second ended"), false, false},
+	} {
+		if err := s.SwapRollback(t.Context(), step.data, step.previous, step.force); err != nil {
+			t.Fatal(err)
+		}
+		var secrets struct {
+			Items []struct{ Data map[string]string }
+		}
+		cluster.Get(t, "/api/v1/namespaces/default/secrets", &secrets)
+		now := fmt.Sprint(secrets)
+		if (now != stored) != step.writes {
+			t.Fatalf("step %d turned %s into %s", i, stored, now)
+		}
+		stored = now
+	}
 }
 
 // namespace is a namespace of a real API server, behind a proxy that can be cut off.

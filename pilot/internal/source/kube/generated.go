@@ -37,6 +37,7 @@ func (s *Source) discovers(k discovery.Key) (source.Discoverable, bool) {
 
 // Amend puts labels on endpoints in the same step as the cluster that balances by them.
 func (s *Source) Amend(prev, next *source.Config) []source.Live {
+	s.uses.follow(next)
 	return generated(s.subsets.amend(prev, next))
 }
 

@@ -54,7 +54,7 @@ func (s *Source) Run(ctx context.Context, sink source.Sink) error {
 	if err := r.restore(); err != nil {
 		r.log.Warn("the saved state of Kubernetes is unreadable, so the API server must answer for the server to start", zap.Error(err))
 	}
-	r.reporter = envoyconfig.NewReporter(s.client, r.objects, lease.NewMember(s.client, s.options.Namespace, replicaName()), sink.Progress)
+	r.reporter = envoyconfig.NewReporter(s.client, r.objects, lease.NewMember(s.client, s.options.Namespace, replicaName()), sink.Progress, s.certificateProblems)
 
 	defer r.helpers.Wait()
 

@@ -18,6 +18,7 @@ package kube
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"github.com/xdspilot/xdspilot/krt"
@@ -41,6 +42,7 @@ type Source struct {
 	registry     *registry.Registry
 	subsets      *subsets
 	certificates *certificates
+	uses         uses
 
 	synced  *source.Latch
 	objects atomic.Pointer[envoyconfig.Objects] // set once they are served
@@ -85,7 +87,10 @@ func (s *Source) Health() source.Health {
 	health := source.Health{Warnings: status.Warnings, Parts: []source.PartHealth{{Name: SourceName, Synced: status.Serving, Error: status.Error}}}
 	for _, c := range status.Remotes() {
 		if left := c.SyncStatus == multicluster.Closed && c.Error == ""; !left {
-			health.Parts = append(health.Parts, source.PartHealth{Name: SourceName + "/" + c.ID, Synced: c.SyncStatus != multicluster.Syncing, Error: c.Error})
+			health.Parts = append(health.Parts, source.PartHealth{
+				Name: SourceName + "/" + c.ID, Synced: c.SyncStatus != multicluster.Syncing, Error: c.Error,
+				Unused: slices.Contains(status.unused, c.ID),
+			})
 		}
 	}
 	return health

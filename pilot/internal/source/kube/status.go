@@ -3,11 +3,13 @@ package kube
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/multicluster"
 )
 
@@ -21,6 +23,8 @@ type Status struct {
 	Clusters []multicluster.Status
 	// Warnings lists what is ignored, missing or out of date beside that.
 	Warnings []string
+
+	unused []string // the remote clusters that are not up to date, and that the config does not use
 }
 
 // Remotes returns the clusters but for the local one.
@@ -35,7 +39,7 @@ func (r *run) report() {
 	status := Status{
 		Serving:  r.serving,
 		Clusters: w.clusters.Statuses(),
-		Warnings: slices.Concat(w.clusters.Warnings(), r.source.registry.Warnings(), r.source.certificates.warnings(time.Now())),
+		Warnings: slices.Concat(w.clusters.Warnings(), r.source.registry.Warnings(), slices.Collect(maps.Values(r.source.certificates.problems(time.Now())))),
 	}
 	if err := cmp.Or(r.objects.Err(), w.err()); err != nil || !w.settings.Synced() || !w.clusters.LocalSynced() {
 		status.Error = cmp.Or(err, errNotListed).Error()
@@ -47,6 +51,9 @@ func (r *run) report() {
 		status.Warnings = append(status.Warnings, fmt.Sprintf("--config-namespace %s has been deleted", namespace))
 	}
 	for _, c := range status.Remotes() {
+		if (c.SyncStatus != multicluster.Synced || c.Error != "") && !r.source.usesCluster(c.ID) {
+			status.unused = append(status.unused, c.ID)
+		}
 		if c.Error != "" {
 			status.Warnings = append(status.Warnings, fmt.Sprintf("cluster %s of Secret %s: %s", c.ID, c.SecretName, c.Error))
 		}
@@ -56,6 +63,17 @@ func (r *run) report() {
 	}
 	slices.Sort(status.Warnings)
 	logChanges(r.log, *r.source.status.Swap(&status), status)
+}
+
+// certificateProblems returns, for each document that uses a certificate with a problem, one of those.
+func (s *Source) certificateProblems() map[string]string {
+	byDocument := map[string]string{}
+	for name, problem := range s.certificates.problems(time.Now()) {
+		for _, document := range s.uses.all()[discovery.Key{Type: discovery.Secret, Name: name}] {
+			byDocument[document] = max(byDocument[document], problem)
+		}
+	}
+	return byDocument
 }
 
 func logChanges(log *zap.Logger, was, now Status) {

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
@@ -33,12 +34,15 @@ type Reporter struct {
 	objects  *Objects
 	member   *lease.Member
 	progress func() map[string]source.Progress
-	limiter  *rate.Limiter
+	// certificates has a problem for each object that uses a certificate with one.
+	certificates func() map[string]string
+	limiter      *rate.Limiter
 	// unleased has the replicas that have a report and no Lease, and when that was first seen.
 	unleased map[string]time.Time
 
 	mu       sync.Mutex
 	failures map[write]error
+	eventErr error // of the last Event, which is not tried again
 }
 
 // write is one part of one object's status. The parts are written separately, so that a
@@ -54,12 +58,15 @@ type versioned struct {
 	// first means that the status lacks the mappings that the patch writes into.
 	first bool
 	patch patch
+	alarm *metav1.Condition // to record as an Event, or nil
 }
 
 // NewReporter returns a reporter for one replica.
-func NewReporter(c *client.Client, objects *Objects, member *lease.Member, progress func() map[string]source.Progress) *Reporter {
+func NewReporter(c *client.Client, objects *Objects, member *lease.Member, progress func() map[string]source.Progress,
+	certificates func() map[string]string,
+) *Reporter {
 	return &Reporter{
-		client: c, kind: kind(), objects: objects, member: member, progress: progress,
+		client: c, kind: kind(), objects: objects, member: member, progress: progress, certificates: certificates,
 		limiter:  rate.NewLimiter(writesPerSecond, writeBurst),
 		failures: map[write]error{},
 	}
@@ -120,20 +127,21 @@ func (r *Reporter) plan() map[write]versioned {
 	dead := r.deadReplicas(objects, group)
 
 	writes := map[write]versioned{}
-	add := func(name, part string, p patch) {
+	add := func(name, part string, p patch, alarm *metav1.Condition) {
 		if len(p) > 0 {
-			writes[write{name, part}] = versioned{objects[name].UID, objects[name].Status.Replicas == nil, p}
+			writes[write{name, part}] = versioned{objects[name].UID, objects[name].Status.Replicas == nil, p, alarm}
 		}
 	}
+	certificates := r.certificates()
 	for name, o := range objects {
+		report := o.report(progress[name], certificates[name])
 		if group.Replicas != nil { // the leader removes the report of a replica that has no Lease
-			p := progress[name]
-			report := Report{Counts: Counts{Holding: p.Applied, Pending: p.Pending, Refusing: p.Refusing}, Refusal: p.Refusal}
-			add(name, "counts", o.reportPatch(r.member.Name(), report))
+			add(name, "counts", o.reportPatch(r.member.Name(), report), nil)
 		}
 		if group.Leads() {
-			add(name, "conditions", o.summaryPatch(group.Replicas, dead))
-			add(name, "last accepted spec", o.acceptedPatch())
+			summary, alarm := o.summaryPatch(report, group.Replicas, dead)
+			add(name, "conditions", summary, alarm)
+			add(name, "last accepted spec", o.acceptedPatch(), nil)
 		}
 	}
 	return writes
@@ -171,6 +179,12 @@ func (r *Reporter) send(ctx context.Context, w write, p versioned) error {
 		guarded := append(patch{{"test", "/metadata/uid", p.uid}}, p.patch...)
 		err = r.client.Patch(ctx, r.kind, types.JSONPatchType, name, guarded, "status")
 	}
+	if err == nil && p.alarm != nil {
+		eventErr := recordEvent(ctx, r.client, name, p.uid, p.alarm)
+		r.mu.Lock()
+		r.eventErr = eventErr
+		r.mu.Unlock()
+	}
 	if apierrors.IsNotFound(err) {
 		err = nil // the object is gone
 	}
@@ -196,6 +210,9 @@ func (r *Reporter) Warning() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var warning string
+	if r.eventErr != nil && len(r.failures) == 0 {
+		warning = fmt.Sprintf("an Event of an EnvoyConfig was not recorded: %v", r.eventErr)
+	}
 	for w, err := range r.failures {
 		warning = max(warning, fmt.Sprintf("EnvoyConfig %s: writing the %s: %v", w.name, w.part, err))
 	}

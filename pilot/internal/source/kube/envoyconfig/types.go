@@ -56,6 +56,10 @@ type Report struct {
 	Generation int64 `json:"generation"`
 	// Refusal is the error in one of the NACKs.
 	Refusal string `json:"refusal"`
+	// Reason and Message are those of the Synced condition, if something other than the counts
+	// keeps it from being true.
+	Reason  string `json:"reason,omitempty"`
+	Message string `json:"message,omitempty"`
 }
 
 // Accepted is a spec that was put in service.
@@ -72,8 +76,10 @@ func (a *Accepted) generation() int64 {
 	return a.Generation
 }
 
+var apiVersion = schema.GroupVersion{Group: "xdspilot.dev", Version: "v1"}
+
 func kind() *client.Kind {
-	return client.NewKind(schema.GroupVersion{Group: "xdspilot.dev", Version: "v1"}, "envoyconfigs", &EnvoyConfig{}, &EnvoyConfigList{})
+	return client.NewKind(apiVersion, "envoyconfigs", &EnvoyConfig{}, &EnvoyConfigList{})
 }
 
 // DeepCopyObject shares the counts and the accepted spec, which are never modified.

@@ -41,6 +41,19 @@ func (r *Registry) IsPortName(name string) bool {
 
 var portName = regexp.MustCompile(`^[a-z0-9-]+\.[a-z0-9-]+:[0-9]+$`)
 
+// MayServe reports whether a cluster may have endpoints for one of the names. That is so for any
+// Service if nothing is known of the cluster, and for any cluster if a Service is missing.
+func (r *Registry) MayServe(cluster string, names []string) bool {
+	unknown := !slices.ContainsFunc(r.services.List(), func(s row[Service]) bool { return s.cluster() == cluster })
+	return slices.ContainsFunc(names, func(name string) bool {
+		claims := r.claimsByName.Lookup(name)
+		return len(claims) == 0 && r.IsPortName(name) || slices.ContainsFunc(claims, func(c claim) bool {
+			_, has := r.services.Get(rowKey(cluster, c.port.service.key()))
+			return has || unknown
+		})
+	})
+}
+
 // portsOf returns the ports that a Service defines. Where several clusters have
 // one port, the local cluster defines it, or else the first by id: of outputs
 // with equal keys, krt keeps that of the first input.

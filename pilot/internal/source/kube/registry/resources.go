@@ -37,7 +37,9 @@ func (r *Registry) resourcesOf(ctx *krt.Context, c claim) []Output {
 }
 
 func cluster(name string, p port) *clusterv3.Cluster {
-	c := &clusterv3.Cluster{Name: name}
+	// gRPC clients report their calls to the LRS server, for the judge of traffic. Envoy ignores the field.
+	self := &corev3.ConfigSource{ConfigSourceSpecifier: &corev3.ConfigSource_Self{Self: &corev3.SelfConfigSource{}}}
+	c := &clusterv3.Cluster{Name: name, LrsServer: self}
 	if host := p.service.ExternalName; host != "" {
 		c.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_LOGICAL_DNS}
 		c.DnsLookupFamily = clusterv3.Cluster_V4_PREFERRED // deprecated, but its successor is an extension that gRPC lacks
