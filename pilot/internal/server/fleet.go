@@ -1,8 +1,6 @@
 package server
 
 import (
-	"context"
-
 	"github.com/xdspilot/xdspilot/pilot/internal/fleet"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 	"github.com/xdspilot/xdspilot/pilot/internal/store"
@@ -26,7 +24,7 @@ func (s *server) newReplica(shared store.Store) *fleet.Replica {
 	replica := fleet.New(opts)
 	s.traffic.Follow(replica)
 	if s.kube != nil {
-		replica.ShareRollback(func(ctx context.Context, data, _ []byte, _ bool) error { return s.kube.SaveRollback(ctx, data) })
+		replica.ShareRollback(s.kube.SwapRollback)
 		s.kube.FollowRollback = replica.FollowRollback
 	}
 	return replica
