@@ -128,7 +128,7 @@ func (b *base) addClusters(bootstrap object, parts []*part) {
 func (s static) addUnused(resources object) {
 	for _, p := range s.ofType[discovery.Endpoint] {
 		if !s.inlined[p.Key] {
-			add(resources, "clusters", s.inline(object{"name": scratchName + "/" + p.Name, "load_assignment": clone(p.body)}))
+			add(resources, "clusters", object{"name": scratchName + "/" + p.Name, "load_assignment": s.assignment(p.Name)})
 		}
 	}
 	var filters []any
@@ -160,7 +160,7 @@ func (s static) inline(root object) object {
 			}
 		}
 		if eds := child(o, "eds_cluster_config"); servedHere(eds, "eds_config") && o["type"] == "EDS" {
-			if assignment := s.take(discovery.Endpoint, cmp.Or(text(eds, "service_name"), text(o, "name"))); assignment != nil {
+			if assignment := s.assignment(cmp.Or(text(eds, "service_name"), text(o, "name"))); assignment != nil {
 				replace(o, "eds_cluster_config", "load_assignment", assignment)
 				o["type"] = "STATIC"
 			}
@@ -176,10 +176,6 @@ func (s static) inline(root object) object {
 		if servedHere(o, "sds_config") && s.take(discovery.Secret, text(o, "name")) != nil {
 			delete(o, "sds_config") // the name is now that of a static secret
 		}
-		if leds := child(o, "leds_cluster_locality_config"); leds != nil {
-			collection := strings.TrimSuffix(text(leds, "leds_collection_name"), "*")
-			replace(o, "leds_cluster_locality_config", "lb_endpoints", s.takeAll(discovery.LocalityEndpoint, collection))
-		}
 		if servedHere(child(o, "vhds"), "config_source") {
 			replace(o, "vhds", "virtual_hosts", append(list(o, "virtual_hosts"), s.takeAll(discovery.VirtualHost, text(o, "name")+"/")...))
 		}
@@ -189,6 +185,19 @@ func (s static) inline(root object) object {
 		}
 	}
 	return root
+}
+
+// assignment returns an assignment with the endpoints that it has by LEDS inside, or nil.
+func (s static) assignment(name string) object {
+	assignment := s.take(discovery.Endpoint, name)
+	for _, item := range list(assignment, "endpoints") {
+		locality := item.(object)
+		if leds := child(locality, "leds_cluster_locality_config"); leds != nil {
+			collection := strings.TrimSuffix(text(leds, "leds_collection_name"), "*")
+			replace(locality, "leds_cluster_locality_config", "lb_endpoints", s.takeAll(discovery.LocalityEndpoint, collection))
+		}
+	}
+	return assignment
 }
 
 // scopes returns every scope with its routes inside, as Envoy wants static scopes.
