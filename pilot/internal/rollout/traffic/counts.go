@@ -136,8 +136,8 @@ var (
 
 	// signals has the most telling first. If several show harm, a halt names the first.
 	signals = []signal{
-		{name: "5xx", part: serverErrors, whole: requests, margin: 0.005, outage: 0.05, neverNormal: true},
-		{name: "failed calls", part: failedCalls, whole: requests, margin: 0.005, outage: 0.05, neverNormal: true},
+		{name: "5xx", part: serverErrors, whole: requests, margin: 0.003, outage: 0.03, neverNormal: true},
+		{name: "failed calls", part: failedCalls, whole: requests, margin: 0.003, outage: 0.03, neverNormal: true},
 		{name: "failed handshakes", part: failedHandshakes, whole: connections, margin: 0.02, neverNormal: true},
 		{name: "failed connections", part: failedConnections, whole: connections, margin: 0.02, neverNormal: true},
 		{name: "no route", part: unrouted, whole: requests, margin: 0.001, neverNormal: true},

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 )
 
 // The test is one by e-values. Each interval gives a factor whose mean is at most 1 as long as the
@@ -12,15 +13,15 @@ import (
 // evidence is the logarithm of that product.
 const (
 	// falseHalts is that chance for one wave, shared out among all of its comparisons.
-	falseHalts = 0.005
+	falseHalts = 0.01
 	// harmfulIntervals is how many intervals it takes to reach a halt. Errors come in bursts, and
 	// are then not independent, so each factor is capped: no short burst is enough.
 	harmfulIntervals = 3.7
 	// stake is the share of the product that is bet on each interval. The rest is kept, so that a
 	// busy interval before the harm began does not outweigh all that follow.
-	stake = 0.9
+	stake = 0.75
 	// tolerance is the factor by which a share of errors may exceed its reference.
-	tolerance = 1.2
+	tolerance = 1.1
 	// collapse is the share of its expected requests below which a scope has lost its traffic.
 	collapse = 0.25
 	// fewRequests is the number below which the others' share is too rough to be the reference.
@@ -34,7 +35,7 @@ type bet struct {
 	rate    float64 // the share that is left of what is allowed
 }
 
-var bets = []bet{{2, 0.2, 0.5}, {5, 0.5, 0.2}, {40, 1, 0.02}}
+var bets = []bet{{2.5, 0.2, 0.5}, {6, 0.5, 0.2}, {40, 1, 0.02}}
 
 // A comparison is one signal in one scope.
 type comparison struct {
@@ -42,83 +43,95 @@ type comparison struct {
 	signal signal
 	// weight is the evidence as a share of what a halt needs.
 	weight float64
-	// rising says that the last interval added to the evidence.
-	rising bool
+	// rising is for how long the latest intervals have all added to the evidence.
+	rising time.Duration
 }
+
+// A factor gives the logarithm of an interval's factor for each bet. It is nil for an interval that
+// cannot be judged.
+type factor func(bet) float64
 
 // compare weighs each comparison that has anything to compare. Rates are compared only in the
 // scopes whose traffic is meant to stay.
+//
+// The allowance for false halts goes in thirds to the whole proxy, to its clusters taken together,
+// and to its parts one by one.
 func (t *totals) compare(keepsTraffic func(scope) bool) []comparison {
+	scopes := slices.Sorted(maps.Keys(t.Canaries.Scopes))
+	wholes := 1
+	if slices.Contains(scopes, wholeProxy) && slices.Contains(scopes, wholeClient) {
+		wholes = 2
+	}
 	var all []comparison
-	for _, in := range slices.Sorted(maps.Keys(t.Canaries.Scopes)) {
+	for _, in := range scopes {
 		if t.Others.Overflow && t.Others.Scopes[in] == nil {
 			continue // it may be one of many that fail for everyone
 		}
+		sharers := len(signals) * (len(scopes) + t.Canaries.Omitted)
+		if in.isWhole() {
+			sharers = len(signals) * wholes
+		}
 		sum := t.Canaries.Scopes[in].sum()
 		for _, s := range signals {
-			if sum[s.whole] > 0 && (s == rate && keepsTraffic(in) || s != rate && sum[s.part] > 0) {
-				c := comparison{scope: in, signal: s}
-				c.weight, c.rising = t.weigh(in, s)
-				all = append(all, c)
+			if sum[s.whole] == 0 || s == rate && !keepsTraffic(in) || s != rate && sum[s.part] == 0 {
+				continue
 			}
+			c := t.weigh(in, s, 3*sharers, t.scopeFactor)
+			if in.isWhole() && s.outage > 0 && s != latency { // 5xx and 4xx, or failed calls
+				if together := t.weigh(in, s, 3*2*wholes, t.clustersFactor); together.weight > c.weight {
+					c = together
+				}
+			}
+			all = append(all, c)
 		}
 	}
 	return all
 }
 
-// threshold returns the evidence at which one comparison halts. Half of the allowance goes to the
-// whole proxy and half to its parts, in equal shares. Each length of interval is a new test, and
-// the shares of those add up to one as well.
-func (t *totals) threshold(in scope) float64 {
-	sharers := 2 * len(signals)
-	if !in.isWhole() {
-		sharers *= len(t.Canaries.Scopes) + t.Canaries.Omitted
-	} else if t.Canaries.Scopes[wholeProxy] != nil && t.Canaries.Scopes[wholeClient] != nil {
-		sharers *= 2
-	}
-	return math.Log(float64(sharers*(t.Doublings+1)*(t.Doublings+2)) / falseHalts)
-}
-
-func (t *totals) weigh(in scope, s signal) (weight float64, rising bool) {
-	const fromStart = 0.8 // the rest is spread over harm that begins later
-	threshold := t.threshold(in)
+// weigh runs the test for a comparison that has one of so many equal shares of the allowance.
+func (t *totals) weigh(in scope, s signal, sharers int, factorOf func(scope, signal, int) factor) comparison {
+	const fromStart = 0.8 // the rest of the bet is spread over harm that begins later
+	// Each length of interval is a new test, and the shares of those add up to one as well.
+	threshold := math.Log(float64(sharers*(t.Doublings+1)*(t.Doublings+2)) / falseHalts)
 	most := math.Exp(threshold / harmfulIntervals)
+
+	c := comparison{scope: in, signal: s}
 	products := make([]float64, len(bets))
 	var mean, peak float64
-	for i, c := range t.Canaries.Scopes[in].Intervals {
+	for i := range t.Canaries.Scopes[in].Intervals {
+		if others := t.Others.Scopes[in.whole()]; others != nil && len(others.Intervals) <= i {
+			break // their report of that time is still on its way
+		}
 		entering := (1 - fromStart) / maxIntervals
 		if i == 0 {
 			entering = fromStart
 		}
-		logFactor := t.logFactor(in, s, i, c)
-		before := mean + entering
+		logFactor, before := factorOf(in, s, i), mean+entering
 		mean = 0
 		for j, b := range bets {
-			products[j] += entering
-			if logFactor != nil {
+			if products[j] += entering; logFactor != nil {
 				products[j] *= min(most, 1-stake+stake*math.Exp(logFactor(b)))
 			}
 			mean += products[j] / float64(len(bets))
 		}
 		if logFactor != nil {
-			rising = mean > before
+			if c.rising += time.Second << t.Doublings; mean <= before {
+				c.rising = 0
+			}
 		}
 		peak = max(peak, mean)
 	}
 	if math.Log(peak) >= threshold {
 		mean = peak // a look at that time would have halted
 	}
-	return math.Log(mean) / threshold, rising
+	c.weight = max(0, math.Log(mean)/threshold)
+	return c
 }
 
-// logFactor returns the logarithm of an interval's factor for each bet, or nil if the interval
-// cannot be judged.
-func (t *totals) logFactor(in scope, s signal, i int, c counts) func(bet) float64 {
+func (t *totals) scopeFactor(in scope, s signal, i int) factor {
+	c := t.Canaries.Scopes[in].at(i)
 	if c[s.whole] == 0 {
 		return nil
-	}
-	if all := t.Others.Scopes[in.whole()]; all != nil && len(all.Intervals) <= i {
-		return nil // the others' report of that time is still on its way
 	}
 	others := t.othersAround(in, s, i)
 	switch s {
@@ -130,27 +143,66 @@ func (t *totals) logFactor(in scope, s signal, i int, c counts) func(bet) float6
 	return t.shareFactor(in, s, i, c, others)
 }
 
-// othersAround returns the others' counts in the worst of an interval and its neighbours, since
-// proxies do not report at the same instant.
+// clustersFactor is the product of the factors of a proxy's clusters. It finds harm that is spread
+// thinly over them, whatever the proxy's mix of traffic, and while one is failing for everyone.
+func (t *totals) clustersFactor(whole scope, s signal, i int) factor {
+	var factors []factor
+	for in := range t.Canaries.Scopes {
+		if in.isCluster() && in.whole() == whole && t.Others.Scopes[in] != nil && t.outage(in, s, i) == 0 {
+			if f := t.scopeFactor(in, s, i); f != nil {
+				factors = append(factors, f)
+			}
+		}
+	}
+	if factors == nil {
+		return nil
+	}
+	return func(b bet) (sum float64) {
+		for _, f := range factors {
+			sum += f(b)
+		}
+		return sum
+	}
+}
+
+// othersAround returns the others' counts of an interval, or those of a neighbour if they are
+// clearly worse, since proxies do not report at the same instant.
 func (t *totals) othersAround(in scope, s signal, i int) counts {
 	others := t.Others.Scopes[in]
 	worst := others.at(i)
 	for _, c := range []counts{others.at(i - 1), others.at(i + 1)} {
-		worse := s.of(c) > s.of(worst)
-		if s == rate {
-			worse = s.of(c) < s.of(worst)
-		}
-		if c[s.whole] > 0 && (worse || worst[s.whole] == 0) {
+		if c[s.whole] > 0 && (worst[s.whole] == 0 || s.clearlyWorse(c, worst)) {
 			worst = c
 		}
 	}
 	return worst
 }
 
+// clearlyWorse reports whether c is worse than a reference by more than chance would make it.
+func (s signal) clearlyWorse(c, reference counts) bool {
+	switch s {
+	case rate:
+		return s.of(c) < s.of(reference)
+	case latency:
+		return s.of(c) > s.of(reference)
+	}
+	likely := s.of(reference) * c[s.whole]
+	return c[s.part] > likely+3*math.Sqrt(likely+1)
+}
+
+// outage returns by how much a cluster has got worse on the others, if it is in trouble there.
+func (t *totals) outage(in scope, s signal, i int) float64 {
+	now, usual := t.othersAround(in, s, i), t.Others.Scopes[in].Usual
+	if rise := s.of(now) - s.of(usual); rise > s.outage && s.clearlyWorse(now, usual) {
+		return rise
+	}
+	return 0
+}
+
 // shareFactor bets that errors are more likely on the canaries. With k of n there and j of m on the
 // others, the factor is aᵏ·bʲ·exp(−n·allowed·(a−1)), where a and b are such that its mean is at
 // most 1 for any share of errors that both have.
-func (t *totals) shareFactor(in scope, s signal, i int, c, others counts) func(bet) float64 {
+func (t *totals) shareFactor(in scope, s signal, i int, c, others counts) factor {
 	own := t.Canaries.Scopes[in]
 	n, j, m := c[s.whole], others[s.part], others[s.whole]
 	k := min(c[s.part], n)
@@ -184,7 +236,7 @@ func upperBound(s signal, c counts) float64 {
 }
 
 // latencyFactor bets that the logarithm of latency, taken to vary by at most 1, is higher.
-func (t *totals) latencyFactor(in scope, i int, c, others counts) func(bet) float64 {
+func (t *totals) latencyFactor(in scope, i int, c, others counts) factor {
 	own, n := t.Canaries.Scopes[in], c[timed]
 	reference := max(latency.of(own.Usual), latency.of(own.Latest))
 	if m := others[timed]; m > 0 {
@@ -198,7 +250,7 @@ func (t *totals) latencyFactor(in scope, i int, c, others counts) func(bet) floa
 
 // rateFactor bets that fewer requests arrive than the canaries' past allows, after any fall that the
 // others have had too.
-func rateFactor(c, others counts) func(bet) float64 {
+func rateFactor(c, others counts) factor {
 	least := collapse * c[expected]
 	if others[expected] > 0 {
 		least *= min(1, rate.of(others))
@@ -211,14 +263,9 @@ func rateFactor(c, others counts) func(bet) float64 {
 // cluster that is now in trouble for everyone.
 func (t *totals) excuse(in scope, s signal, i int) float64 {
 	own, others := t.Canaries.Scopes[in], t.Others.Scopes[in]
-	var excuse float64
-	switch n := own.Usual[s.whole]; {
-	case n >= 1 && s == latency:
+	excuse := max(s.margin, s.outage) // for a canary of whose past nothing is known
+	if own.Usual[s.whole] >= 1 {
 		excuse = max(0, s.of(own.Usual)-s.of(others.usual(s)))
-	case n >= 1:
-		excuse = max(0, s.of(own.Usual)+math.Sqrt(own.Usual[s.part])/n-s.of(others.usual(s)))
-	default:
-		excuse = max(s.margin, s.outage) // nothing is known of how this canary differs
 	}
 	if in.isCluster() || s.outage == 0 {
 		return excuse
@@ -232,7 +279,7 @@ func (t *totals) excuse(in scope, s signal, i int) float64 {
 	}
 	for name, cluster := range t.Canaries.Scopes {
 		if theirs := t.Others.Scopes[name]; theirs != nil && name.isCluster() && name.whole() == in.whole() {
-			if rise := s.of(t.othersAround(name, s, i)) - s.of(theirs.Usual); rise > s.outage && share(cluster) > 0 {
+			if rise := t.outage(name, s, i); rise > 0 && share(cluster) > 0 {
 				excuse += rise * min(1, share(cluster))
 			}
 		}

@@ -21,6 +21,8 @@ const (
 	enoughTraffic = 200
 	// suspicious is the share of a halt's evidence at which a wave waits while the evidence grows.
 	suspicious = 0.25
+	// lasting is for how long all proxies must be worse than before the last wave for that to halt it.
+	lasting = time.Minute
 )
 
 // A judge keeps its last findings, since it is asked more often than reports change.
@@ -30,6 +32,10 @@ type judge struct {
 	totals      *totals
 	edit        *edit
 	comparisons []comparison
+	// In the last wave, totals has the earlier canaries as its others. Then alone is the same without
+	// them, and overTime has its comparisons.
+	alone    *totals
+	overTime []comparison
 }
 
 // Name implements [wave.Gate].
@@ -57,12 +63,21 @@ func (m *Monitor) Judge(s wave.Situation) wave.Verdict {
 		j.edit, j.totals = newEdit(watch.Stable, watch.Candidate), nil
 	}
 	if j.totals == nil || !j.totals.Began.Equal(s.Began) || !slices.EqualFunc(j.reports, s.Reports, func(a, b json.RawMessage) bool { return bytes.Equal(a, b) }) {
-		j.reports, j.totals = slices.Clone(s.Reports), merge(s)
-		j.comparisons = j.totals.compare(j.edit.keepsTraffic)
+		j.reports = slices.Clone(s.Reports)
+		j.weigh(merge(s))
 	}
 	verdict := j.verdict(s, m.opts.WaitOnLowTraffic)
 	verdict.Details = j.totals.details(j.comparisons)
 	return verdict
+}
+
+func (j *judge) weigh(t *totals) {
+	j.totals, j.alone, j.overTime = t, nil, nil
+	if t.Others.Proxies == 0 && t.Earlier.Proxies > 0 {
+		j.alone, j.overTime = new(*t), t.compare(j.edit.keepsTraffic)
+		t.Others = t.Earlier
+	}
+	j.comparisons = t.compare(j.edit.keepsTraffic)
 }
 
 // merge adds up the reports that are about the present wave.
@@ -85,10 +100,19 @@ func (j *judge) verdict(s wave.Situation, waitOnLowTraffic bool) wave.Verdict {
 	if t.UnknownFields != "" {
 		return wave.Verdict{Answer: wave.Halt, Reason: t.UnknownFields + ": it dropped fields that its Envoy release does not know" + j.edit.blame(wholeProxy)}
 	}
-	for _, c := range j.comparisons {
-		if c.weight > suspicious && c.rising {
-			return wave.Verdict{Answer: wave.Wait, Reason: "taking a longer look at " + t.sentence(c, j.edit.name(c.scope))}
+	// Trouble that the earlier canaries share may be an outage, or the effect of the whole fleet having
+	// the revision. Only its length tells them apart.
+	for _, c := range j.overTime {
+		if c.weight >= 1 && c.rising >= lasting {
+			return wave.Verdict{Answer: wave.Halt, Reason: j.alone.sentence(c, j.edit.name(c.scope)) + j.edit.blame(c.scope)}
 		}
+	}
+	growing := func(c comparison) bool { return c.weight > suspicious && c.rising > 0 }
+	if i := slices.IndexFunc(j.comparisons, growing); i >= 0 {
+		return wave.Verdict{Answer: wave.Wait, Reason: "taking a longer look at " + t.sentence(j.comparisons[i], j.comparisons[i].scope.String())}
+	}
+	if i := slices.IndexFunc(j.overTime, growing); i >= 0 {
+		return wave.Verdict{Answer: wave.Wait, Reason: "taking a longer look at " + j.alone.sentence(j.overTime[i], j.overTime[i].scope.String())}
 	}
 
 	seen := max(t.Canaries.Scopes[wholeProxy].sum().activity(), t.Canaries.Scopes[wholeClient].sum().activity())

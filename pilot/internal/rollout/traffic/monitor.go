@@ -60,11 +60,12 @@ type Monitor struct {
 	placing  sync.Mutex
 	placedAt time.Time
 
-	mu        sync.Mutex
-	reporters map[*reporter]bool
-	unplaced  bool // reporters have come or gone
-	watch     rollout.Watch
-	totals    *totals // nil unless a reporter is concerned by a running rollout
+	mu         sync.Mutex
+	reporters  map[*reporter]bool
+	unplaced   bool // reporters have come or gone
+	othersLeft bool // some reporter here is concerned, and still on the stable revision
+	watch      rollout.Watch
+	totals     *totals // nil unless a reporter is concerned by a running rollout
 }
 
 // A reporter is a proxy that can report.
@@ -75,12 +76,12 @@ type reporter struct {
 	onAsk func(bool)
 
 	// Guarded by Monitor.mu.
-	place    rollout.Place
-	asked    bool
-	past     past
-	counted  *totals           // the wave in which its past has been counted
-	rates    map[scope]float64 // what its past predicts for that wave
-	canaryAt time.Time         // when it was last seen as a canary under watch
+	place      rollout.Place
+	asked      bool
+	past       past
+	counted    *totals           // the wave in which its past has been counted
+	rates      map[scope]float64 // what its past predicts for that wave
+	recalledAt time.Time         // when it was last taken off a candidate
 }
 
 // NewMonitor returns a Monitor that does nothing until it is given a rollout by [Monitor.Follow].
@@ -163,8 +164,8 @@ func (m *Monitor) refresh(now time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for i, r := range reporters {
-		if m.isCanary(r) {
-			r.canaryAt = now
+		if m.watch.Candidate != nil && r.place.Joined > 0 && places[i].Joined == 0 && watch.Stable.Revision() != m.watch.Candidate.Revision() {
+			r.recalledAt = now
 		}
 		r.place = places[i]
 	}
@@ -179,14 +180,19 @@ func (m *Monitor) refresh(now time.Time) {
 
 // choose decides who reports.
 func (m *Monitor) choose() {
-	var canaries, others []*reporter
+	var canaries, others, earlier []*reporter
 	for r := range m.reporters {
 		switch {
 		case m.isCanary(r):
 			canaries = append(canaries, r)
 		case m.totals == nil || r.place.Concerned && r.place.Joined == 0:
 			others = append(others, r)
+		case r.place.Concerned:
+			earlier = append(earlier, r)
 		}
+	}
+	if m.othersLeft = len(others) > 0; !m.othersLeft {
+		others = earlier
 	}
 	size := rolloutSample
 	if m.totals == nil {
@@ -250,9 +256,13 @@ func (m *Monitor) record(r *reporter, now time.Time, s sample) {
 		if !start.Before(t.Began) {
 			t.add(&t.Canaries, r, now, s)
 		}
-	case s.backlog || start.After(r.canaryAt.Add(time.Second)): // it takes a moment to get the stable revision back
-		if t != nil && m.watch.Wave > 0 && r.place.Concerned && r.place.Joined == 0 && !s.backlog {
+	case s.backlog || start.After(r.recalledAt.Add(time.Second)): // it takes a moment to get the stable revision back
+		switch {
+		case t == nil || m.watch.Wave == 0 || !r.place.Concerned || s.backlog:
+		case r.place.Joined == 0:
 			t.add(&t.Others, r, now, s)
+		case !m.othersLeft:
+			t.add(&t.Earlier, r, now, s)
 		}
 		r.past.add(now, s)
 	}

@@ -198,8 +198,8 @@ func TestSimulatedRolloutsThatAddFivePointsOfErrorsHalt(t *testing.T) {
 		verdict := w.watch(0, 1, 0.05, time.Hour, func() bool { return canary.harmed > 1000 })
 		if verdict.Answer == wave.Halt && canary.harmed <= 1000 {
 			costs = append(costs, canary.harmed)
-		} else if testing.Verbose() {
-			t.Logf("seed %d, after %d s: %s", seed, w.second-60, verdict.Details)
+		} else {
+			t.Logf("seed %d: not halted after %d s: %s", seed, w.second-60, verdict.Reason)
 		}
 	}
 	slices.Sort(costs)

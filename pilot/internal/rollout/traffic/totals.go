@@ -27,6 +27,8 @@ type totals struct {
 	Doublings int   `json:"doublings"`
 	Canaries  group `json:"canaries"`
 	Others    group `json:"others"`
+	// Earlier is the canaries of earlier waves. They are asked only where no others are left.
+	Earlier group `json:"earlier,omitzero"`
 	// UnknownFields names a canary that has met fields which it does not know.
 	UnknownFields string `json:"unknownFields,omitempty"`
 }
@@ -121,7 +123,7 @@ func (t *totals) interval(now time.Time) int {
 
 func (t *totals) double() {
 	t.Doublings++
-	for _, g := range []*group{&t.Canaries, &t.Others} {
+	for _, g := range []*group{&t.Canaries, &t.Others, &t.Earlier} {
 		for _, s := range g.Scopes {
 			short := s.Intervals
 			s.Intervals = nil
@@ -137,7 +139,7 @@ func (t *totals) double() {
 func (t *totals) report(now time.Time) totals {
 	over := max(0, t.interval(now))
 	report := *t
-	report.Canaries, report.Others = t.Canaries.cut(over), t.Others.cut(over)
+	report.Canaries, report.Others, report.Earlier = t.Canaries.cut(over), t.Others.cut(over), t.Earlier.cut(over)
 	return report
 }
 
@@ -174,6 +176,7 @@ func (t *totals) merge(other *totals) {
 	t.UnknownFields = cmp.Or(t.UnknownFields, other.UnknownFields)
 	t.Canaries.merge(other.Canaries)
 	t.Others.merge(other.Others)
+	t.Earlier.merge(other.Earlier)
 }
 
 func (g *group) merge(other group) {
