@@ -25,7 +25,6 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/web"
 	"github.com/xdspilot/xdspilot/pilot/internal/fleet"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
-	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 
@@ -33,7 +32,6 @@ import (
 type Options struct {
 	Version string
 	Gate    *gate.Gate
-	Rollout *rollout.Controller
 	Fleet   *fleet.Replica
 	Metrics *metrics.Metrics
 	Guard   Guard
