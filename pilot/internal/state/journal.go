@@ -1,7 +1,6 @@
 package state
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,11 +21,10 @@ func recordValues(records [][]byte) map[string][]byte {
 }
 
 // A Journal uses a bucket as a list of records, which is the form that package
-// discovery asks for. Calls other than Sync must not overlap.
+// discovery asks for. Calls must not overlap.
 type Journal struct {
 	bucket *Bucket
 	length int
-	waits  bool
 }
 
 // Journal returns the bucket's list of records. Use only one for each bucket.
@@ -51,7 +49,6 @@ func (j *Journal) Records() (records [][]byte) {
 func (j *Journal) Append(record []byte) {
 	j.bucket.Put(recordKey(j.length), record)
 	j.length++
-	j.wait()
 }
 
 // Replace makes records the whole content, and scrubs the old ones from the disk.
@@ -59,8 +56,4 @@ func (j *Journal) Replace(records [][]byte) {
 	j.bucket.Replace(recordValues(records))
 	j.bucket.Scrub()
 	j.length = len(records)
-	j.wait()
 }
-
-// Sync is [Bucket.Sync].
-func (j *Journal) Sync(ctx context.Context) error { return j.bucket.Sync(ctx) }
