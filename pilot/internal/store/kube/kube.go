@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/store"
 )
@@ -62,13 +63,16 @@ func (s *Store) in(dir string) dynamic.ResourceInterface {
 	return s.objects.Resource(resourceOf(dir)).Namespace(s.namespace)
 }
 
+// quiet keeps client-go from logging, in a format of its own, the errors that it returns.
+func quiet(ctx context.Context) context.Context { return klog.NewContext(ctx, klog.Logger{}) }
+
 func selecting(dir string) metav1.ListOptions {
 	return metav1.ListOptions{LabelSelector: dirLabel + "=" + dir}
 }
 
 // Get implements [store.Store].
 func (s *Store) Get(ctx context.Context, key string) (store.Entry, error) {
-	object, err := s.in(store.Dir(key)).Get(ctx, objectName(key), metav1.GetOptions{})
+	object, err := s.in(store.Dir(key)).Get(quiet(ctx), objectName(key), metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		return store.Entry{Key: key}, nil
@@ -87,7 +91,7 @@ func (s *Store) List(ctx context.Context, dir string) ([]store.Entry, error) {
 
 // Keys implements [store.Store].
 func (s *Store) Keys(ctx context.Context, dir string) (entries []store.Entry, err error) {
-	list, err := s.metadata.Resource(resourceOf(dir)).Namespace(s.namespace).List(ctx, selecting(dir))
+	list, err := s.metadata.Resource(resourceOf(dir)).Namespace(s.namespace).List(quiet(ctx), selecting(dir))
 	if err != nil {
 		return nil, s.explain(err, "list", dir)
 	}
@@ -114,9 +118,9 @@ func (s *Store) Lease(ctx context.Context, key string, value []byte, prev store.
 	dir, verb, object := store.Dir(key), "update", newObject(key, value, prev, ttl)
 	if prev == store.Absent {
 		verb = "create"
-		object, err = s.in(dir).Create(ctx, object, metav1.CreateOptions{})
+		object, err = s.in(dir).Create(quiet(ctx), object, metav1.CreateOptions{})
 	} else {
-		object, err = s.in(dir).Update(ctx, object, metav1.UpdateOptions{})
+		object, err = s.in(dir).Update(quiet(ctx), object, metav1.UpdateOptions{})
 	}
 	if err != nil {
 		return store.Absent, s.explain(err, verb, dir)
@@ -131,7 +135,7 @@ func (s *Store) Delete(ctx context.Context, key string, prev store.Version) erro
 	}
 	uid, resourceVersion := splitVersion(prev)
 	unchanged := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &uid, ResourceVersion: &resourceVersion}}
-	return s.explain(s.in(store.Dir(key)).Delete(ctx, objectName(key), unchanged), "delete", store.Dir(key))
+	return s.explain(s.in(store.Dir(key)).Delete(quiet(ctx), objectName(key), unchanged), "delete", store.Dir(key))
 }
 
 // explain turns the API server's answer to a verb into the contract's errors.

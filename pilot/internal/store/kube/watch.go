@@ -43,7 +43,7 @@ func (s *Store) Watch(ctx context.Context, dir string, update func([]store.Entry
 }
 
 func (d *directory) list(ctx context.Context) (resourceVersion string, err error) {
-	list, err := d.in(d.name).List(ctx, selecting(d.name))
+	list, err := d.in(d.name).List(quiet(ctx), selecting(d.name))
 	if err != nil {
 		return "", d.explain(err, "list", d.name)
 	}
@@ -81,7 +81,7 @@ func (d *directory) follow(ctx context.Context, update func([]store.Entry)) (err
 
 	watching, cancel := context.WithTimeout(ctx, relistPeriod)
 	defer cancel()
-	events, err := d.in(d.name).Watch(watching, options)
+	events, err := d.in(d.name).Watch(quiet(watching), options)
 	if err != nil {
 		return d.explain(err, "watch", d.name)
 	}

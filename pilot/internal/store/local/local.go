@@ -17,6 +17,7 @@ import (
 type Disk interface {
 	All() map[string][]byte
 	Write(changes map[string][]byte)
+	Scrub()
 	Sync(ctx context.Context) error
 }
 
@@ -167,6 +168,9 @@ func (s *Store) swap(key string, value []byte, prev store.Version, ttl time.Dura
 	}
 	if s.saves(key) {
 		s.disk.Write(map[string][]byte{key: value})
+		if value == nil {
+			s.disk.Scrub() // the content of a revision, or the secrets, may have held private keys
+		}
 	}
 	close(d.changed)
 	d.changed = make(chan struct{})

@@ -1,0 +1,110 @@
+// Package fleet_test runs three replicas that share a real store, with real Envoys
+// under traffic. Each scenario runs on etcd and on a Kubernetes API server.
+package fleet_test
+
+import (
+	"crypto/rand"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/xdspilot/xdspilot/tests/harness"
+	"github.com/xdspilot/xdspilot/tests/harness/controlplane"
+	"github.com/xdspilot/xdspilot/tests/tools"
+)
+
+var outage = flag.Duration("outage", 15*time.Second, "how long the store is stopped; the default outlasts every lease")
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "3") // the tests mostly wait; the command line still wins
+	os.Exit(harness.Main(m))
+}
+
+// A backing is a running system in which fleets can keep their stores.
+type backing struct {
+	// newStore returns the flags of the replicas of a new fleet.
+	newStore func(*testing.T) []string
+	// quickStart are flags that shorten the start of a replica while the system is down.
+	quickStart []string
+	stop       func()
+	start      func(*testing.T)
+}
+
+func (b backing) runScenarios(t *testing.T, upgrades map[string]func(*testing.T)) {
+	t.Run("steady", func(t *testing.T) {
+		for name, scenario := range map[string]func(*testing.T, []string){
+			"replicas are replaced during a wave":     replacedDuringAWave,
+			"replicas are replaced after a halt":      replacedAfterAHalt,
+			"replicas are replaced during a rollback": replacedDuringARollback,
+			"the leader is suspended past its lease":  leaderSuspended,
+			"the leader is killed":                    leaderKilled,
+			"a slow copy is one entry in history":     slowCopy,
+			"a move to TLS goes out and comes back":   moveToTLS,
+		} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				scenario(t, b.newStore(t))
+			})
+		}
+		for name, upgrade := range upgrades {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				upgrade(t)
+			})
+		}
+	})
+	t.Run("the store is stopped", func(t *testing.T) { storeStopped(t, b) })
+}
+
+func TestOnEtcd(t *testing.T) {
+	etcd := controlplane.StartEtcd(t, nil)
+	b := backing{
+		newStore: func(*testing.T) []string { return []string{"--store", "etcd://" + etcd.Addr + "/" + rand.Text()} },
+		stop:     func() { etcd.Kill() },
+		start:    func(t *testing.T) { etcd.Restart(t) },
+	}
+	b.runScenarios(t, map[string]func(*testing.T){
+		"an upgrade keeps a rollback": func(t *testing.T) { upgradeToEtcd(t, b.newStore(t)) },
+	})
+}
+
+func TestOnKubernetes(t *testing.T) {
+	c := cluster{controlplane.Start(t)}
+	c.Kubectl(t, "apply", "-k", filepath.Join(tools.Root(), "deploy", "kubernetes"))
+	c.Kubectl(t, "wait", "--for=condition=Established", "--timeout=1m", "crd/envoyconfigs.xdspilot.dev")
+	b := backing{
+		newStore: func(t *testing.T) []string {
+			namespace, flags := c.newNamespace(t)
+			c.grant(t, namespace, "xdspilot-replica")
+			return flags
+		},
+		quickStart: []string{"--kube-sync-timeout", "1s"},
+		stop:       c.Stop,
+		start:      func(t *testing.T) { c.Restart(t) },
+	}
+	b.runScenarios(t, map[string]func(*testing.T){
+		"an upgrade with the new RBAC keeps a rollback": func(t *testing.T) { upgradeWithNewRBAC(t, b.newStore(t)) },
+		"an upgrade with the old RBAC keeps a rollback": c.upgradeWithOldRBAC,
+	})
+}
+
+// A cluster has the shipped manifests, and its servers have no rights but theirs.
+type cluster struct{ *controlplane.ControlPlane }
+
+// newNamespace returns a namespace and the flags of a server in it, which lacks the role of a replica.
+func (c cluster) newNamespace(t *testing.T) (namespace string, flags []string) {
+	namespace = "fleet-" + strings.ToLower(rand.Text())
+	c.Apply(t, fmt.Sprintf("{apiVersion: v1, kind: Namespace, metadata: {name: %s}}", namespace))
+	c.grant(t, namespace, "xdspilot-config")
+	kubeconfig := c.KubeconfigFor(t, c.Token(t, "xdspilot", "xdspilot"))
+	return namespace, []string{"--kube", "--kubeconfig", kubeconfig, "--namespace", namespace, "--service-namespace", namespace}
+}
+
+func (c cluster) grant(t *testing.T, namespace, role string) {
+	c.Apply(t, fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {namespace: %s, name: %[2]s},
+  roleRef: {kind: ClusterRole, name: %[2]s}, subjects: [{kind: ServiceAccount, namespace: xdspilot, name: xdspilot}]}`, namespace, role))
+}
