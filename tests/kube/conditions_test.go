@@ -120,9 +120,7 @@ func (c *cluster) testNewReplicaDuringHeldDeletion(t *testing.T) {
 	s.awaitCondition("later", "Accepted", "Accepted", "")
 	traffic.AwaitMore(100)
 	traffic.RequireNoFailures()
-	harness.Until(t, "an approval to close the listener", func() bool {
-		fresh.Run("approve").OK(t)
-		_, err := harness.NewConnections(doors[0].url, nil)(t.Context())
-		return err != nil
-	})
+	// There is nothing to approve until the replica that is left has seen the other go.
+	harness.Until(t, "the approval of the revision", func() bool { return strings.Contains(fresh.Run("approve").Stdout, "revision ") })
+	awaitClosed(t, doors[0])
 }

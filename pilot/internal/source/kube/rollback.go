@@ -64,11 +64,6 @@ func compress(data []byte) []byte {
 	return compressed.Bytes()
 }
 
-// SaveRollback is [Source.SwapRollback] with force.
-func (s *Source) SaveRollback(ctx context.Context, data []byte) error {
-	return s.SwapRollback(ctx, data, nil, true)
-}
-
 // SwapRollback keeps data in the cluster, for every replica to follow. Nil clears it. Without force
 // it does nothing unless the cluster still has previous, so a late write cannot erase a newer rollback.
 func (s *Source) SwapRollback(ctx context.Context, data, previous []byte, force bool) error {
