@@ -156,6 +156,8 @@ linters:
           deny: *up
           allow:
             - github.com/xdspilot/xdspilot/pilot/internal/admin
+            - github.com/xdspilot/xdspilot/pilot/internal/auth
+            - github.com/xdspilot/xdspilot/pilot/internal/store$
             - github.com/xdspilot/xdspilot/pilot/internal/check
             - github.com/xdspilot/xdspilot/pilot/internal/config
             - github.com/xdspilot/xdspilot/pilot/internal/fleet

@@ -151,7 +151,7 @@ func (ls loads) settle(t testing.TB, n int) (failed []int, last time.Time) {
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			if l.streak < n {
-				return fmt.Errorf("%d have failed and then %d succeeded; the last error was %v", l.bad, l.streak, l.lastError)
+				return fmt.Errorf("%d have failed and then %d succeeded; the last error was %w", l.bad, l.streak, l.lastError)
 			}
 			if failed, l.bad = append(failed, l.bad), 0; l.lastFailure.After(last) {
 				last = l.lastFailure

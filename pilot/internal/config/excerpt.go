@@ -92,7 +92,8 @@ func isHarmless(line string) bool {
 	})
 	rest := line[len(leadingKey.FindString(line)):]
 	// In brackets, there may be further fields of any name.
-	return known && !sensitive && !(strings.ContainsAny(line, "{[,") && anyKey.MatchString(rest))
+	hasMoreKeys := strings.ContainsAny(line, "{[,") && anyKey.MatchString(rest)
+	return known && !sensitive && !hasMoreKeys
 }
 
 func hasSecretWord(text []byte) bool {

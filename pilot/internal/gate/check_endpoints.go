@@ -68,7 +68,7 @@ func usableEndpoints(assignment *discovery.Resource) (n int) {
 		if locality.GetLedsClusterLocalityConfig() != nil {
 			return -1
 		}
-		for _, endpoint := range slices.Concat(locality.GetLbEndpoints(), locality.GetLoadBalancerEndpoints().GetLbEndpoints()) {
+		for _, endpoint := range locality.GetLbEndpoints() {
 			switch endpoint.GetHealthStatus() {
 			case corev3.HealthStatus_UNKNOWN, corev3.HealthStatus_HEALTHY, corev3.HealthStatus_DEGRADED:
 				n++

@@ -190,7 +190,7 @@ func (c *Config) All() iter.Seq[Entry] {
 // Match returns the match that an [Entry]'s Selector stands for.
 func (c *Config) Match(selector string) config.Match {
 	if s := c.scope(selector); s != nil {
-		return s.Selector.Match
+		return s.Match
 	}
 	return config.Match{}
 }

@@ -11,7 +11,7 @@ import (
 	subsetv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/subset/v3"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
 
@@ -35,7 +35,7 @@ type labelUses map[clusterID][]label
 
 // follow applies the changes from one config to the next, and returns the
 // labels of the clusters that changed.
-func (u labelUses) follow(from, to *revision.Config) (changed []label) {
+func (u labelUses) follow(from, to *source.Config) (changed []label) {
 	for change := range from.Changes(to) {
 		key := cmp.Or(change.New, change.Old).Key()
 		if key.Type != discovery.Cluster {
@@ -93,7 +93,7 @@ func newSubsets(r *registry.Registry) *subsets {
 }
 
 // amend returns the assignments that must change for the next config's clusters.
-func (s *subsets) amend(prev, next *revision.Config) []registry.Output {
+func (s *subsets) amend(prev, next *source.Config) []registry.Output {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	changed := map[string]bool{}
@@ -103,7 +103,7 @@ func (s *subsets) amend(prev, next *revision.Config) []registry.Output {
 
 // refresh adds the labels of older configs that proxies are on, drops those that
 // have lingered enough, and reports whether an assignment changed.
-func (s *subsets) refresh(inService []*revision.Config) bool {
+func (s *subsets) refresh(inService []*source.Config) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	older := map[string]labelUses{}

@@ -3,6 +3,7 @@ package storetest
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,7 +21,7 @@ type Call struct {
 }
 
 // Writes reports whether the call may change the store.
-func (c Call) Writes() bool { return c.Method == "Put" || c.Method == "Lease" || c.Method == "Delete" }
+func (c Call) Writes() bool { return slices.Contains([]string{"Put", "Lease", "Delete"}, c.Method) }
 
 // A Fault is what goes wrong with one call. The zero value lets it through.
 type Fault struct {
