@@ -82,7 +82,9 @@ func (r *Replica) Approve(ctx context.Context, caller Caller, documents ...strin
 	err = r.command(ctx, "approve", caller, func(d *decision, c *command) error {
 		holds, given := r.approvals.holds(), approval{At: c.At, Serial: d.Serial}
 		for _, m := range r.reports() {
-			holds = append(holds, m.Holds...)
+			if !m.Draining { // an approval of what only a leaving replica holds would release nothing
+				holds = append(holds, m.Holds...)
+			}
 		}
 		approved = nil
 		taken := map[string]bool{}
