@@ -159,13 +159,13 @@ func TestArchiveKeepsRecentSetsWithinItsBudget(t *testing.T) {
 		sets = append(sets, base.with(fromSpec(fmt.Sprintf("route/r@%d%s", i, strings.Repeat("x", 100<<10)))))
 		a.remember(Route, sets[i], nil, "")
 	}
+	a.writer.close()
 	if size := len(slices.Concat(journal.records...)); size > archiveBudget {
 		t.Errorf("the journal holds %d bytes", size)
 	}
 	if kept, _ := a.set(Route, sets[299].sum.hi, ""); kept.get("r").origin != nil {
 		t.Error("the archive keeps an origin alive")
 	}
-	a.writer.close()
 	reopened := openArchive(journal)
 	defer reopened.writer.close()
 	for i, want := range map[int]bool{0: false, 290: true, 299: true} {
