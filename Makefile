@@ -29,6 +29,9 @@ test: test-tools ## Run the tests with the race detector (PACKAGES, TEST_FLAGS)
 	go build -race -o bin/race/ ./cmd/pilot
 	go list -race -test -export -deps $(PACKAGES) >/dev/null
 	PILOT_BIN=$(CURDIR)/bin/race/pilot go test -race -vet=off -p $(TEST_JOBS) -timeout 20m $(TEST_FLAGS) $(PACKAGES)
+ifeq ($(PACKAGES),./...)
+	go test -vet=off -run '^TestADamagedDatabase' $(TEST_FLAGS) ./pilot/internal/state
+endif
 
 # Outside CI, a test whose program cannot be had is skipped, and says why.
 test-tools:
