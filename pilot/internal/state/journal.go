@@ -1,6 +1,7 @@
 package state
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -57,3 +58,6 @@ func (j *Journal) Replace(records [][]byte) {
 	j.bucket.Scrub()
 	j.length = len(records)
 }
+
+// Sync is [Bucket.Sync]. Package discovery calls it before it sends what a record describes.
+func (j *Journal) Sync(ctx context.Context) error { return j.bucket.Sync(ctx) }

@@ -423,3 +423,21 @@ func TestDefaultPathFollowsTheSetOfSources(t *testing.T) {
 		t.Errorf("got %s, %s and %s", p, path("/b", "/a", "/a"), path("/a/b"))
 	}
 }
+
+func TestAJournalCanBeWaitedFor(t *testing.T) {
+	d, err := Open(t.TempDir(), Options{})
+	must(t, err)
+	defer d.Close()
+	journal := d.Bucket("sets").Journal()
+	journal.Append([]byte("record"))
+	must(t, journal.Sync(t.Context()))
+
+	crashed := t.TempDir()
+	must(t, os.CopyFS(crashed, os.DirFS(d.Status().Path)))
+	next, err := Open(crashed, Options{})
+	must(t, err)
+	defer next.Close()
+	if records := next.Bucket("sets").Journal().Records(); len(records) != 1 {
+		t.Errorf("after a crash the journal has %q", records)
+	}
+}
