@@ -35,7 +35,7 @@ endif
 
 # Outside CI, a test whose program cannot be had is skipped, and says why.
 test-tools:
-	@$(TOOLS) $(if $(filter true,$(CI)),,--optional) envoy kubernetes chromium promtool iproute2 grpcio node
+	@$(TOOLS) $(if $(filter true,$(CI)),,--optional) envoy kubernetes chromium promtool iproute2 consul coredns grpcio node
 
 # The linter caches findings by content but stores them with absolute paths, so a
 # cache shared with another checkout replays them against files that may be gone.
