@@ -165,40 +165,6 @@ func (t *totals) clustersFactor(whole scope, s signal, i int) factor {
 	}
 }
 
-// othersAround returns the others' counts of an interval, or those of a neighbour if they are
-// clearly worse, since proxies do not report at the same instant.
-func (t *totals) othersAround(in scope, s signal, i int) counts {
-	others := t.Others.Scopes[in]
-	worst := others.at(i)
-	for _, c := range []counts{others.at(i - 1), others.at(i + 1)} {
-		if c[s.whole] > 0 && (worst[s.whole] == 0 || s.clearlyWorse(c, worst)) {
-			worst = c
-		}
-	}
-	return worst
-}
-
-// clearlyWorse reports whether c is worse than a reference by more than chance would make it.
-func (s signal) clearlyWorse(c, reference counts) bool {
-	switch s {
-	case rate:
-		return s.of(c) < s.of(reference)
-	case latency:
-		return s.of(c) > s.of(reference)
-	}
-	likely := s.of(reference) * c[s.whole]
-	return c[s.part] > likely+3*math.Sqrt(likely+1)
-}
-
-// outage returns by how much a cluster has got worse on the others, if it is in trouble there.
-func (t *totals) outage(in scope, s signal, i int) float64 {
-	now, usual := t.othersAround(in, s, i), t.Others.Scopes[in].Usual
-	if rise := s.of(now) - s.of(usual); rise > s.outage && s.clearlyWorse(now, usual) {
-		return rise
-	}
-	return 0
-}
-
 // shareFactor bets that errors are more likely on the canaries. With k of n there and j of m on the
 // others, the factor is aᵏ·bʲ·exp(−n·allowed·(a−1)), where a and b are such that its mean is at
 // most 1 for any share of errors that both have.
@@ -223,7 +189,7 @@ func (t *totals) shareFactor(in scope, s signal, i int, c, others counts) factor
 		}
 		reference = 0.5 / tolerance
 	}
-	allowed := tolerance*max(reference, s.of(others)) + s.margin
+	allowed := tolerance*max(reference, s.of(others), t.sparseShare(in, s, i)) + s.margin + t.sharedOutages(in, s, i)
 	if allowed >= 1 {
 		return nil
 	}
@@ -256,41 +222,4 @@ func rateFactor(c, others counts) factor {
 		least *= min(1, rate.of(others))
 	}
 	return func(b bet) float64 { return least*(1-b.rate) + c[arrived]*math.Log(b.rate) }
-}
-
-// excuse returns by how much a signal may be higher on the canaries than on the others for reasons
-// that are not the revision's: it was higher there before, or they send more of their traffic to a
-// cluster that is now in trouble for everyone.
-func (t *totals) excuse(in scope, s signal, i int) float64 {
-	own, others := t.Canaries.Scopes[in], t.Others.Scopes[in]
-	excuse := max(s.margin, s.outage) // for a canary of whose past nothing is known
-	if own.Usual[s.whole] >= 1 {
-		excuse = max(0, s.of(own.Usual)-s.of(others.usual(s)))
-	}
-	if in.isCluster() || s.outage == 0 {
-		return excuse
-	}
-	// The mix is taken from before the wave, or an edit that sends all to a broken cluster would pass.
-	share := func(cluster *series) float64 {
-		if own.Usual[requests] >= 1 {
-			return cluster.Usual[requests] / own.Usual[requests]
-		}
-		return cluster.at(i)[requests] / own.at(i)[requests]
-	}
-	for name, cluster := range t.Canaries.Scopes {
-		if theirs := t.Others.Scopes[name]; theirs != nil && name.isCluster() && name.whole() == in.whole() {
-			if rise := t.outage(name, s, i); rise > 0 && share(cluster) > 0 {
-				excuse += rise * min(1, share(cluster))
-			}
-		}
-	}
-	return excuse
-}
-
-// usual returns the past of a series or, if it has none, its present.
-func (s *series) usual(of signal) counts {
-	if s.Usual[of.whole] >= 1 {
-		return s.Usual
-	}
-	return s.sum()
 }

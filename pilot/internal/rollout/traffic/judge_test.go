@@ -176,6 +176,35 @@ func TestTheLastWaveWaitsOutTroubleThatEarlierCanariesShare(t *testing.T) {
 	}
 }
 
+func TestOthersThatSeldomUseAServiceStillTellAnOutageFromHarm(t *testing.T) {
+	for name, c := range map[string]struct {
+		rest, theirs counts
+		want         wave.Answer
+	}{
+		"everything is down":          {failing(10, 10), failing(1, 1), wave.Pass},
+		"the service is down":         {ok(10), failing(1, 1), wave.Pass},
+		"the edit breaks the service": {ok(10), ok(1), wave.Halt},
+	} {
+		var s *scene
+		fleet := func(rest, theirs, own counts) traffic {
+			return func(proxy int) sample {
+				clusters := map[string]counts{"rest": rest}
+				if proxy == 0 {
+					clusters["payments"] = own
+				} else if s == nil || int(s.second)%9 == 8 {
+					clusters["payments"] = theirs
+				}
+				return served(clusters)
+			}
+		}
+		s = newScene(t, 2, fleet(ok(10), ok(1), ok(8)))
+		s.second = 27 // so that the others' next request is eight seconds into the wave
+		if verdict, took := s.wave(fleet(c.rest, c.theirs, failing(8, 8)), "edge-1"); verdict.Answer != c.want {
+			t.Errorf("when %s, after %v: %s: %s", name, took, verdict.Answer, verdict.Reason)
+		}
+	}
+}
+
 func TestTooLittleTrafficIsNeverAPass(t *testing.T) {
 	for wait, want := range map[bool]wave.Answer{false: wave.Pass, true: wave.Wait} {
 		s := newScene(t, 4, everyone(ok(1)), func(o *Options) { o.WaitOnLowTraffic = wait })
