@@ -90,6 +90,13 @@ func (d *decision) good(e *entry) bool {
 	return e.Settled && e.Served && !d.marked(e.Name) && e.Ended == "" && newest.Ended == "" && !e.Rejected && !newest.Rejected
 }
 
+// fitForFallback reports whether a new proxy that refuses the stable revision may be given this one.
+// That canaries accepted it is not enough: it may have broken their traffic.
+func (d *decision) fitForFallback(name string) bool {
+	served := slices.ContainsFunc(d.History, func(e entry) bool { return e.Name == name && e.Served })
+	return served && d.named(name).Ended == "" && !d.marked(name)
+}
+
 // serving returns the entry by which the stable revision is served.
 func (d *decision) serving() *entry {
 	if i := slices.IndexFunc(d.History, func(e entry) bool { return e.Name == d.Stable && e.Served }); i >= 0 {

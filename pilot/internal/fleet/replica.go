@@ -239,7 +239,7 @@ func (r *Replica) serve(reason string) {
 		if e.Name == d.Stable || d.Rollout.Running() && e.Name == d.Rollout.Revision {
 			r.library.withLive(e.Name)
 		}
-		order.Revisions = append(order.Revisions, rollout.Revision{Name: e.Name, Config: b.config, Proven: e.Accepted && !e.Refused, Bad: d.marked(e.Name)})
+		order.Revisions = append(order.Revisions, rollout.Revision{Name: e.Name, Config: b.config, Proven: e.Accepted && !e.Refused, Unfit: !d.fitForFallback(e.Name)})
 	}
 	order.Today = r.library.today
 	r.inherited.fill(&order)

@@ -87,6 +87,33 @@ func TestARevisionThatNoPeerAcceptedIsNoFallback(t *testing.T) {
 	})
 }
 
+func TestARevisionThatOnlyCanariesHadIsNoFallback(t *testing.T) {
+	inBubble(t, "1", func(f *rig) {
+		f.connect("p", "q")
+		f.edit(version("v2"))
+		f.must(f.Abort(f.Context(), admin))
+		f.disconnect("p")
+		f.disconnect("q")
+		f.edit(version("bad")) // with no proxy to refuse it, it becomes stable
+		time.Sleep(testGrace + testPause)
+		f.connect("new")
+		f.expect(wave.Complete, labels{"v1": 1})
+	})
+}
+
+func TestARevisionThatWasRolledBackIsNoFallback(t *testing.T) {
+	inBubble(t, "", func(f *rig) {
+		f.connect("p")
+		f.edit(version("v2"))
+		f.must(f.Rollback(f.Context(), admin, "", false))
+		time.Sleep(time.Second)
+		f.expect(wave.RolledBack, labels{"v1": 1})
+		f.edit(version("bad"))
+		f.connect("new")
+		f.expect(wave.Complete, labels{"v1": 2})
+	})
+}
+
 func TestARefusalDoesNotWinBackARevokedSecret(t *testing.T) {
 	inBubble(t, "", func(f *rig) {
 		const secret = `{"@type": type.googleapis.com/envoy.config.cluster.v3.Cluster, name: s, transport_socket: {name: tls, typed_config: {
@@ -163,6 +190,8 @@ func TestARollbackReachesACanaryThatHadFallenBack(t *testing.T) {
 		first := f.State().Latest
 		f.connect("p")
 		f.edit(version("v2"))
+		time.Sleep(testPause)
+		f.expect(wave.Complete, labels{"v2": 1})
 		f.disconnect("p")
 		f.edit(version("bad")) // concerns nobody, so it completes
 		f.connect("x", "y")

@@ -144,20 +144,22 @@ func (s *simulation) command(f *rig) {
 	if history := f.History(); len(history) > 0 {
 		some = history[s.random.IntN(100)%len(history)].Name
 	}
-	yes := s.random.IntN(2) == 0
+	yes, cleared := s.random.IntN(2) == 0, false
 	switch n := s.random.IntN(12); n { // many make no sense at the time, and are refused
 	case 0, 1:
 		_ = f.Rollback(ctx, admin, "", yes)
 	case 2:
 		_ = f.Rollback(ctx, admin, some, yes)
 	case 3, 4:
-		_ = f.ClearRollback(ctx, admin, yes)
+		cleared = f.ClearRollback(ctx, admin, yes) == nil
 	case 5:
 		_ = f.MarkBad(ctx, admin, some, yes)
 	default:
 		_ = []func(context.Context, Caller) error{f.Freeze, f.Unfreeze, f.Pause, f.Resume, f.Abort, f.Promote}[n-6](ctx, admin)
 	}
-	if state := f.State(); state.Phase == wave.RolledBack { // perhaps on this replica alone
+	// While the store is away, these two take effect on this replica alone. Without waves, the end
+	// of a rollback serves the latest revision at once.
+	if state := f.State(); state.Phase == wave.RolledBack || cleared && len(f.opts.Waves) == 0 {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.allowed[[2]string{s.labels[state.Serving], ""}] = true

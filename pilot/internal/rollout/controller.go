@@ -70,8 +70,8 @@ type Revision struct {
 	Config *revision.Config
 	// Proven says that proxies, of whichever replica, have accepted it and none has refused it.
 	Proven bool
-	// Bad says that no proxy may fall back to it.
-	Bad bool
+	// Unfit says that no proxy may fall back to it.
+	Unfit bool
 }
 
 // Apply serves what an order says.

@@ -18,7 +18,7 @@ type fallback struct {
 func (c *Controller) fallBack(m *member, refusal *Refusal) {
 	client, refused := m.client(), m.view
 	for _, rev := range c.history.before(refused.track.revision) {
-		if rev.bad || !c.acceptedByPeers(rev, client, refused) || c.regainsSecret(client, rev) {
+		if rev.unfit || !c.acceptedByPeers(rev, client, refused) || c.regainsSecret(client, rev) {
 			continue
 		}
 		if m.fallback == nil {

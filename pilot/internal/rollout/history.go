@@ -8,10 +8,10 @@ import (
 
 // An entry is a revision, and what this replica's proxies have made of it.
 type entry struct {
-	name        string
-	config      *revision.Config // as the last order had it
-	proven, bad bool
-	verdicts    map[string]*verdict // by Config.Peers
+	name          string
+	config        *revision.Config // as the last order had it
+	proven, unfit bool
+	verdicts      map[string]*verdict // by Config.Peers
 
 	live, liveFrom, liveOf *revision.Config // the last result of withLive, and its two inputs
 }
@@ -65,7 +65,7 @@ func (h history) updated(revisions []Revision) history {
 		if next[i] = h.named(r.Name); next[i] == nil {
 			next[i] = &entry{name: r.Name, verdicts: map[string]*verdict{}}
 		}
-		next[i].config, next[i].proven, next[i].bad = r.Config, r.Proven, r.Bad
+		next[i].config, next[i].proven, next[i].unfit = r.Config, r.Proven, r.Unfit
 	}
 	return next
 }
