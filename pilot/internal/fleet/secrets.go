@@ -88,7 +88,7 @@ func (r *Replica) shareSecrets(ctx context.Context, d *decision) error {
 	}
 	if data := today.EncodeSecrets(); data != nil {
 		var err error
-		if shared.Chunks, err = (&shelf{Store: r.link.store}).putBytes(ctx, data, d.Epoch); err != nil {
+		if shared.Chunks, err = (&shelf{Store: r.link.store}).putBytes(ctx, data, d.Epoch, true); err != nil {
 			return err
 		}
 	}

@@ -17,8 +17,8 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/store"
 )
 
-// Content is compressed and cut into chunks, each under the key chunks/EPOCH-HASH. It is
-// written before the record that refers to it.
+// Content is compressed and cut into chunks, each under the key chunks/EPOCH-HASH, or
+// chunks/EPOCH-secret-HASH. It is written before the record that refers to it.
 //
 // The epoch keeps the collection of garbage from racing with a writer. A collector first
 // raises the record's epoch, by compare-and-swap, and then deletes only unused chunks of
@@ -53,13 +53,13 @@ func (s *shelf) put(ctx context.Context, config *revision.Config, epoch uint64, 
 		}
 		if difference := config.Encode(s.base); len(difference) <= s.baseSize/2 {
 			c.Base = s.baseKeys
-			c.Diff, err = s.putBytes(ctx, difference, epoch)
+			c.Diff, err = s.putBytes(ctx, difference, epoch, config.EncodesSecrets(s.base))
 			return c, err
 		}
 		break
 	}
 	whole := config.Encode(nil)
-	if c.Base, err = s.putBytes(ctx, whole, epoch); err == nil {
+	if c.Base, err = s.putBytes(ctx, whole, epoch, config.EncodesSecrets(nil)); err == nil {
 		s.base, s.baseKeys, s.baseSize = config, c.Base, len(whole)
 	}
 	return c, err
@@ -93,9 +93,13 @@ func (s *shelf) decode(ctx context.Context, base *revision.Config, keys []string
 	return config, len(data), nil
 }
 
-func (s *shelf) putBytes(ctx context.Context, data []byte, epoch uint64) (keys []string, err error) {
+func (s *shelf) putBytes(ctx context.Context, data []byte, epoch uint64, secret bool) (keys []string, err error) {
+	separator := "-"
+	if secret {
+		separator = store.SecretMark
+	}
 	for chunk := range slices.Chunk(compress(data), store.MaxValue) {
-		key := fmt.Sprintf("%d-%s", epoch, hashOf(chunk))
+		key := fmt.Sprintf("%d%s%s", epoch, separator, hashOf(chunk))
 		// A conflict means that the same bytes are there already.
 		if _, err := s.Put(ctx, chunkDir+"/"+key, chunk, store.Absent); err != nil && !errors.Is(err, store.ErrConflict) {
 			return nil, err

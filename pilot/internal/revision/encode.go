@@ -6,6 +6,7 @@ import (
 	"encoding/gob"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
@@ -119,6 +120,22 @@ func (c *Config) Encode(base *Config) []byte {
 		}
 	}
 	return encodeGob(layers)
+}
+
+// EncodesSecrets reports whether [Config.Encode] returns anything sensitive for that base.
+func (c *Config) EncodesSecrets(base *Config) bool {
+	for from, to := range pairScopes(base, c) {
+		if from == to {
+			continue
+		}
+		for _, r := range ranksOf(from, to) {
+			if r.Tier != Generated && !slices.EqualFunc(
+				slices.Collect(from.layer(r).Sensitive()), slices.Collect(to.layer(r).Sensitive()), (*discovery.Resource).Equal) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // Decode is the inverse of [Config.Encode]. Without a base, the result withholds every secret that

@@ -25,6 +25,13 @@ const (
 	valueKey     = "v"
 )
 
+const (
+	// mappedSize is address space, not memory. Each time that bbolt outgrows its
+	// mapping, it copies all that the transaction has written so far.
+	mappedSize = 256 << 20
+	growthStep = 256 << 10
+)
+
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // contents are values by bucket and key.
@@ -101,9 +108,11 @@ func createDatabase(dir string, all contents) (*database, error) {
 	db := &database{path: filepath.Join(dir, databaseFile)}
 	err := replaceFile(db.path, func(temp string) (err error) {
 		// The list of free pages is needed only to reopen a file for writing.
-		if db.bolt, err = bbolt.Open(temp, fileMode, &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType}); err != nil {
+		opts := &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, InitialMmapSize: mappedSize}
+		if db.bolt, err = bbolt.Open(temp, fileMode, opts); err != nil {
 			return err
 		}
+		db.bolt.AllocSize = growthStep
 		if db.file, err = os.Stat(temp); err != nil {
 			return err
 		}

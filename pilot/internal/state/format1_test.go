@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 )
@@ -76,17 +77,19 @@ func TestFormat1OpensWholeAfterACrashAtAnyStepOfItsMigration(t *testing.T) {
 }
 
 func TestFormat1StaysWhileTheDatabaseCannotBeWritten(t *testing.T) {
+	// The limit applies to the whole process, so it has to leave room for go test's own log.
+	record := strings.Repeat("x", 2<<20)
 	synctest.Test(t, func(t *testing.T) {
-		path := directoryWith(t, map[string][]byte{"j.journal": format1File("record")})
-		lift := limitFileSize(t, 1000)
+		path := directoryWith(t, map[string][]byte{"j.journal": format1File(record)})
+		lift := limitFileSize(t, 1<<20)
 		d := open(t, path)
-		expectRecords(t, d, "j", "record")
+		expectRecords(t, d, "j", record)
 		if afterUpkeep(); d.Status().Error == "" {
 			t.Error("the database was written")
 		}
 		shut(d)
 		lift()
-		expectRecords(t, open(t, path), "j", "record")
+		expectRecords(t, open(t, path), "j", record)
 	})
 }
 

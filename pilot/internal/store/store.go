@@ -34,6 +34,10 @@ const (
 	// [Store.Lease], and their values must not be secret.
 	Leases = "leases"
 
+	// SecretMark is in the name of a key whose value may have private keys. A store
+	// that can erase a deleted value from its disk does so for these.
+	SecretMark = "-secret-"
+
 	// MaxName is the length in bytes of the longest name within a directory.
 	MaxName = 512
 	// MaxValue is the size of the largest value. It leaves room within the

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -168,8 +169,8 @@ func (s *Store) swap(key string, value []byte, prev store.Version, ttl time.Dura
 	}
 	if s.saves(key) {
 		s.disk.Write(map[string][]byte{key: value})
-		if value == nil {
-			s.disk.Scrub() // the content of a revision, or the secrets, may have held private keys
+		if value == nil && strings.Contains(key, store.SecretMark) {
+			s.disk.Scrub()
 		}
 	}
 	close(d.changed)
