@@ -42,14 +42,17 @@ func referencesOf(e *entry) []discovery.Reference {
 	return discovery.References(m)
 }
 
-// notAssignment leaves out the one thing that may be named before it exists: it is served empty.
-func notAssignment(k discovery.Key) bool { return k.Type != discovery.Endpoint }
+// mustExist leaves out the one thing that may be named before it is written: an assignment, which
+// is served empty. One that a source should have found is more likely to be misspelt.
+func (g *Gate) mustExist(k discovery.Key) bool {
+	return k.Type != discovery.Endpoint || g.isDiscoverable(k)
+}
 
 func (t *trial) checkReferences() {
 	var namedBefore map[discovery.Key]bool
 	for r := range t.edits() {
 		e := r.new
-		for _, ref := range t.gate.unresolved(e, notAssignment) {
+		for _, ref := range t.gate.unresolved(e, t.gate.mustExist) {
 			k := ref.Key
 			if ref.Optional || t.remover(k, e) != nil || t.mayBeInBrokenFile(k) {
 				continue
@@ -183,9 +186,9 @@ func stillUsedHint(k discovery.Key) string {
 func (g *Gate) missingWarnings(c *content) config.Problems {
 	var warnings config.Problems
 	for _, e := range c.all() {
-		for _, ref := range g.unresolved(e, notAssignment) {
+		for _, ref := range g.unresolved(e, g.mustExist) {
 			message := g.describeMissing(ref.Key)
-			if ref.Key.Type == discovery.Cluster && g.isDiscoverable(ref.Key) {
+			if ref.Key.Type != discovery.Secret && g.isDiscoverable(ref.Key) {
 				message += "; it is served with no endpoints"
 			}
 			warnings = append(warnings, e.origin().Warnf(ref.Path, "%s", message))

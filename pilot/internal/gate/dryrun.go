@@ -36,8 +36,10 @@ func detached(opts Options) *Gate {
 // Try returns what would be served if the source of the given kind submitted the batch, and the
 // problems of its documents. It changes nothing. A need for approval counts as a warning.
 func (g *Gate) Try(kind string, batch source.Batch) Result {
+	batches := []source.Batch{batch}
+	read := g.read(kind, batches) // first, so that the clone has what this resolves
 	trial := g.clone()
-	trial.Inlet(kind).Submit(batch)
+	trial.submit(kind, batches, read)
 	named := map[string]bool{}
 	for _, d := range batch.Changed {
 		named[d.Name] = true

@@ -20,8 +20,9 @@ import (
 type Options struct {
 	Reader  *check.Reader
 	Sources []source.Source
-	// ExternalClusters holds glob patterns for the clusters that proxies have in their bootstrap.
+	// ExternalClusters and ExternalSecrets hold glob patterns for what proxies have in their bootstrap.
 	ExternalClusters []string
+	ExternalSecrets  []string
 	Secrets          revision.SecretPolicy
 	// Removals is the size of removal that needs approval. The zero value never asks.
 	Removals RemovalLimit
@@ -73,15 +74,17 @@ func New(opts Options) *Gate {
 		outcome: newOutcome(),
 	}
 	var syncers []krt.Syncer
+	policy := revision.Policy{Secrets: opts.Secrets}
 	for _, s := range opts.Sources {
 		syncers = append(syncers, s.Synced())
 		g.parts = append(g.parts, partsOf(s)...)
-		if discovers := s.Describe().Discovers; discovers != nil {
-			g.discoverers = append(g.discoverers, discovers)
+		if d := s.Describe(); d.Discovers != nil {
+			g.discoverers = append(g.discoverers, d.Discovers)
+			policy.Services = policy.Services || !d.NoClusters
 		}
 	}
 	g.synced = krt.AllSynced(syncers...)
-	g.pipeline = newPipeline(revision.Policy{Secrets: opts.Secrets, Services: g.discoverers != nil}, g.isDiscoverable)
+	g.pipeline = newPipeline(policy, g.isDiscoverable)
 	return g
 }
 
@@ -112,8 +115,9 @@ func (g *Gate) isDiscoverable(k discovery.Key) bool {
 }
 
 func (g *Gate) isExternal(k discovery.Key) bool {
-	return k.Type == discovery.Cluster &&
-		slices.ContainsFunc(g.opts.ExternalClusters, func(pattern string) bool { return config.Glob(pattern, k.Name) })
+	fits := func(pattern string) bool { return config.Glob(pattern, k.Name) }
+	return k.Type == discovery.Cluster && slices.ContainsFunc(g.opts.ExternalClusters, fits) ||
+		k.Type == discovery.Secret && slices.ContainsFunc(g.opts.ExternalSecrets, fits)
 }
 
 // Approve lets through the named documents that wait for approval, or all of them if none is named,

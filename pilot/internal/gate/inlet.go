@@ -19,17 +19,20 @@ type inlet struct {
 }
 
 func (in inlet) Submit(batches ...source.Batch) {
-	g := in.gate
-	read := g.read(in.kind, batches)
+	in.gate.submit(in.kind, batches, in.gate.read(in.kind, batches))
+}
+
+func (g *Gate) submit(kind string, batches []source.Batch, read [][]reading) {
 	g.mu.Lock()
 	defer g.unlockAndPublish()
 	for i, b := range batches {
-		g.stageBatch(g.partOf(in.kind, b), b, read[i])
+		g.stageBatch(g.partOf(kind, b), b, read[i])
 	}
 	g.settle("")
 }
 
 // read parses and checks the documents of each batch, on all cores and before the gate is locked.
+// It also has the names that they refer to resolved.
 func (g *Gate) read(kind string, batches []source.Batch) [][]reading {
 	var readers errgroup.Group
 	readers.SetLimit(runtime.GOMAXPROCS(0))
@@ -39,6 +42,7 @@ func (g *Gate) read(kind string, batches []source.Batch) [][]reading {
 		for j, d := range b.Changed {
 			read := func() error {
 				all[i][j] = readDocument(g.opts.Reader, kind, d)
+				g.warnOfStaticSecrets(all[i][j].content)
 				return nil
 			}
 			if j == len(b.Changed)-1 || !readers.TryGo(read) {
@@ -47,6 +51,7 @@ func (g *Gate) read(kind string, batches []source.Batch) [][]reading {
 		}
 	}
 	_ = readers.Wait()
+	g.resolve(slices.Concat(all...))
 	return all
 }
 

@@ -236,5 +236,24 @@ func (c *Config) Changes(to *Config) iter.Seq[Change] {
 	}
 }
 
+// Wanted yields the assignments that something written needs: those that it names, and those of the
+// discovered clusters that it names. A key may come more than once.
+func (c *Config) Wanted() iter.Seq[discovery.Key] {
+	return func(yield func(discovery.Key) bool) {
+		for _, s := range c.scopes {
+			for r := range s.layer(Rank{Tier: StandIn}).All(discovery.Endpoint) {
+				if !yield(r.Key()) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Wants reports whether [Config.Wanted] yields the assignment of this name.
+func (c *Config) Wants(name string) bool {
+	return c.names(discovery.Key{Type: discovery.Endpoint, Name: name})
+}
+
 // Generated returns the generated resources that are for every proxy.
 func (c *Config) Generated() discovery.Snapshot { return c.scopes[0].layer(Rank{Tier: Generated}) }

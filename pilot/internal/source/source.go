@@ -16,6 +16,7 @@ package source
 
 import (
 	"context"
+	"iter"
 	"sync"
 
 	"google.golang.org/protobuf/proto"
@@ -54,9 +55,11 @@ type Description struct {
 	// Independent says that the documents have separate authors, as Kubernetes objects do. A held
 	// document then delays neither the start nor the removal of others, and a part may be empty.
 	Independent bool
-	// Discovers tells the names that the source gives to its live clusters and secrets, whether or
-	// not they exist now. It may be nil.
+	// Discovers tells the names that the source gives to its live resources, whether or not they
+	// exist now. It may be nil.
 	Discovers func(discovery.Key) (Discoverable, bool)
+	// NoClusters says that none of those is a cluster, so gRPC clients need no views of their own.
+	NoClusters bool
 }
 
 // Discoverable describes a name that stands for something in the outside system.
@@ -98,6 +101,15 @@ type Amender interface {
 	// Amend returns the live resources to replace in next before it is served. The first time,
 	// prev is nil. Amend must not call the sink.
 	Amend(prev, next *Config) []Live
+}
+
+// A Resolver is a Source that follows only the names that are in use, as one must that cannot list
+// its system.
+type Resolver interface {
+	// Resolve begins to follow those of the keys that are the source's. It returns once what they
+	// stand for has been submitted, or after a few seconds. The gate calls it, unlocked, with all that
+	// documents refer to before it judges them.
+	Resolve(keys iter.Seq[discovery.Key])
 }
 
 // A Dumper is a Source that shows its krt collections in /debug/krtz.
