@@ -22,7 +22,7 @@ func (t *trial) checkEmptied() {
 		return
 	}
 	judge := func(changed *entry) {
-		if changed.key.Type != discovery.Endpoint {
+		if changed.key.Type != discovery.Endpoint || !g.guarded(changed.doc) {
 			return
 		}
 		group := changed.Selector.Group()

@@ -76,7 +76,7 @@ func (t *trial) checkMassRemoval() {
 	for _, typ := range guardedTypes {
 		var removed, notMoved []*entry
 		for e := range t.removals() {
-			if e.key.Type == typ && e.Resource != nil && !t.byDoc[e.doc].approved {
+			if e.key.Type == typ && e.Resource != nil && !t.byDoc[e.doc].approved && g.guarded(e.doc) {
 				if removed = append(removed, e); !t.moved(e) {
 					notMoved = append(notMoved, e)
 				}

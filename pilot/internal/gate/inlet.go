@@ -81,6 +81,9 @@ func placeLive(all []source.Live) []revision.Placement {
 	placements := make([]revision.Placement, len(all))
 	for i, live := range all {
 		placements[i] = revision.Placement{Resource: live.Resource, Selector: base, Rank: revision.Rank{Tier: revision.Generated, Priority: live.Priority}}
+		if live.Override {
+			placements[i].Rank = revision.Overriding
+		}
 		if live.Match != nil {
 			placements[i].Selector = revision.NewSelector(*live.Match)
 		}

@@ -111,7 +111,7 @@ func (g *Gate) attempt(members []*pending, stages [][]rule) bool {
 			}
 		}
 		if len(t.verdicts) == 0 {
-			g.recent.record(members, g.index)
+			g.recent.record(slices.DeleteFunc(slices.Clone(members), func(p *pending) bool { return !g.guarded(p.doc.docID) }), g.index)
 			for _, p := range members {
 				g.accept(p)
 			}

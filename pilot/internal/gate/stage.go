@@ -53,6 +53,11 @@ func (g *Gate) independent(doc *document) bool {
 	return p != nil && p.Independent
 }
 
+// guarded reports whether the guards against large losses watch a document.
+func (g *Gate) guarded(id docID) bool {
+	return !slices.ContainsFunc(g.parts, func(p *part) bool { return p.Kind == id.kind && p.Unguarded })
+}
+
 // stageBatch makes the documents of a batch pending.
 func (g *Gate) stageBatch(from *part, b source.Batch, read []reading) {
 	first := len(g.staged)

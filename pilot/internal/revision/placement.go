@@ -2,6 +2,7 @@ package revision
 
 import (
 	"cmp"
+	"math"
 	"strings"
 
 	"github.com/xdspilot/xdspilot/discovery"
@@ -26,7 +27,18 @@ type Rank struct {
 	Priority int
 }
 
+// Overriding is the rank of a generated resource that wins even over written ones.
+var Overriding = Rank{Generated, math.MaxInt32}
+
 func (r Rank) compare(other Rank) int {
+	switch {
+	case r == other:
+		return 0
+	case r == Overriding:
+		return -1
+	case other == Overriding:
+		return 1
+	}
 	return cmp.Or(cmp.Compare(r.Tier, other.Tier), cmp.Compare(other.Priority, r.Priority))
 }
 

@@ -79,6 +79,9 @@ type Live struct {
 	Resource *discovery.Resource
 	Match    *Match // nil for every proxy
 	Priority int
+	// Override turns that round, in every revision, and keeps patches off the resource. It takes away
+	// what proxies may no longer have, even during a halt or a rollback.
+	Override bool
 }
 
 // A LiveBatch is a change of live resources. The removals come first.

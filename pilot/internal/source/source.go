@@ -55,6 +55,9 @@ type Description struct {
 	// Independent says that the documents have separate authors, as Kubernetes objects do. A held
 	// document then delays neither the start nor the removal of others, and a part may be empty.
 	Independent bool
+	// Unguarded says that the documents are derived from objects whose deletion must take effect. Their
+	// removals need no approval, and do not count towards the size of others'.
+	Unguarded bool
 	// Discovers tells the names that the source gives to its live resources, whether or not they
 	// exist now. It may be nil.
 	Discovers func(discovery.Key) (Discoverable, bool)
