@@ -3,6 +3,8 @@
 node:
   id: edge
   cluster: edge
+  client_features:
+  - dev.xdspilot.reports_traffic
 dynamic_resources:
   lds_config:
     ads: {}

@@ -140,6 +140,7 @@ func (s *server) newDiscovery() *discovery.Server {
 	log := s.log.Named("xds")
 	config.Observe = func(e discovery.Event) {
 		s.rollout.Observe(e)
+		s.traffic.Observe(e)
 		s.metrics.Observe(e)
 		s.admin.Observe(e)
 		logEvent(log, e)

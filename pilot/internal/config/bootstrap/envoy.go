@@ -52,7 +52,7 @@ type Envoy struct {
 // Bootstrap returns base, pointed at the server, as YAML.
 func (e Envoy) Bootstrap(base *bootstrapv3.Bootstrap) ([]byte, error) {
 	b := proto.CloneOf(base)
-	b.Node = e.Node
+	b.Node = proto.CloneOf(e.Node)
 	if e.Admin != nil {
 		b.Admin = cmp.Or(b.GetAdmin(), new(bootstrapv3.Admin))
 		b.Admin.Address = e.Admin.envoy()

@@ -14,6 +14,10 @@ import (
 // ReportsService is the name whose health an Envoy watches to learn whether it should report.
 const ReportsService = "xdspilot.reports"
 
+// ReportsFeature is among the client features of an Envoy that is set up to report. The server
+// then knows to wait for its reports, which come on another stream and begin later.
+const ReportsFeature = "dev.xdspilot.reports_traffic"
+
 // reportInterval is short because a canary is judged on several reports.
 const reportInterval = time.Second
 
@@ -43,6 +47,9 @@ func (e Envoy) addSink(p *packer, b *bootstrapv3.Bootstrap) {
 		slices.DeleteFunc(b.GetStatsSinks(), func(s *metricsv3.StatsSink) bool { return s.GetName() == ReportsService }),
 		&metricsv3.StatsSink{Name: ReportsService, ConfigType: &metricsv3.StatsSink_TypedConfig{TypedConfig: p.pack(sink)}},
 	)
+	if !slices.Contains(b.GetNode().GetClientFeatures(), ReportsFeature) {
+		b.Node.ClientFeatures = append(b.Node.ClientFeatures, ReportsFeature)
+	}
 	if b.GetStatsFlushInterval() == nil && !b.GetStatsFlushOnAdmin() {
 		b.StatsFlushInterval = durationpb.New(reportInterval)
 	}

@@ -43,15 +43,16 @@ func (*Monitor) Name() string { return "traffic" }
 
 // Judge implements [wave.Gate].
 func (m *Monitor) Judge(s wave.Situation) wave.Verdict {
-	m.refresh(s.Now)
+	own := m.reportAt(s.Now)
+	if own == nil && !slices.ContainsFunc(s.Reports, func(report json.RawMessage) bool { return bytes.HasPrefix(report, []byte("{")) }) {
+		return wave.Verdict{Answer: wave.Pass} // nobody reports
+	}
 	if s.Wave == 0 {
-		if s.Now.Sub(s.Began) < maxPastWait && m.learningPast() {
+		s.Reports = append(slices.Clip(s.Reports), own) // which is newer than the one that was shared
+		if t := merge(s); s.Now.Sub(s.Began) < maxPastWait && (!t.Observed || t.Learning) {
 			return wave.Verdict{Answer: wave.Wait, Reason: "measuring traffic before the first wave"}
 		}
 		return wave.Verdict{Answer: wave.Pass}
-	}
-	if !slices.ContainsFunc(s.Reports, func(report json.RawMessage) bool { return bytes.HasPrefix(report, []byte("{")) }) && m.Report() == nil {
-		return wave.Verdict{Answer: wave.Pass} // nobody reports
 	}
 
 	j := &m.judge

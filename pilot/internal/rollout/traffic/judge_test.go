@@ -8,6 +8,10 @@ import (
 	"testing"
 	"time"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/config/bootstrap"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 	"github.com/xdspilot/xdspilot/tests/harness/conf"
 )
@@ -202,6 +206,18 @@ func TestOthersThatSeldomUseAServiceStillTellAnOutageFromHarm(t *testing.T) {
 		if verdict, took := s.wave(fleet(c.rest, c.theirs, failing(8, 8)), "edge-1"); verdict.Answer != c.want {
 			t.Errorf("when %s, after %v: %s: %s", name, took, verdict.Answer, verdict.Reason)
 		}
+	}
+}
+
+func TestAProxyThatSaysItWillReportIsWaitedFor(t *testing.T) {
+	s := newScene(t, 0, nil)
+	s.replicas[1].expect(&corev3.Node{Id: "edge-1", ClientFeatures: []string{bootstrap.ReportsFeature}}, "", true)
+	s.watch = rollout.Watch{Stable: s.stable, Candidate: s.candidate, Began: at(s.second)}
+	if verdict := s.judge(at(s.second), 0, s.replicas...); verdict.Answer != wave.Wait {
+		t.Errorf("before its first report: %+v", verdict)
+	}
+	if verdict, _ := s.wave(nil, "edge-1"); !verdict.Inconclusive || !strings.Contains(verdict.Reason, "no canary reports any") {
+		t.Errorf("when it never reports: %+v", verdict)
 	}
 }
 

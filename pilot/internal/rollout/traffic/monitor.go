@@ -12,6 +12,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/config/bootstrap"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
 
@@ -62,10 +63,11 @@ type Monitor struct {
 
 	mu         sync.Mutex
 	reporters  map[*reporter]bool
-	unplaced   bool // reporters have come or gone
-	othersLeft bool // some reporter here is concerned, and still on the stable revision
+	expected   map[*corev3.Node]string // the identities of connected proxies that say they will report
+	unplaced   bool                    // reporters or expected proxies have come or gone
+	othersLeft bool                    // some reporter here is concerned, and still on the stable revision
 	watch      rollout.Watch
-	totals     *totals // nil unless a reporter is concerned by a running rollout
+	totals     *totals // nil unless one of either is concerned by a running rollout
 }
 
 // A reporter is a proxy that can report.
@@ -86,7 +88,7 @@ type reporter struct {
 
 // NewMonitor returns a Monitor that does nothing until it is given a rollout by [Monitor.Follow].
 func NewMonitor(opts Options) *Monitor {
-	return &Monitor{opts: opts, reporters: map[*reporter]bool{}, streams: newStreams()}
+	return &Monitor{opts: opts, reporters: map[*reporter]bool{}, expected: map[*corev3.Node]string{}, streams: newStreams()}
 }
 
 // Follow sets the rollout. It must be called before any other use, and is apart from [NewMonitor]
@@ -108,6 +110,36 @@ func (m *Monitor) Run(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// Observe takes the events of xDS streams.
+func (m *Monitor) Observe(e discovery.Event) {
+	if e.Kind == discovery.Connected || e.Kind == discovery.Disconnected {
+		m.expect(e.Proxy.Node(), e.Proxy.Identity(), e.Kind == discovery.Connected)
+	}
+}
+
+func (m *Monitor) expect(node *corev3.Node, identity string, connected bool) {
+	if !slices.Contains(node.GetClientFeatures(), bootstrap.ReportsFeature) {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.unplaced = true; connected {
+		m.expected[node] = identity
+	} else {
+		delete(m.expected, node)
+	}
+}
+
+// concernsAny reports whether the running rollout changes anything for one of the proxies.
+func (m *Monitor) concernsAny(proxies map[*corev3.Node]string) bool {
+	for node, identity := range proxies {
+		if m.rollout.Place(node, identity).Concerned {
+			return true
+		}
+	}
+	return false
 }
 
 func (m *Monitor) join(r *reporter) {
@@ -153,6 +185,10 @@ func (m *Monitor) refresh(now time.Time) {
 		return
 	}
 	reporters := slices.Collect(maps.Keys(m.reporters))
+	var expected map[*corev3.Node]string
+	if watch.Candidate != nil && (changed || m.totals == nil) {
+		expected = maps.Clone(m.expected)
+	}
 	m.placedAt, m.unplaced = now, false
 	m.mu.Unlock()
 
@@ -160,6 +196,7 @@ func (m *Monitor) refresh(now time.Time) {
 	for i, r := range reporters {
 		places[i] = m.rollout.Place(r.node, r.identity)
 	}
+	concerned := slices.ContainsFunc(places, func(p rollout.Place) bool { return p.Concerned }) || m.concernsAny(expected)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -172,7 +209,7 @@ func (m *Monitor) refresh(now time.Time) {
 	if m.watch = watch; changed {
 		m.totals = nil
 	}
-	if m.totals == nil && watch.Candidate != nil && slices.ContainsFunc(places, func(p rollout.Place) bool { return p.Concerned }) {
+	if m.totals == nil && watch.Candidate != nil && concerned {
 		m.totals = &totals{Revision: watch.Candidate.Revision(), Began: watch.Began}
 	}
 	m.choose()
@@ -298,29 +335,32 @@ func (t *totals) add(g *group, r *reporter, now time.Time, s sample) {
 }
 
 // Report returns this replica's totals for the wave under watch, or nil if no proxy that the wave
-// concerns reports here.
+// concerns reports here or is expected to.
 func (m *Monitor) Report() json.RawMessage { return m.reportAt(time.Now()) }
 
 func (m *Monitor) reportAt(now time.Time) json.RawMessage {
+	m.refresh(now)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.totals == nil {
 		return nil
 	}
-	text, _ := json.Marshal(m.totals.report(now)) // every number in it is finite
+	report := m.totals.report(now)
+	if m.watch.Wave == 0 {
+		report.Observed, report.Learning = m.firstCanaries()
+	}
+	text, _ := json.Marshal(report) // every number in it is finite
 	return text
 }
 
-// learningPast reports whether a proxy that the first wave may take has not been observed for long
-// enough to be compared with itself.
-func (m *Monitor) learningPast() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+// firstCanaries reports whether any proxy that the first wave may take reports here, and whether
+// one of them has not been observed for long enough to be compared with itself.
+func (m *Monitor) firstCanaries() (observed, learning bool) {
 	first := map[string]*reporter{}
 	for r := range m.reporters {
 		if best := first[r.place.View]; r.asked && r.place.Concerned && (best == nil || r.place.Rank < best.place.Rank) {
 			first[r.place.View] = r
 		}
 	}
-	return slices.ContainsFunc(slices.Collect(maps.Values(first)), func(r *reporter) bool { return r.past.observed < enoughPast })
+	return len(first) > 0, slices.ContainsFunc(slices.Collect(maps.Values(first)), func(r *reporter) bool { return r.past.observed < enoughPast })
 }

@@ -29,6 +29,10 @@ type totals struct {
 	Others    group `json:"others"`
 	// Earlier is the canaries of earlier waves. They are asked only where no others are left.
 	Earlier group `json:"earlier,omitzero"`
+	// Before the first wave, Observed says that a proxy which it may take is reporting, and Learning
+	// that the past of one is not known yet.
+	Observed bool `json:"observed,omitempty"`
+	Learning bool `json:"learning,omitempty"`
 	// UnknownFields names a canary that has met fields which it does not know.
 	UnknownFields string `json:"unknownFields,omitempty"`
 }
@@ -174,6 +178,7 @@ func (t *totals) merge(other *totals) {
 		other.double()
 	}
 	t.UnknownFields = cmp.Or(t.UnknownFields, other.UnknownFields)
+	t.Observed, t.Learning = t.Observed || other.Observed, t.Learning || other.Learning
 	t.Canaries.merge(other.Canaries)
 	t.Others.merge(other.Others)
 	t.Earlier.merge(other.Earlier)
