@@ -16,14 +16,15 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/tests/harness"
+	"github.com/xdspilot/xdspilot/tests/harness/controlplane"
 	"github.com/xdspilot/xdspilot/tests/load"
 )
 
 // soakBeat is the time between edits.
 const soakBeat = 250 * time.Millisecond
 
-// A soak is two replicas that serve one directory to two real Envoys under
-// traffic, and to a simulated fleet.
+// A soak is two replicas that share etcd, and serve one directory to two real Envoys
+// under traffic and to a simulated fleet.
 type soak struct {
 	t        *testing.T
 	random   *rand.Rand
@@ -87,8 +88,9 @@ func startSoak(t *testing.T, proxies int) *soak {
 	s.must(err)
 	s.sites = []*site{newSite(t), newSite(t)}
 	s.saveSites()
+	store := "etcd://" + controlplane.StartEtcd(t, nil).Addr + "/soak"
 	for i := range s.replicas {
-		s.replicas[i] = harness.StartPilot(t, "--config", s.dir)
+		s.replicas[i] = harness.StartPilot(t, "--config", s.dir, "--store", store)
 		s.fleets = append(s.fleets, s.startFleet(load.Options{Server: s.replicas[i].XDSAddr, Proxies: proxies / 2, Delta: i == 1}))
 	}
 	endpoint := func(p *harness.Pilot) string {
