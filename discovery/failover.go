@@ -80,6 +80,10 @@ func (m *machine) continueFailover(view Snapshot) {
 		w.acked = clusters.filter(func(r *Resource) bool { return m.subscription(Endpoint).names.has(r.assignment()) })
 	} else {
 		w.acked, w.guessed, m.failover = m.overlay(m.placeholders(w), retained), retained, nil
+		// A guess in another version than the proxy's warms anew, and blocks CDS until it has endpoints.
+		for _, s := range f.seen {
+			m.promised[Endpoint] = m.overlay(m.promised[Endpoint], m.namedBy(s.sets[Endpoint], retained))
+		}
 	}
 	w.sent = w.acked
 }

@@ -1,6 +1,9 @@
 package discovery
 
-import "cmp"
+import (
+	"cmp"
+	"slices"
+)
 
 // promiseChildren sets aside the view's present version of the assignments, secrets,
 // filters and routes that parents name. The parents have just been sent, so the proxy is
@@ -48,12 +51,30 @@ func (m *machine) rewarm(t Type, sent *set) {
 func (m *machine) resumeWarming(w *watch) {
 	clusters := m.watches[Cluster]
 	if clusters == nil { // Envoy does not ask for clusters while one is warming
-		w.owed = w.sent
+		w.acked = m.overlay(w.acked, m.droppedAssignments(w))
+		w.sent, w.owed = w.acked, w.acked
 		return
 	}
 	for _, f := range clusters.flights {
 		m.rewarm(Cluster, f.put)
 	}
+}
+
+// droppedAssignments returns the last known version of the assignments that the proxy asks for
+// and the view no longer has. The cluster that is warming may have been dropped with one of them.
+func (m *machine) droppedAssignments(w *watch) (found *set) {
+	if w.typ != Endpoint {
+		return nil
+	}
+	missing := slices.DeleteFunc(slices.Clone(w.names.list()), func(name string) bool { return w.selected.get(name) != nil })
+	if len(missing) == 0 {
+		return nil
+	}
+	dropped := Subscription{typ: Endpoint, names: newNames(missing...)}
+	for _, past := range m.past(Cluster) {
+		found = m.overlay(found, dropped.pick(m.cache, past.sets[Endpoint]))
+	}
+	return found
 }
 
 // owe has the resources sent again at once, changed or not.

@@ -150,7 +150,7 @@ func (d *decision) trim(limit int) {
 			d.History = slices.Delete(d.History, i, i+1)
 		}
 	}
-	maps.DeleteFunc(d.Contents, func(name string, _ content) bool { return d.named(name) == nil })
+	maps.DeleteFunc(d.Contents, func(name string, _ content) bool { return d.named(name) == nil && !slices.Contains(d.recent(), name) })
 }
 
 // outcome says how e ended, or where it stands.

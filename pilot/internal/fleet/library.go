@@ -2,15 +2,10 @@ package fleet
 
 import (
 	"slices"
-	"sync"
 	"sync/atomic"
 
-	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
-
-// recalled is how many revisions are remembered for proxies that reconnect, whether or not they are in history.
-const recalled = 48
 
 // A library holds the content of the revisions that a replica knows.
 type library struct {
@@ -28,12 +23,6 @@ type book struct {
 	unsaved, unshared bool
 }
 
-type memory struct {
-	name   string
-	config func() *revision.Config
-	views  *sync.Map // snapshots by view key, since a whole fleet may reconnect at once
-}
-
 // read takes what the sources now hold. Before is the revision that they held, which at
 // the start is known from the state directory only.
 func (l *library) read(today *revision.Config, before string) {
@@ -44,6 +33,9 @@ func (l *library) read(today *revision.Config, before string) {
 			if kept := b.config.Keeping(from, today); kept != b.config || b == previous {
 				*b = book{config: kept, unsaved: true, unshared: true}
 			}
+		}
+		if !first { // with the last endpoints that it had
+			l.remember(before, func() *revision.Config { return from })
 		}
 	}
 	l.today = today
@@ -81,37 +73,4 @@ func (l *library) withLive(name string) *revision.Config {
 
 func (l *library) has(names []string) bool {
 	return !slices.ContainsFunc(names, func(name string) bool { return l.books[name] == nil })
-}
-
-// rememberDecoded puts off the work of giving a decoded config the secret policy, which few need.
-func (l *library) rememberDecoded(name string, config, today *revision.Config) {
-	l.remember(name, sync.OnceValue(func() *revision.Config { return config.WithLive(today) }))
-}
-
-func (l *library) remember(name string, config func() *revision.Config) {
-	var recent []memory
-	if old := l.recent.Load(); old != nil {
-		recent = slices.DeleteFunc(slices.Clone(*old), func(m memory) bool { return m.name == name })
-	}
-	l.recent.Store(new(appendBounded(recent, memory{name, config, &sync.Map{}}, recalled)))
-}
-
-// Recall is discovery.Config.Recall: what a proxy would have been served under recent revisions, oldest first.
-func (r *Replica) Recall(proxy *discovery.Proxy) (snapshots []discovery.Snapshot) {
-	recent := r.library.recent.Load()
-	if recent == nil {
-		return nil
-	}
-	client := revision.Client{Node: proxy.Node(), Identity: proxy.Identity()}
-	for _, m := range *recent {
-		config := m.config()
-		key := config.Key(client)
-		cached, ok := m.views.Load(key)
-		if !ok {
-			cached, _ = m.views.LoadOrStore(key, config.View(key).Snapshot())
-		}
-		snapshot, _ := cached.(discovery.Snapshot)
-		snapshots = append(snapshots, snapshot)
-	}
-	return snapshots
 }

@@ -501,13 +501,13 @@ func TestEndpointsThatStayDifferentShow(t *testing.T) {
 
 func TestUnusedChunksGoAndLostOnesReturn(t *testing.T) {
 	inTrio(t, "", func(g *trio) {
-		for i := range 30 {
+		for i := range 2 * recalledInStore {
 			g.edit(version(fmt.Sprint("v", i+2)))
 		}
 		time.Sleep(2 * sweepPeriod)
 		chunks, _ := g.shared.Keys(g.Context(), chunkDir)
-		if len(chunks) > 4 {
-			g.Errorf("two revisions have %d chunks", len(chunks))
+		if len(chunks) > recalledInStore+4 {
+			g.Errorf("history and the recent revisions have %d chunks", len(chunks))
 		}
 		for _, lost := range []string{chunkDir, decisionDir} {
 			entries, _ := g.shared.Keys(g.Context(), lost)

@@ -217,6 +217,9 @@ func (r *Replica) fetch(ctx context.Context) error {
 	if err := json.Unmarshal(found.Value, d); err != nil || !d.sound() {
 		return fmt.Errorf("%s in %s is damaged; delete it, and the replicas write it anew", decisionKey, l.store)
 	}
+	if err := r.fetchRecent(ctx, d); err != nil {
+		return err
+	}
 	if err := r.fetchContents(ctx, d); err != nil {
 		return err
 	}
