@@ -1,4 +1,4 @@
-.PHONY: canary canary-short canary-simulation bench-reports
+.PHONY: canary canary-simulation bench-reports
 
 test-tools: prometheus-tool
 
@@ -9,10 +9,6 @@ prometheus-tool:
 canary: ## Make bad and good edits under traffic on ten Envoys and ten gRPC clients
 	@$(TOOLS) envoy kubernetes
 	CI=true CANARY_FULL=1 go test ./tests/canary -count 1 -v -parallel 1 -timeout 60m
-
-canary-short: ## Make a few of those edits on three of each
-	@$(TOOLS) envoy kubernetes
-	CI=true CANARY_SHORT=1 go test ./tests/canary -count 1 -v
 
 canary-simulation: ## Count false and missed halts in 1,000 simulated rollouts of each kind
 	SIMULATED_ROLLOUTS=1000 go test ./pilot/internal/rollout/traffic -count 1 -v -timeout 30m -run '^TestSimulated'

@@ -50,7 +50,6 @@ var badEdits = []badEdit{
 }
 
 func TestBadEditsHaltInTheFirstWave(t *testing.T) {
-	needsQuietMachine(t)
 	t.Parallel()
 	edits, rates := badEdits[:2], slices.Repeat([]int{100}, 3)
 	if full {

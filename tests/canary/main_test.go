@@ -15,15 +15,6 @@ import (
 // full says that the machine is given over to these tests, so they may also hold it to a deadline.
 var full = os.Getenv("CANARY_FULL") != ""
 
-// needsQuietMachine skips a test whose load has been seen to pile up on a machine that is busy with
-// other work. "make canary" and "make canary-short" run it.
-func needsQuietMachine(t *testing.T) {
-	t.Helper()
-	if !full && os.Getenv("CANARY_SHORT") == "" {
-		t.Skip("run it with make canary-short")
-	}
-}
-
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "4") // the tests mostly wait; the command line still wins
 	os.Exit(harness.Main(m))

@@ -19,7 +19,6 @@ import (
 )
 
 func TestAFleetOfOneIsJudgedUnderMutualTLS(t *testing.T) {
-	needsQuietMachine(t)
 	t.Parallel()
 	for name, more := range map[string][]string{"on demand": nil, "through SDS": {"--tls-sds-file", filepath.Join(t.TempDir(), "sds.yaml")}} {
 		t.Run(name, func(t *testing.T) {
