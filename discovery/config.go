@@ -3,6 +3,7 @@ package discovery
 import (
 	"cmp"
 	"context"
+	"iter"
 	"runtime"
 	"time"
 )
@@ -27,6 +28,12 @@ type Config struct {
 	// REST request, which an interceptor or middleware has put there. If that
 	// context ends with a gRPC status as its cause, so does the stream.
 	Identify func(context.Context) string
+
+	// Prepare is given the listeners that a stream asks for by name, as gRPC
+	// does, before the request is answered. It may block while it adds them to
+	// views, which holds up only that stream. It is also called for requests
+	// that only repeat the names, and may be nil.
+	Prepare func(listeners iter.Seq[string])
 
 	// Journal keeps recent resource sets across restarts.
 	Journal Journal

@@ -160,6 +160,7 @@ func (s *stream) read(transport grpc.ServerStream) error {
 		if in.wantNode {
 			silence.Stop()
 		}
+		s.prepare(&in.request)
 		s.turn(&in.request)
 		in.request, in.wantNode = request{}, false
 		admitted()

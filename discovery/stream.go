@@ -1,6 +1,7 @@
 package discovery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,6 +71,13 @@ func (s *stream) wake(why *cause, priority pushqueue.Priority) {
 func (s *stream) reselectFor(why *cause) {
 	s.reselect.CompareAndSwap(nil, why)
 	s.wake(nil, pushqueue.High)
+}
+
+// prepare calls Config.Prepare, if that is due for req.
+func (s *stream) prepare(req *request) {
+	if prepare := s.server.config.Prepare; prepare != nil && req.names != nil && cmp.Or(req.typeURL, s.typeURL) == Listener.URL() {
+		prepare(slices.Values(req.names.list()))
+	}
 }
 
 // turn takes in req, if there is one, and sends whatever is then due.
@@ -229,6 +237,11 @@ func (s *stream) receive(now time.Time, req *request) error {
 		answered = s.machine.receive(now, t, req)
 		after := s.machine.subscription(t)
 		s.subscribers.resubscribe(s, before, after)
+		// What Prepare has added may still be debounced, and an answer without it would delete it
+		// from a client that comes from another server.
+		if t == Listener && after.names != before.names && after.names != nil && s.server.config.Prepare != nil {
+			s.subscribers.awaitPublish(s)
+		}
 		if after.names.len() > limits.Names {
 			return tooManyNames(limits.Names)
 		}

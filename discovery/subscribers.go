@@ -23,7 +23,7 @@ type subscribers struct {
 	ready     bool
 	narrow    map[Key]map[*stream]struct{}
 	broad     [numTypes]map[*stream]Subscription
-	waiting   map[*stream]struct{} // until ready
+	waiting   map[*stream]struct{} // until the next publish
 }
 
 // changed schedules a publish through the debouncer. The caller holds view.mu.
@@ -103,7 +103,7 @@ func (subs *subscribers) notify(t Type, changed []*Resource, why *cause) {
 // last asked. If there is none yet, s is woken when there is.
 func (subs *subscribers) current(s *stream) (_ Snapshot, why *cause, ready bool) {
 	subs.mu.RLock()
-	if subs.ready {
+	if _, waits := subs.waiting[s]; subs.ready && !waits {
 		defer subs.mu.RUnlock()
 		return subs.published, s.due.Swap(nil), true
 	}
@@ -113,8 +113,21 @@ func (subs *subscribers) current(s *stream) (_ Snapshot, why *cause, ready bool)
 	defer subs.mu.Unlock()
 	if !subs.ready {
 		subs.waiting = put(subs.waiting, s, struct{}{})
+	} else if _, waits := subs.waiting[s]; waits {
+		return Snapshot{}, nil, false
 	}
 	return subs.published, s.due.Swap(nil), subs.ready
+}
+
+// awaitPublish keeps s from planning until the view, as it is now, has been published.
+func (subs *subscribers) awaitPublish(s *stream) {
+	subs.mu.Lock()
+	defer subs.mu.Unlock()
+	subs.view.mu.Lock()
+	defer subs.view.mu.Unlock()
+	if subs.unpublished != nil {
+		subs.waiting = put(subs.waiting, s, struct{}{})
+	}
 }
 
 // resubscribe moves s in the index from one subscription of a type to another.
