@@ -1,6 +1,6 @@
 // Package controlplane runs a real Kubernetes control plane on loopback for
 // tests: etcd, kube-apiserver with RBAC and service account tokens, and on
-// request the controller that makes EndpointSlices.
+// request some of its controllers.
 //
 // There is no scheduler and no kubelet, so tests create Nodes and set the
 // status of Pods themselves. Every process ends with the test that started it.
@@ -18,6 +18,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
 
 	"k8s.io/client-go/rest"
@@ -32,6 +34,12 @@ import (
 
 // Issuer is the issuer of the cluster's service account tokens.
 const Issuer = "https://kubernetes.default.svc.cluster.local"
+
+// The IPv4 addresses of Services, and that of the Service "kubernetes".
+const (
+	ServiceNetwork = "10.96.0.0/16"
+	ServiceIP      = "10.96.0.1"
+)
 
 // ControlPlane is one running cluster.
 type ControlPlane struct {
@@ -48,8 +56,21 @@ type ControlPlane struct {
 // Start runs etcd and the API server, and returns once they answer.
 func Start(t testing.TB) *ControlPlane {
 	t.Helper()
+	return startOn(t, "127.0.0.1", "--endpoint-reconciler-type", "none", "--disable-admission-plugins", "ServiceAccount")
+}
+
+// StartForPods is [Start] for a cluster whose Pods run. They get service
+// account tokens, and the Service "kubernetes" leads them to host, which must
+// be a local address in a network namespace of the test's own.
+func StartForPods(t testing.TB, host string) *ControlPlane {
+	t.Helper()
+	return startOn(t, host)
+}
+
+func startOn(t testing.TB, host string, flags ...string) *ControlPlane {
+	t.Helper()
 	c := &ControlPlane{dir: t.TempDir()}
-	etcdURL, peerURL, address := "http://"+harness.Addr(t), "http://"+harness.Addr(t), harness.Addr(t)
+	etcdURL, peerURL, port := "http://"+harness.Addr(t), "http://"+harness.Addr(t), strconv.Itoa(harness.Port(t))
 	c.etcdURL = etcdURL
 	start(t, "etcd",
 		"--data-dir", filepath.Join(c.dir, "etcd"), "--unsafe-no-fsync",
@@ -57,11 +78,11 @@ func Start(t testing.TB) *ControlPlane {
 		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL,
 		"--initial-cluster", "default="+peerURL)
 
-	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	certificate, key, err := cert.GenerateSelfSignedCertKey(host, []net.IP{net.ParseIP(ServiceIP)}, nil)
 	must(t, err)
 	adminToken := rand.Text()
 	c.Config = &rest.Config{
-		Host:            "https://" + address,
+		Host:            "https://" + net.JoinHostPort(host, port),
 		BearerToken:     adminToken,
 		TLSClientConfig: rest.TLSClientConfig{CAData: certificate},
 		QPS:             -1,
@@ -72,10 +93,8 @@ func Start(t testing.TB) *ControlPlane {
 	t.Cleanup(c.client.CloseIdleConnections)
 	c.Kubeconfig = c.KubeconfigFor(t, adminToken)
 
-	host, port, err := net.SplitHostPort(address)
-	must(t, err)
 	signingKey := c.write(t, "signing.key", newSigningKey(t))
-	c.arguments = []string{
+	c.arguments = append(flags,
 		"--etcd-servers", etcdURL,
 		"--bind-address", host, "--advertise-address", host, "--secure-port", port,
 		"--tls-cert-file", c.write(t, "serving.crt", certificate),
@@ -84,11 +103,9 @@ func Start(t testing.TB) *ControlPlane {
 		"--authorization-mode", "RBAC",
 		"--service-account-issuer", Issuer,
 		"--service-account-key-file", signingKey, "--service-account-signing-key-file", signingKey,
-		"--service-cluster-ip-range", "10.96.0.0/16,fd00:96::/112",
-		"--endpoint-reconciler-type", "none",
-		"--disable-admission-plugins", "ServiceAccount",
+		"--service-cluster-ip-range", ServiceNetwork+",fd00:96::/112",
 		"--enable-priority-and-fairness=false",
-	}
+	)
 	c.Restart(t)
 	return c
 }
@@ -97,8 +114,14 @@ func Start(t testing.TB) *ControlPlane {
 // Pods into EndpointSlices.
 func (c *ControlPlane) StartEndpointSliceController(t testing.TB) {
 	t.Helper()
+	c.StartControllers(t, "endpointslice-controller")
+}
+
+// StartControllers runs a controller manager with the named controllers.
+func (c *ControlPlane) StartControllers(t testing.TB, names ...string) {
+	t.Helper()
 	start(t, "kube-controller-manager",
-		"--kubeconfig", c.Kubeconfig, "--controllers", "endpointslice-controller",
+		"--kubeconfig", c.Kubeconfig, "--controllers", strings.Join(names, ","),
 		"--leader-elect=false", "--secure-port", "0", "--kube-api-qps", "500")
 }
 
