@@ -13,12 +13,21 @@ import (
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/keypair"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
 
 // sdsLabel opts a Secret or a ConfigMap in.
 const sdsLabel = "xdspilot.dev/sds=true"
+
+const caKey = keypair.CAKey
+
+// keyPair is the content of one SDS secret: a certificate chain and its key, or the certificates of
+// a CA and no key. Its field names are part of the state directory's format.
+type keyPair struct {
+	Certificate, Key string
+}
 
 // sdsKind is one of the ways in which an object gives an SDS secret.
 type sdsKind struct {
@@ -71,16 +80,15 @@ func stripConfigMap(configMap *corev1.ConfigMap) *offer {
 type version struct {
 	data     keyPair
 	resource *discovery.Resource
-	periods  []validity // it is good while any of them lasts
-	err      error      // why it can never be served
+	periods  []keypair.Validity // it is good while any of them lasts
+	err      error              // why it can never be served
 }
 
 func newVersion(id sdsID, data keyPair) *version {
-	parse := data.certificate
+	secret, periods, err := keypair.Certificate(data.Certificate, data.Key)
 	if id.kind.isCA {
-		parse = data.authority
+		secret, periods, err = keypair.Authority(data.Certificate)
 	}
-	secret, periods, err := parse()
 	v := &version{data: data, periods: periods, err: err}
 	if err == nil {
 		secret.Name = id.name()
@@ -93,7 +101,7 @@ func newVersion(id sdsID, data keyPair) *version {
 func (v *version) problem(now time.Time) error {
 	err := v.err
 	for _, period := range v.periods {
-		if err = period.check(now); err == nil {
+		if err = period.Check(now); err == nil {
 			break
 		}
 	}

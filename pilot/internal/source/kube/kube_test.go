@@ -14,6 +14,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/keypair"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/registry"
 )
 
@@ -50,7 +51,7 @@ func TestKeyPairsThatEnvoyRefuses(t *testing.T) {
 		"must be RSA": {Certificate: encode("CERTIFICATE", certificate), Key: encode("PRIVATE KEY", key)},
 		"cut short":   {Certificate: encode("CERTIFICATE", certificate) + encode("CERTIFICATE", certificate)[:100], Key: encode("PRIVATE KEY", key)},
 	} {
-		if _, _, err := pair.certificate(); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := keypair.Certificate(pair.Certificate, pair.Key); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}

@@ -1,0 +1,88 @@
+// Package keypair turns PEM text into SDS secrets. It fails where Envoy would, since Envoy would
+// NACK every other secret in the same response too.
+package keypair
+
+import (
+	"crypto/ecdsa"
+	"crypto/rsa"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"k8s.io/client-go/util/cert"
+)
+
+// CAKey is where Secrets and ConfigMaps keep the certificates to trust.
+const CAKey = "ca.crt"
+
+// Validity is the time in which a certificate is good.
+type Validity struct{ From, Until time.Time }
+
+// Check says why a certificate is no good at the given time.
+func (v Validity) Check(now time.Time) error {
+	switch {
+	case now.After(v.Until):
+		return fmt.Errorf("it expired at %s", v.Until.UTC().Format(time.RFC3339))
+	case now.Before(v.From):
+		return fmt.Errorf("it is not valid until %s", v.From.UTC().Format(time.RFC3339))
+	}
+	return nil
+}
+
+// Certificate returns a secret to present, which has no name yet, and the validity of its leaf.
+func Certificate(chain, key string) (*tlsv3.Secret, []Validity, error) {
+	if chain == "" || key == "" {
+		return nil, nil, errors.New("it needs both a certificate and a key")
+	}
+	pair, err := tls.X509KeyPair([]byte(chain), []byte(key))
+	if err != nil {
+		return nil, nil, err
+	}
+	if blocks(chain) != len(pair.Certificate) {
+		return nil, nil, errors.New("a certificate in its chain is cut short or damaged")
+	}
+	usable := false
+	switch key := pair.PrivateKey.(type) {
+	case *rsa.PrivateKey:
+		usable = key.N.BitLen() >= 2048
+	case *ecdsa.PrivateKey:
+		usable = key.Params().BitSize >= 256
+	}
+	if !usable {
+		return nil, nil, errors.New("its key must be RSA of 2048 bits or more, or ECDSA on P-256, P-384 or P-521")
+	}
+	certificate := &tlsv3.TlsCertificate{CertificateChain: inline(chain), PrivateKey: inline(key)}
+	return &tlsv3.Secret{Type: &tlsv3.Secret_TlsCertificate{TlsCertificate: certificate}},
+		[]Validity{{pair.Leaf.NotBefore, pair.Leaf.NotAfter}}, nil
+}
+
+// Authority returns a secret to verify peers by, which has no name yet, and the validity of each
+// certificate in it.
+func Authority(text string) (*tlsv3.Secret, []Validity, error) {
+	certificates, err := cert.ParseCertsPEM([]byte(text))
+	if err != nil {
+		return nil, nil, err
+	}
+	if blocks(text) != len(certificates) {
+		return nil, nil, errors.New("a certificate in it is cut short or damaged")
+	}
+	periods := make([]Validity, len(certificates))
+	for i, c := range certificates {
+		periods[i] = Validity{c.NotBefore, c.NotAfter}
+	}
+	// Encoding them again leaves out whatever else was pasted in, such as the CA's key.
+	bundle, err := cert.EncodeCertificates(certificates...)
+	context := &tlsv3.CertificateValidationContext{TrustedCa: inline(string(bundle))}
+	return &tlsv3.Secret{Type: &tlsv3.Secret_ValidationContext{ValidationContext: context}}, periods, err
+}
+
+// blocks counts the certificates that the text begins. Go's parser skips those that it cannot decode.
+func blocks(text string) int { return strings.Count(text, "-----BEGIN CERTIFICATE-----") }
+
+func inline(text string) *corev3.DataSource {
+	return &corev3.DataSource{Specifier: &corev3.DataSource_InlineBytes{InlineBytes: []byte(text)}}
+}
