@@ -59,6 +59,11 @@ spec:
                 resources:
                   description: Envoy resources, each with its "@type".
                   x-kubernetes-preserve-unknown-fields: true
+                patches:
+                  description: >-
+                    Changes to resources that something else defines, each with type, name, and
+                    merge (RFC 7386) or operations (RFC 6902).
+                  x-kubernetes-preserve-unknown-fields: true
                 static_resources:
                   description: Listeners, clusters and secrets, as in an Envoy bootstrap.
                   x-kubernetes-preserve-unknown-fields: true
