@@ -46,6 +46,14 @@ spec:
             - --token-audience=xdspilot
             # Add the service accounts of proxies in other namespaces.
             - --allow-proxy=system:serviceaccount:xdspilot:*
+          # The manifests in ./gateway make this ConfigMap, and so turn the Gateway API on.
+          env:
+            - name: PILOT_GATEWAY
+              valueFrom:
+                configMapKeyRef: {name: xdspilot-gateway, key: enabled, optional: true}
+            - name: PILOT_GATEWAY_CA
+              valueFrom:
+                configMapKeyRef: {name: xdspilot-gateway, key: ca, optional: true}
           ports:
             - {name: xds, containerPort: 15010}
             - {name: http, containerPort: 15014}
@@ -69,7 +77,10 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/xdspilot}
             - {name: tls, mountPath: /etc/xdspilot/tls, readOnly: true}
+            - {name: ca, mountPath: /etc/xdspilot/ca, readOnly: true}
       volumes:
+        - name: ca
+          configMap: {name: xdspilot-ca}
         - name: tls
           secret: {secretName: xdspilot-tls, defaultMode: 0440}
   volumeClaimTemplates:

@@ -40,6 +40,8 @@ var ErrOneTarget = errors.New("with a token, Envoy takes either one name, which 
 type Envoy struct {
 	Client
 	Delta bool
+	// CA is PEM text that stands for CAFile. It needs a TokenFile.
+	CA string
 	// ReportTraffic sends the server Envoy's statistics, by which it judges canaries.
 	ReportTraffic bool
 	// Admin, if set, replaces the address of the admin interface.

@@ -34,11 +34,15 @@ func (e Envoy) googleClient(p *packer, target, statPrefix string, more map[strin
 	client := &corev3.GrpcService_GoogleGrpc{
 		TargetUri: target, StatPrefix: statPrefix, ChannelArgs: &corev3.GrpcService_GoogleGrpc_ChannelArgs{Args: args},
 	}
-	if e.CAFile != "" {
+	roots := file(e.CAFile)
+	if e.CA != "" {
+		roots = &corev3.DataSource{Specifier: &corev3.DataSource_InlineString{InlineString: e.CA}}
+	}
+	if roots != nil {
 		client.ChannelCredentials = &corev3.GrpcService_GoogleGrpc_ChannelCredentials{
 			CredentialSpecifier: &corev3.GrpcService_GoogleGrpc_ChannelCredentials_SslCredentials{
 				SslCredentials: &corev3.GrpcService_GoogleGrpc_SslCredentials{
-					RootCerts: file(e.CAFile), CertChain: file(e.CertFile), PrivateKey: file(e.KeyFile),
+					RootCerts: roots, CertChain: file(e.CertFile), PrivateKey: file(e.KeyFile),
 				},
 			},
 		}

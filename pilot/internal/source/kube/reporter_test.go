@@ -44,7 +44,7 @@ func TestAWriteThatIsNoLongerNeededLeavesNoWarning(t *testing.T) {
 		}
 		objects := envoyconfig.NewObjects(gate.New(gate.Options{}).Inlet(SourceName))
 		objects.Submit(client.Everything(map[string]*envoyconfig.Object{"ns/edge": {Generation: 1, Spec: `{"resources": []}`}}))
-		reporter := envoyconfig.NewReporter(c, objects, lease.NewMember(c, "ns", "replica"),
+		reporter := envoyconfig.NewReporter(c, objects, lease.NewMember(c, "ns", lease.EnvoyConfigs, "replica"),
 			func() map[string]source.Progress { return map[string]source.Progress{} }, func() map[string]string { return nil })
 		go reporter.Run(t.Context())
 

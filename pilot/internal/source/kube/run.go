@@ -3,10 +3,6 @@ package kube
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"os"
-	"regexp"
-	"strings"
 	"sync"
 	"time"
 
@@ -54,7 +50,7 @@ func (s *Source) Run(ctx context.Context, sink source.Sink) error {
 	if err := r.restore(); err != nil {
 		r.log.Warn("the saved state of Kubernetes is unreadable, so the API server must answer for the server to start", zap.Error(err))
 	}
-	r.reporter = envoyconfig.NewReporter(s.client, r.objects, lease.NewMember(s.client, s.options.Namespace, replicaName()), sink.Progress, s.certificateProblems)
+	r.reporter = envoyconfig.NewReporter(s.client, r.objects, lease.NewMember(s.client, s.options.Namespace, lease.EnvoyConfigs, lease.ReplicaName()), sink.Progress, s.certificateProblems)
 
 	defer r.helpers.Wait()
 
@@ -131,12 +127,4 @@ func (r *run) refreshSubsets() {
 	if r.source.subsets.refresh(r.sink.InService()) && r.serving {
 		r.sink.SubmitLive(r.source.takeGenerated)
 	}
-}
-
-var notInNames = regexp.MustCompile(`[^a-z0-9]+`)
-
-// replicaName is the Pod's name, with a suffix since servers may share a host.
-func replicaName() string {
-	host, _ := os.Hostname()
-	return strings.TrimPrefix(notInNames.ReplaceAllString(strings.ToLower(host+"-"+rand.Text()[:5]), "-"), "-")
 }

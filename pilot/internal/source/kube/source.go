@@ -78,6 +78,9 @@ func (s *Source) Describe() source.Description {
 	}
 }
 
+// Cluster returns the client of the local cluster, and the options with their defaults filled in.
+func (s *Source) Cluster() (*client.Client, Options) { return s.client, s.options }
+
 // Synced implements [source.Source].
 func (s *Source) Synced() krt.Syncer { return s.synced }
 

@@ -135,6 +135,19 @@ func (c *Client) Patch(ctx context.Context, kind *Kind, how types.PatchType, nam
 	return request.Do(ctx).Error()
 }
 
+// Delete removes an object, if it is there. With a UID, it leaves alone a later one of the same name.
+func (c *Client) Delete(ctx context.Context, kind *Kind, name types.NamespacedName, uid types.UID) error {
+	options := &metav1.DeleteOptions{}
+	if uid != "" {
+		options.Preconditions = &metav1.Preconditions{UID: &uid}
+	}
+	err := c.Request(http.MethodDelete, kind, name.Namespace).Name(name.Name).Timeout(RequestTimeout).Body(options).Do(ctx).Error()
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return nil
+	}
+	return err
+}
+
 // isDeleted reports whether a request failed because its namespace is gone or terminating. The
 // RoleBindings of a namespace go with it, so the API server only says that the request is forbidden.
 func (c *Client) isDeleted(ctx context.Context, name string, failure error) bool {

@@ -11,9 +11,13 @@ package lease
 
 import (
 	"context"
+	"crypto/rand"
 	"maps"
 	"net/http"
+	"os"
+	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,17 +29,23 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 )
 
-const (
-	leaderLease   = "xdspilot"
-	replicaPrefix = "xdspilot-replica-"
-	label         = "xdspilot.dev/lease"
+// A Job is something that one replica does for all. Each has Leases of its own.
+type Job struct{ leaderLease, label string }
 
+// The jobs.
+var (
+	EnvoyConfigs = Job{"xdspilot", "xdspilot.dev/lease"}
+	Gateways     = Job{"xdspilot-gateway", "xdspilot.dev/gateway-lease"}
+)
+
+const (
 	duration    = 15 * time.Second
 	renewPeriod = duration / 5
 )
 
 // Member is one replica's part in the group.
 type Member struct {
+	Job
 	client          *client.Client
 	kind            *client.Kind
 	namespace, name string
@@ -65,9 +75,17 @@ type sighting struct {
 }
 
 // NewMember returns a member whose name is unique, and fit for an object's name.
-func NewMember(c *client.Client, namespace, name string) *Member {
+func NewMember(c *client.Client, namespace string, job Job, name string) *Member {
 	kind := client.NewKind(coordinationv1.SchemeGroupVersion, "leases", &coordinationv1.Lease{}, &coordinationv1.LeaseList{})
-	return &Member{client: c, kind: kind, namespace: namespace, name: name}
+	return &Member{Job: job, client: c, kind: kind, namespace: namespace, name: name}
+}
+
+var notInNames = regexp.MustCompile(`[^a-z0-9]+`)
+
+// ReplicaName returns the Pod's name, with a suffix since servers may share a host.
+func ReplicaName() string {
+	host, _ := os.Hostname()
+	return strings.TrimPrefix(notInNames.ReplaceAllString(strings.ToLower(host+"-"+rand.Text()[:5]), "-"), "-")
 }
 
 // Name returns the member's name.
@@ -111,7 +129,7 @@ func (m *Member) Run(ctx context.Context) {
 }
 
 func (m *Member) renew(ctx context.Context) (replicas []string, leads bool, err error) {
-	own := types.NamespacedName{Namespace: m.namespace, Name: replicaPrefix + m.name}
+	own := types.NamespacedName{Namespace: m.namespace, Name: m.leaderLease + "-replica-" + m.name}
 	if err := m.client.Patch(ctx, m.kind, types.ApplyPatchType, own, m.held(own.Name)); err != nil {
 		return nil, false, err
 	}
@@ -119,10 +137,10 @@ func (m *Member) renew(ctx context.Context) (replicas []string, leads bool, err 
 	if err != nil {
 		return nil, false, err
 	}
-	if leads, err = m.compete(ctx, leases[leaderLease]); err != nil {
+	if leads, err = m.compete(ctx, leases[m.leaderLease]); err != nil {
 		return nil, false, err
 	}
-	delete(leases, leaderLease)
+	delete(leases, m.leaderLease)
 	for _, name := range slices.Sorted(maps.Keys(leases)) {
 		if lease := leases[name]; !m.expired(lease) {
 			replicas = append(replicas, holder(lease))
@@ -135,14 +153,14 @@ func (m *Member) renew(ctx context.Context) (replicas []string, leads bool, err 
 
 // compete renews the leader's Lease if it is ours, and takes it if it is free.
 func (m *Member) compete(ctx context.Context, current *coordinationv1.Lease) (bool, error) {
-	ours := m.held(leaderLease)
+	ours := m.held(m.leaderLease)
 	request := m.client.Request(http.MethodPost, m.kind, m.namespace)
 	if current != nil {
 		if holder(current) != m.name && !m.expired(current) {
 			return false, nil
 		}
 		ours.ResourceVersion = current.ResourceVersion // of two who try, one gets a conflict
-		request.Verb(http.MethodPut).Name(leaderLease)
+		request.Verb(http.MethodPut).Name(m.leaderLease)
 	}
 	err := request.Timeout(client.RequestTimeout).Body(ours).Do(ctx).Error()
 	switch {
@@ -151,7 +169,7 @@ func (m *Member) compete(ctx context.Context, current *coordinationv1.Lease) (bo
 	case apierrors.IsAlreadyExists(err):
 		// Most likely another replica was first. But a Lease without our label
 		// would never be listed, so never be seen to expire, and nobody would lead.
-		name := types.NamespacedName{Namespace: m.namespace, Name: leaderLease}
+		name := types.NamespacedName{Namespace: m.namespace, Name: m.leaderLease}
 		labelled := map[string]any{"metadata": map[string]any{"labels": ours.Labels}}
 		return false, m.client.Patch(ctx, m.kind, types.MergePatchType, name, labelled)
 	}
@@ -171,7 +189,7 @@ func (m *Member) leave(ctx context.Context) {
 
 func (m *Member) list(ctx context.Context) (map[string]*coordinationv1.Lease, error) {
 	var list coordinationv1.LeaseList
-	request := m.client.Request(http.MethodGet, m.kind, m.namespace).Param("labelSelector", label)
+	request := m.client.Request(http.MethodGet, m.kind, m.namespace).Param("labelSelector", m.label)
 	if err := request.Timeout(client.RequestTimeout).Do(ctx).Into(&list); err != nil {
 		return nil, err
 	}
@@ -202,7 +220,7 @@ func (m *Member) expired(lease *coordinationv1.Lease) bool {
 func (m *Member) held(name string) *coordinationv1.Lease {
 	return &coordinationv1.Lease{
 		TypeMeta:   metav1.TypeMeta{APIVersion: coordinationv1.SchemeGroupVersion.String(), Kind: "Lease"},
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{label: "true"}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{m.label: "true"}},
 		Spec: coordinationv1.LeaseSpec{
 			HolderIdentity:       &m.name,
 			LeaseDurationSeconds: new(int32(duration / time.Second)),

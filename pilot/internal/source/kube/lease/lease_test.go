@@ -100,7 +100,7 @@ func start(t *testing.T, names ...string) (api *apiServer, replicas []*replica) 
 		if err != nil {
 			t.Fatal(err)
 		}
-		r.Member = NewMember(c, "ns", name)
+		r.Member = NewMember(c, "ns", EnvoyConfigs, name)
 		ctx, cancel := context.WithCancel(t.Context())
 		r.stop = func() { cancel(); synctest.Wait() }
 		go r.Run(ctx)
@@ -160,7 +160,7 @@ func TestALeaderThatIsCutOffStepsDownBeforeAnotherTakesOver(t *testing.T) {
 			t.Fatalf("the new leaders are %q", successor)
 		}
 		expect(t, "the live replicas", replicas[1].Group().Replicas, "b", "c")
-		if _, kept := api.leases[replicaPrefix+"a"]; kept {
+		if _, kept := api.leases["xdspilot-replica-a"]; kept {
 			t.Error("the dead replica's Lease is still there")
 		}
 
