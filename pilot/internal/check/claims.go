@@ -14,7 +14,7 @@ import (
 )
 
 // A Claim says that a resource defines something of which a proxy has only one:
-// a domain among the virtual hosts that come by VHDS, the key of a scope, or a
+// a domain among the virtual hosts of a route configuration, the key of a scope, or a
 // singleton, such as a DNS cache, that resources share by its name.
 type Claim struct {
 	// Name says what is claimed, in words for the author.
@@ -38,6 +38,9 @@ func (c Claim) Conflict(other Claim) (config.Problem, bool) {
 	return c.problem(fmt.Sprintf("%s has other settings in %s", c.Name, other.place()),
 		"give both the same settings, or each its own "+c.renameBy), true
 }
+
+// Equal reports whether two claims ask for the same.
+func (c Claim) Equal(other Claim) bool { return c.Name == other.Name && c.value == other.value }
 
 // Replaces returns the error, placed at c, if a running proxy that has had the
 // old claim refuses this one.
@@ -94,6 +97,10 @@ func claimsOf(n *node) (claims []Claim) {
 	switch m := n.message.(type) {
 	case *routev3.VirtualHost:
 		return domainClaims(m, n.parent)
+	case *routev3.RouteConfiguration:
+		if n.parent != nil && m.GetVhds() != nil {
+			return []Claim{{Name: InlineVHDS(m.GetName())}}
+		}
 	case *routev3.ScopedRouteConfiguration:
 		if n.parent == nil {
 			return []Claim{{Name: "the scope key " + scopeKey(m), value: m.GetName(), path: "key"}}
@@ -109,12 +116,16 @@ func claimsOf(n *node) (claims []Claim) {
 	return claims
 }
 
-// domainClaims covers the virtual hosts that Envoy merges into one route
-// configuration: those that come by VHDS, and those written in it.
+// InlineVHDS names the claim of a listener that has this route configuration inline, with VHDS. Such
+// claims never conflict. They tell that its virtual hosts are wanted.
+func InlineVHDS(routes string) string { return fmt.Sprintf("the virtual hosts of route %q", routes) }
+
+// domainClaims covers the virtual hosts that are resources, and those written
+// in a route configuration that uses VHDS. For others, see [Routes.Refuses].
 func domainClaims(host *routev3.VirtualHost, parent *node) (claims []Claim) {
 	var routes, value string
 	if parent == nil {
-		routes, value = host.GetName()[:max(0, strings.LastIndexByte(host.GetName(), '/'))], host.GetName()
+		routes, value = RoutesOf(host.GetName()).Name, host.GetName()
 	} else if c, ok := parent.message.(*routev3.RouteConfiguration); ok && c.GetVhds() != nil {
 		routes = c.GetName()
 	}

@@ -17,9 +17,9 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
-// GRPC says what a gRPC client would refuse or skip in a route, cluster or
-// assignment that its listener leads to. Routes must also have a virtual host
-// for each of the listeners named. A [Reader] checks the listener itself.
+// GRPC says what a gRPC client would refuse or skip in a route, virtual host,
+// cluster or assignment that its listener leads to. Routes must also have a virtual
+// host for each of the listeners named. A [Reader] checks the listener itself.
 func GRPC(r *discovery.Resource, listeners ...string) config.Problems {
 	found := &findings{origin: config.OriginOf(r)}
 	switch at := found.site(); m := decode(r).(type) {
@@ -28,6 +28,8 @@ func GRPC(r *discovery.Resource, listeners ...string) config.Problems {
 		for _, listener := range listeners {
 			at.grpcHost(listener, m, "")
 		}
+	case *routev3.VirtualHost:
+		at.grpcVirtualHost(m, "")
 	case *clusterv3.Cluster:
 		at.grpcCluster(m)
 	case *endpointv3.ClusterLoadAssignment:
@@ -125,28 +127,36 @@ type tlsContext interface {
 // grpcHost checks that some virtual host fits the name that clients dial. It only
 // warns, since a channel may be given another authority.
 func (at site) grpcHost(listener string, c *routev3.RouteConfiguration, path string) {
-	dialled := listener[strings.LastIndexByte(listener, '/')+1:]
-	escaped := strings.ReplaceAll(listener, "/", "%2F") // the authority, if the slash is part of the dialled name
-	for _, host := range c.GetVirtualHosts() {
-		if slices.ContainsFunc(host.GetDomains(), func(domain string) bool { return config.Glob(domain, dialled) || config.Glob(domain, escaped) }) {
-			return
-		}
+	if !slices.ContainsFunc(c.GetVirtualHosts(), func(host *routev3.VirtualHost) bool { return servesListener(host.GetDomains(), listener) }) {
+		at.warn(config.JoinPath(path, "virtual_hosts"), fmt.Sprintf("no virtual host has the domain %q, so gRPC calls to it fail", dialledName(listener)), "")
 	}
-	at.warn(config.JoinPath(path, "virtual_hosts"), fmt.Sprintf("no virtual host has the domain %q, so gRPC calls to it fail", dialled), "")
+}
+
+func dialledName(listener string) string { return listener[strings.LastIndexByte(listener, '/')+1:] }
+
+func servesListener(domains []string, listener string) bool {
+	escaped := strings.ReplaceAll(listener, "/", "%2F") // the authority, if the slash is part of the dialled name
+	return slices.ContainsFunc(domains, func(domain string) bool {
+		return config.Glob(domain, dialledName(listener)) || config.Glob(domain, escaped)
+	})
 }
 
 func (at site) grpcRoutes(c *routev3.RouteConfiguration, path string) {
 	for i, host := range c.GetVirtualHosts() {
-		for j, route := range host.GetRoutes() {
-			here := config.JoinPath(path, fmt.Sprintf("virtual_hosts[%d].routes[%d]", i, j))
-			switch match := route.GetMatch(); {
-			case match.GetPathSeparatedPrefix() != "" || match.GetConnectMatcher() != nil || match.GetPathMatchPolicy() != nil:
-				at.refuse(here+".match", "gRPC matches a path only by prefix, path or safe_regex", "")
-			case len(match.GetQueryParameters()) > 0:
-				at.warn(here+".match.query_parameters", "gRPC skips a route that matches on query parameters", "")
-			case route.GetRoute().GetClusterHeader() != "":
-				at.warn(here+".route.cluster_header", "gRPC skips a route that uses cluster_header", "")
-			}
+		at.grpcVirtualHost(host, config.JoinPath(path, fmt.Sprintf("virtual_hosts[%d]", i)))
+	}
+}
+
+func (at site) grpcVirtualHost(host *routev3.VirtualHost, path string) {
+	for i, route := range host.GetRoutes() {
+		here := config.JoinPath(path, fmt.Sprintf("routes[%d]", i))
+		switch match := route.GetMatch(); {
+		case match.GetPathSeparatedPrefix() != "" || match.GetConnectMatcher() != nil || match.GetPathMatchPolicy() != nil:
+			at.refuse(here+".match", "gRPC matches a path only by prefix, path or safe_regex", "")
+		case len(match.GetQueryParameters()) > 0:
+			at.warn(here+".match.query_parameters", "gRPC skips a route that matches on query parameters", "")
+		case route.GetRoute().GetClusterHeader() != "":
+			at.warn(here+".route.cluster_header", "gRPC skips a route that uses cluster_header", "")
 		}
 	}
 }

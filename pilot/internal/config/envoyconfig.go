@@ -48,6 +48,7 @@ func (b *fileBuilder) envoyConfig() {
 				"match":            func() { b.match(&group.Match) },
 				"priority":         func() { group.Priority = b.priority() },
 				"resources":        b.resources,
+				"patches":          b.patches,
 				"static_resources": func() { b.staticResources(nil) },
 			})
 		},
@@ -74,10 +75,11 @@ func (b *fileBuilder) match(m *Match) {
 		return func() { *list = b.patterns() }
 	}
 	b.fields(map[string]func(){
-		"id":       into(&m.ID),
-		"cluster":  into(&m.Cluster),
-		"identity": into(&m.Identity),
-		"version":  func() { m.Version = b.versions() },
+		"id":         into(&m.ID),
+		"cluster":    into(&m.Cluster),
+		"identity":   into(&m.Identity),
+		"user_agent": into(&m.UserAgent),
+		"version":    func() { m.Version = b.versions() },
 		"locality": func() {
 			b.fields(map[string]func(){
 				"region":   into(&m.Locality.Region),

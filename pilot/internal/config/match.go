@@ -23,6 +23,8 @@ type Match struct {
 	Metadata map[string][]string `json:"metadata,omitempty"`
 	// Version lists releases of Envoy, such as "1.36" or ">=1.37", and no patterns.
 	Version []string `json:"version,omitempty"`
+	// UserAgent is the kind of client, such as "envoy" or "gRPC Go".
+	UserAgent []string `json:"user_agent,omitempty"`
 }
 
 // Locality is the part of a Match that looks at where a proxy runs.
@@ -46,6 +48,7 @@ func (m Match) Matches(node *corev3.Node, identity string) bool {
 		fits(m.Locality.Zone, node.GetLocality().GetZone()) &&
 		fits(m.Locality.SubZone, node.GetLocality().GetSubZone()) &&
 		releaseFits(m.Version, node) &&
+		fits(m.UserAgent, node.GetUserAgentName()) &&
 		(len(m.Identity) == 0 || m.MatchesIdentity(identity))
 }
 
@@ -70,6 +73,7 @@ func (m Match) Implies(wider Match) bool {
 		covers(wider.Locality.Region, m.Locality.Region, fits) &&
 		covers(wider.Locality.Zone, m.Locality.Zone, fits) &&
 		covers(wider.Locality.SubZone, m.Locality.SubZone, fits) &&
+		covers(wider.UserAgent, m.UserAgent, fits) &&
 		covers(wider.Version, m.Version, func(wide []string, value string) bool {
 			narrow, ok := parseReleases(value)
 			return ok && narrow.within(wide)
@@ -106,6 +110,7 @@ func (m Match) String() string {
 		add("metadata."+quoteTerm(key), m.Metadata[key])
 	}
 	add("version", m.Version)
+	add("user_agent", m.UserAgent)
 	return strings.Join(terms, " ")
 }
 

@@ -16,13 +16,33 @@ type Origin struct {
 	// Field leads from the top of the document to the resource or, if a source
 	// built the resource, to the part of its object that it was built from.
 	Field string
+	// Namespace is set for a patch that may use only the secrets of one.
+	Namespace string
 
 	src      *source
 	document int
 }
 
-// OriginOf returns where r was written, or nil if it was not read from a file.
+// An Address is an [Origin] without its text. It is comparable.
+type Address struct {
+	Position
+	Group, Field, Namespace string
+}
+
+// Address returns the zero value for a nil Origin.
+func (o *Origin) Address() Address {
+	if o == nil {
+		return Address{}
+	}
+	return Address{o.Position, o.Group, o.Field, o.Namespace}
+}
+
+// OriginOf returns where r was written, or nil if no document has it. For a patched resource, that
+// is its last patch.
 func OriginOf(r *discovery.Resource) *Origin {
+	if derived, ok := r.Origin().(interface{ Written() *Origin }); ok {
+		return derived.Written()
+	}
 	o, _ := r.Origin().(*Origin)
 	return o
 }

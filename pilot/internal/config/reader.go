@@ -53,6 +53,7 @@ type Group struct {
 	Match     Match
 	Priority  int
 	Resources []*discovery.Resource
+	Patches   []Patch
 }
 
 // Reader reads config files. The zero Reader is ready, and safe for concurrent

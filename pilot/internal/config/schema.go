@@ -109,15 +109,26 @@ func (s schemaBuilder) envoyConfig() object {
 	patterns := oneOrMany(object{"type": []string{"string", "number", "boolean"}})
 	locality := closed(object{"region": patterns, "zone": patterns, "sub_zone": patterns, "subZone": patterns})
 	static := s.message(bootstrapType.Fields().ByName("static_resources").Message())
+	operation := closed(object{"op": object{"enum": operationNames()}, "path": types("string"), "from": types("string"), "value": object{}})
+	operation["required"] = []string{"op", "path"}
+	patch := closed(object{
+		"type": object{"enum": slices.Sorted(maps.Keys(patchableTypes()))}, "name": types("string", "number", "boolean"),
+		"merge": object{"type": "object"}, "operations": oneOrMany(operation),
+	})
+	patch["required"] = []string{"type", "name"}
 	schema := closed(object{
 		"apiVersion": object{"const": apiVersion},
 		"kind":       object{"const": envoyConfigKind},
 		"metadata":   object{"type": "object", "required": []string{"name"}, "properties": object{"name": object{}}},
 		"status":     object{"doNotSuggest": true},
 		"spec": closed(object{
-			"match":            closed(object{"id": patterns, "cluster": patterns, "identity": patterns, "version": patterns, "locality": locality, "metadata": types("object")}),
+			"match": closed(object{
+				"id": patterns, "cluster": patterns, "identity": patterns, "version": patterns, "user_agent": patterns, "userAgent": patterns,
+				"locality": locality, "metadata": types("object"),
+			}),
 			"priority":         types("integer", "string"),
 			"resources":        oneOrMany(ref("resource")),
+			"patches":          oneOrMany(patch),
 			"static_resources": static,
 			"staticResources":  object{"allOf": []object{static}, "doNotSuggest": true},
 		}),

@@ -18,9 +18,9 @@ func (t *trial) checkAddresses() {
 			}
 		}
 	}
-	// A listener that goes may have been overriding one with another address.
+	// A listener or a patch that goes may have been overriding another address.
 	for gone := range t.removals() {
-		for _, e := range t.gate.index.providers[gone.key] {
+		for _, e := range t.gate.index.versions(gone.subject()) {
 			for _, address := range e.addresses {
 				if !claims(e, address) && !slices.Contains(gone.addresses, address) {
 					t.checkAddress(e, address, gone.doc, func(*entry) bool { return true })

@@ -2,7 +2,9 @@ package gate
 
 import (
 	"iter"
+	"slices"
 
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
@@ -12,20 +14,33 @@ import (
 func (t *trial) checkClaims() {
 	for r := range t.firstEdits() {
 		e := r.new
-		for other, problem := range t.gate.index.conflicts(e, t.clientsOf) {
-			// Of two that change at once, the later is at fault.
-			if t.rewrites[other].new == nil || follows(e, other) {
-				v := t.blame(e.doc, problem, "")
+		for c := range t.gate.index.conflicts(e, t.clientsOf) {
+			// Of two that change at once, the newcomer is at fault, or else the later.
+			had, otherHad := t.hadClaim(e, c.claim), t.hadClaim(c.other, c.rival)
+			if t.rewrites[c.other].new == nil || !had && otherHad || had == otherHad && follows(e, c.other) {
+				v := t.blame(e.doc, c.problem, "")
 				v.anyEditMayMend, v.clashes = true, true
 			}
 		}
 	}
 }
 
+func (t *trial) hadClaim(e *entry, claim check.Claim) bool {
+	old := t.rewrites[e].old
+	return old != nil && slices.ContainsFunc(old.claims, claim.Equal)
+}
+
+// A conflict is a claim, and the rival claim of another entry.
+type conflict struct {
+	claim, rival check.Claim
+	other        *entry
+	problem      config.Problem
+}
+
 // conflicts yields, for each claim of e, an entry that some proxy cannot have beside it, and why.
 // For connected, see [index.meet].
-func (x *index) conflicts(e *entry, connected func(*revision.Selector) []revision.Group) iter.Seq2[*entry, config.Problem] {
-	return func(yield func(*entry, config.Problem) bool) {
+func (x *index) conflicts(e *entry, connected func(*revision.Selector) []revision.Group) iter.Seq[conflict] {
+	return func(yield func(conflict) bool) {
 		for _, claim := range e.claims {
 		others:
 			for _, other := range x.claimants[claim.Name] {
@@ -33,12 +48,12 @@ func (x *index) conflicts(e *entry, connected func(*revision.Selector) []revisio
 					continue // one overrides the other
 				}
 				for _, rival := range other.claims {
-					problem, conflict := claim.Conflict(rival)
-					if !conflict {
+					problem, clash := claim.Conflict(rival)
+					if !clash {
 						continue
 					}
 					if group, ok := x.meet(e, other, connected); ok {
-						if !yield(other, forGroup(problem, group)) {
+						if !yield(conflict{claim, rival, other, forGroup(problem, group)}) {
 							return
 						}
 						break others
@@ -52,11 +67,19 @@ func (x *index) conflicts(e *entry, connected func(*revision.Selector) []revisio
 // checkInPlace asks for approval of a change that Envoy would start with, but refuses while it runs.
 func (t *trial) checkInPlace() {
 	before := multimap[string]{}
+	remember := func(e *entry) {
+		for _, claim := range e.claims {
+			before.list(claim.Name, e, true)
+		}
+	}
 	for _, p := range t.members {
 		for _, e := range p.out {
-			for _, claim := range e.claims {
-				before.list(claim.Name, e, true)
-			}
+			remember(e)
+		}
+	}
+	for _, r := range t.results {
+		if r.old != nil {
+			remember(r.old)
 		}
 	}
 	for r := range t.firstEdits() {

@@ -3,7 +3,6 @@ package gate
 import (
 	"slices"
 
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 
 	"github.com/xdspilot/xdspilot/discovery"
@@ -69,8 +68,7 @@ func usableEndpoints(assignment *discovery.Resource) (n int) {
 			return -1
 		}
 		for _, endpoint := range locality.GetLbEndpoints() {
-			switch endpoint.GetHealthStatus() {
-			case corev3.HealthStatus_UNKNOWN, corev3.HealthStatus_HEALTHY, corev3.HealthStatus_DEGRADED:
+			if revision.Usable(endpoint) {
 				n++
 			}
 		}

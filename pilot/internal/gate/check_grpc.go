@@ -29,7 +29,7 @@ func (t *trial) checkGRPC() {
 				}
 			}
 		}
-		for _, k := range e.references() {
+		for _, k := range x.leadsTo(e) {
 			if next := x.winner(k, e.Selector.Implies); next != nil && t.rewrites[next].new == nil {
 				visit(next, culprit)
 			}
@@ -42,12 +42,27 @@ func (t *trial) checkGRPC() {
 	}
 }
 
+// leadsTo returns what e refers to, and the virtual hosts that join it.
+func (x *index) leadsTo(e *entry) []discovery.Key {
+	keys := slices.Clip(e.references())
+	if e.Resource != nil && !e.OnDemand() {
+		for _, host := range x.hosts[e.key] {
+			keys = append(keys, host.key)
+		}
+	}
+	return keys
+}
+
 func (x *index) servesGRPC(e *entry, seen map[*entry]bool) bool {
 	if e.dialled || seen[e] {
 		return e.dialled
 	}
 	seen[e] = true
-	return slices.ContainsFunc(x.referrers[e.key], func(r *entry) bool {
+	users := x.referrers[e.key]
+	if e.key.Type == discovery.VirtualHost {
+		users = slices.DeleteFunc(slices.Clone(x.versions(check.RoutesOf(e.key.Name))), (*entry).OnDemand)
+	}
+	return slices.ContainsFunc(users, func(r *entry) bool {
 		return x.winner(e.key, r.Selector.Implies) == e && x.servesGRPC(r, seen)
 	})
 }
@@ -65,7 +80,8 @@ func (g *Gate) grpcWarnings(c *content) config.Problems {
 		}
 		var dialledAs []string
 		for _, r := range x.referrers[e.key] {
-			if r.dialled && x.winner(e.key, r.Selector.Implies) == e {
+			joins := func(host *entry) bool { return r.Selector.Implies(host.Selector) && host.host().Serves(r.key.Name) }
+			if r.dialled && x.winner(e.key, r.Selector.Implies) == e && !slices.ContainsFunc(x.hosts[e.key], joins) {
 				dialledAs = append(dialledAs, r.key.Name)
 			}
 		}
@@ -86,7 +102,7 @@ func (g *Gate) reviewReached(p *pending) {
 	var review func(k discovery.Key)
 	follow := func(e *entry) {
 		if e != nil && (e.dialled || g.index.dialled > 0) {
-			for _, k := range e.references() {
+			for _, k := range g.index.leadsTo(e) {
 				review(k)
 			}
 		}
@@ -96,7 +112,7 @@ func (g *Gate) reviewReached(p *pending) {
 			seen[k] = true
 			for _, e := range g.index.providers[k] {
 				g.outcome.touched[g.docs[e.doc]] = true
-				for _, next := range e.references() {
+				for _, next := range g.index.leadsTo(e) {
 					review(next)
 				}
 			}

@@ -53,12 +53,12 @@ func (g *Gate) unmetNeeds(e *entry, about func(discovery.Key) bool, connected fu
 			if !about(need.Key) {
 				continue
 			}
-			if r := g.discovered(need.Key); r != nil && !g.index.defines(need.Key, e.Selector) {
+			if r := g.discovered(need.Key); r != nil && !g.index.defines(need.Key, e.Selector) && g.index.winner(need.Key, e.Selector.Implies) == nil {
 				if problem, unmet := need.Unmet(check.KindOf(r)); unmet && !yield(problem) {
 					return
 				}
 			}
-			for _, provider := range g.index.providers[need.Key] {
+			for _, provider := range g.index.versions(need.Key) {
 				if provider.Resource == nil {
 					continue
 				}
@@ -87,8 +87,8 @@ func (g *Gate) discovered(k discovery.Key) *discovery.Resource {
 func (g *Gate) mismatchWarnings(c *content) (warnings config.Problems) {
 	for _, e := range c.all() {
 		warnings = slices.AppendSeq(warnings, g.unmetNeeds(e, func(discovery.Key) bool { return true }, nil))
-		for _, problem := range g.index.conflicts(e, nil) {
-			warnings = append(warnings, problem)
+		for c := range g.index.conflicts(e, nil) {
+			warnings = append(warnings, c.problem)
 		}
 	}
 	return asWarnings(warnings...)

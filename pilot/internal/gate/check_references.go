@@ -26,7 +26,7 @@ func (g *Gate) provides(k discovery.Key, e *entry) bool {
 // the keys that keep accepts.
 func (g *Gate) unresolved(e *entry, keep func(discovery.Key) bool) []discovery.Reference {
 	var keys []discovery.Key
-	for _, k := range e.references() {
+	for _, k := range e.ownReferences() {
 		if keep(k) && !g.provides(k, e) {
 			keys = append(keys, k)
 		}
@@ -52,6 +52,9 @@ func (t *trial) checkReferences() {
 	var namedBefore map[discovery.Key]bool
 	for r := range t.edits() {
 		e := r.new
+		if e.result != nil && t.byDoc[e.doc].content.vouched {
+			continue
+		}
 		for _, ref := range t.gate.unresolved(e, t.gate.mustExist) {
 			k := ref.Key
 			if ref.Optional || t.remover(k, e) != nil || t.mayBeInBrokenFile(k) {
@@ -78,6 +81,11 @@ func (t *trial) namedBefore() map[discovery.Key]bool {
 			for _, k := range e.references() {
 				named[k] = true
 			}
+		}
+	}
+	for _, before := range t.replaced {
+		for _, w := range before.wanted() {
+			named[w.key] = true
 		}
 	}
 	return named
@@ -111,24 +119,28 @@ func (t *trial) suggest(k discovery.Key, e *entry) string {
 	for _, other := range g.index.providers[k] {
 		return fmt.Sprintf("%s defines it only for %s, and this is for %s", other.origin(), other.Selector.Describe(), e.Selector.Describe())
 	}
-	if t.suggested++; t.suggested <= maxSuggestions {
-		var held []string
-		for id, p := range g.held {
-			if t.byDoc[id] == nil && (p.content.mayDefine(k.Name) || slices.ContainsFunc(p.in, func(e *entry) bool { return e.key == k })) {
-				held = append(held, id.name)
-			}
-		}
-		if held != nil {
-			return "it is in " + slices.Min(held) + ", which is held"
-		}
-		if similar := config.Suggest(k.Name, slices.Values(t.namesOf(k.Type))); similar != "" {
-			return similar
-		}
-	}
-	if k.Type == discovery.Cluster && !g.isDiscoverable(k) {
+	hint := t.suggestName(k)
+	if hint == "" && k.Type == discovery.Cluster && !g.isDiscoverable(k) {
 		return "if the proxies have it in their bootstrap, name it with --external-cluster"
 	}
-	return ""
+	return hint
+}
+
+// suggestName looks for k in the held documents, and then for a name like it.
+func (t *trial) suggestName(k discovery.Key) string {
+	if t.suggested++; t.suggested > maxSuggestions {
+		return ""
+	}
+	var held []string
+	for id, p := range t.gate.held {
+		if t.byDoc[id] == nil && (p.content.mayDefine(k.Name) || slices.ContainsFunc(p.in, func(e *entry) bool { return e.key == k })) {
+			held = append(held, id.name)
+		}
+	}
+	if held != nil {
+		return "it is in " + slices.Min(held) + ", which is held"
+	}
+	return config.Suggest(k.Name, slices.Values(t.namesOf(k.Type)))
 }
 
 func (t *trial) namesOf(typ discovery.Type) []string {

@@ -109,7 +109,7 @@ func everything(*revision.Selector) bool { return true }
 // added counts the definitions that the trial adds under some selectors.
 func (t *trial) added(typ discovery.Type, sees func(*revision.Selector) bool) (n int) {
 	for r := range t.edits() {
-		if r.old == nil && r.new.key.Type == typ && sees(r.new.Selector) {
+		if r.old == nil && r.new.result == nil && r.new.key.Type == typ && sees(r.new.Selector) {
 			n++
 		}
 	}

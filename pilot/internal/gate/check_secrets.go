@@ -23,6 +23,10 @@ func (t *trial) checkSecrets() {
 	g := t.gate
 	for r := range t.edits() {
 		e := r.new
+		if e.result != nil {
+			t.checkPatchedSecrets(e)
+			continue
+		}
 		if g.reachesNobody(e) {
 			what, hint := "is a secret", unlockHint
 			if e.key.Type != discovery.Secret {
@@ -40,11 +44,27 @@ func (t *trial) checkSecrets() {
 			case namespace != "" && !strings.HasPrefix(k.Name, namespace+"/"):
 				t.blame(e.doc, e.origin().Errorf(ref.Path, "%s is in another namespace; this EnvoyConfig can use only Secrets of %q", describe(k), namespace), "")
 			case !g.opts.Secrets.Open && !e.Selector.Verified() && !g.index.defines(k, e.Selector):
-				t.blame(e.doc, e.origin().Errorf(ref.Path, "%s is a Kubernetes Secret, and no proxy would be allowed to have it", describe(k)),
-					"refer to it from an EnvoyConfig that has match.identity")
+				t.blameUnreachable(e, ref)
 			}
 		}
 	}
+}
+
+// checkPatchedSecrets looks at the secrets that patches bring. Only a patch's own match unlocks
+// those. [revision.ApplyPatches] keeps it to its namespace.
+func (t *trial) checkPatchedSecrets(e *entry) {
+	g := t.gate
+	for _, w := range e.result.added {
+		if k := w.key; k.Type == discovery.Secret && g.isDiscoverable(k) && !g.opts.Secrets.Open && !w.selector.Verified() && !g.index.defines(k, e.Selector) {
+			refs := referencesOf(e)
+			t.blameUnreachable(e, refs[slices.IndexFunc(refs, func(ref discovery.Reference) bool { return ref.Key == k })])
+		}
+	}
+}
+
+func (t *trial) blameUnreachable(e *entry, secret discovery.Reference) {
+	t.blame(e.doc, e.origin().Errorf(secret.Path, "%s is a Kubernetes Secret, and no proxy would be allowed to have it", describe(secret.Key)),
+		"refer to it from an EnvoyConfig that has match.identity")
 }
 
 // checkWithholding asks for approval where a listener or cluster that proxies have would turn
@@ -74,7 +94,7 @@ func (t *trial) checkWithheld(changed *entry) {
 		if a.Trusted || !a.Sees(changed.Selector) {
 			continue
 		}
-		if e := g.index.winner(k, a.Sees); e != nil && g.restricted(e) && t.served(a).Get(k) != nil {
+		if e := g.index.winner(k, a.Sees).unpatched(); e != nil && g.restricted(e) && t.served(a).Get(k) != nil {
 			problem := e.origin().Errorf("", "%s has a sensitive value inline, so it would be deleted from %s", describe(k), a.Name)
 			t.blame(changed.doc, problem, unlockHint+"; if the deletion is meant, run pilot approve").needsApproval = true
 			return

@@ -84,10 +84,33 @@ type entry struct {
 	key discovery.Key
 	doc docID
 	facts
+
+	target discovery.Key // of a patch
+	result *result       // set if patches made the entry, and no document has it
 }
 
 func newEntry(doc docID, p revision.Placement) *entry {
-	return &entry{Placement: p, key: p.Key(), doc: doc, facts: factsOf(p.Resource)}
+	e := &entry{Placement: p, key: p.Key(), doc: doc, facts: factsOf(p.Resource)}
+	if e.isPatch() {
+		e.target = revision.UnpackPatch(p.Resource).Target
+	}
+	return e
+}
+
+func (e *entry) isPatch() bool { return e.Rank.Tier == revision.Patching }
+
+// subject returns the key that e defines or patches.
+func (e *entry) subject() discovery.Key {
+	if e.isPatch() {
+		return e.target
+	}
+	return e.key
+}
+
+// built reports whether a source made e from something else. What people write is on a line of a
+// file, or in an EnvoyConfig.
+func (e *entry) built() bool {
+	return e.Resource != nil && e.origin().Line == 0 && e.origin().Group == ""
 }
 
 func (e *entry) origin() *config.Origin { return config.OriginOf(e.Resource) }
@@ -97,6 +120,30 @@ func (e *entry) references() []discovery.Key {
 		return nil
 	}
 	return e.References()
+}
+
+// ownReferences leaves out those that a patched resource has from its definition.
+func (e *entry) ownReferences() []discovery.Key {
+	if e.result == nil {
+		return e.references()
+	}
+	keys := make([]discovery.Key, len(e.result.added))
+	for i, w := range e.result.added {
+		keys[i] = w.key
+	}
+	return keys
+}
+
+// mayName is like references, but for a patch it returns all that the result may need.
+func (e *entry) mayName() []discovery.Key {
+	if !e.isPatch() {
+		return e.references()
+	}
+	keys := []discovery.Key{e.target}
+	for _, word := range revision.UnpackPatch(e.Resource).Words() {
+		keys = append(keys, discovery.Key{Type: discovery.Cluster, Name: word}, discovery.Key{Type: discovery.Endpoint, Name: word})
+	}
+	return keys
 }
 
 // A slot is a key under one selector and priority. Two entries in one slot are duplicates.
@@ -173,7 +220,7 @@ func (p *pending) compare() {
 // which is all that most documents can be held for.
 func (p *pending) structural() bool {
 	return len(p.gone) > 0 || slices.ContainsFunc(p.edits, func(r rewrite) bool {
-		return r.old == nil || !slices.Equal(r.old.references(), r.new.references()) || !slices.Equal(r.old.addresses, r.new.addresses)
+		return r.old == nil || r.new.isPatch() || !slices.Equal(r.old.references(), r.new.references()) || !slices.Equal(r.old.addresses, r.new.addresses)
 	})
 }
 

@@ -20,6 +20,8 @@ type facts struct {
 	claims     []check.Claim
 	validities []check.Validity
 	kind       func() check.Kind
+	routes     func() *check.Routes // of a route configuration
+	host       func() *check.Host   // of a virtual host
 }
 
 func factsOf(r *discovery.Resource) facts {
@@ -27,7 +29,12 @@ func factsOf(r *discovery.Resource) facts {
 		addresses: revision.Addresses(r), needs: check.Needs(r), claims: check.Claims(r),
 		kind: sync.OnceValue(func() check.Kind { return check.KindOf(r) }),
 	}
-	if r.Key().Type == discovery.Listener && r.Proxyless() {
+	switch t := r.Key().Type; {
+	case t == discovery.Route:
+		f.routes = sync.OnceValue(func() *check.Routes { return check.NewRoutes(r) })
+	case t == discovery.VirtualHost:
+		f.host = sync.OnceValue(func() *check.Host { return check.NewHost(r) })
+	case t == discovery.Listener && r.Proxyless():
 		m, _ := r.Message() // it was encoded from this very type
 		f.dialled = m.(*listenerv3.Listener).GetApiListener() != nil
 	}

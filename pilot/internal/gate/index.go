@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
 
@@ -14,6 +15,10 @@ type index struct {
 	referrers multimap[discovery.Key]
 	listeners multimap[string]
 	claimants multimap[string]
+	hosts     multimap[discovery.Key] // by their route configuration
+	patches   multimap[discovery.Key] // by their target
+	patched   map[discovery.Key]*patching
+	stale     map[discovery.Key]bool // what patched has for them is out of date; see [Gate.repatch]
 	counts    map[discovery.Type]int // of definitions
 	dialled   int                    // listeners for gRPC clients
 }
@@ -37,6 +42,8 @@ func newIndex() *index {
 	return &index{
 		providers: multimap[discovery.Key]{}, referrers: multimap[discovery.Key]{},
 		listeners: multimap[string]{}, claimants: multimap[string]{}, counts: map[discovery.Type]int{},
+		hosts: multimap[discovery.Key]{}, patches: multimap[discovery.Key]{},
+		patched: map[discovery.Key]*patching{}, stale: map[discovery.Key]bool{},
 	}
 }
 
@@ -50,7 +57,9 @@ func (x *index) swap(out, in []*entry) {
 }
 
 func (x *index) list(e *entry, listed bool) {
-	x.providers.list(e.key, e, listed)
+	if e.key.Type == discovery.VirtualHost {
+		x.hosts.list(check.RoutesOf(e.key.Name), e, listed)
+	}
 	for _, k := range e.references() {
 		x.referrers.list(k, e, listed)
 	}
@@ -60,6 +69,14 @@ func (x *index) list(e *entry, listed bool) {
 	for _, claim := range e.claims {
 		x.claimants.list(claim.Name, e, listed)
 	}
+	if e.result != nil {
+		return
+	}
+	if e.isPatch() {
+		x.patches.list(e.target, e, listed)
+	}
+	x.providers.list(e.key, e, listed)
+	x.outdate(e.subject())
 	step := -1
 	if listed {
 		step = 1
@@ -67,6 +84,18 @@ func (x *index) list(e *entry, listed bool) {
 	if x.counts[e.key.Type] += step; e.dialled {
 		x.dialled += step
 	}
+}
+
+// outdate notes that the definitions or the patches of k have changed.
+func (x *index) outdate(k discovery.Key) {
+	if x.patches[k] != nil || x.patched[k] != nil {
+		x.stale[k] = true
+	}
+}
+
+// versions returns the definitions of k, and what patches make of them.
+func (x *index) versions(k discovery.Key) []*entry {
+	return append(slices.Clip(x.providers[k]), x.patched[k].all()...)
 }
 
 // defines reports whether k is written for all the proxies that sel selects.
@@ -80,6 +109,12 @@ func (x *index) winner(k discovery.Key, sees func(*revision.Selector) bool) *ent
 	for _, e := range x.providers[k] {
 		if e.Resource != nil && sees(e.Selector) && (best == nil || e.Compare(best.Placement) < 0) {
 			best = e
+		}
+	}
+	definition, steps := best, 0
+	for _, e := range x.patched[k].all() {
+		if e.result.definition == definition && e.result.steps > steps && sees(e.Selector) {
+			best, steps = e, e.result.steps
 		}
 	}
 	return best

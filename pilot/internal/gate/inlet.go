@@ -62,6 +62,7 @@ func (in inlet) SubmitLive(pull func() source.LiveBatch) {
 	batch := pull()
 	put, drop := placeLive(batch.Set), placeLive(batch.Removed)
 	for _, p := range slices.Concat(put, drop) {
+		g.index.outdate(p.Key())
 		if _, existed := g.pipeline.generated.Get(placementID(p)); !existed {
 			g.outcome.retry = true
 			g.reviewReferrers(p.Key())

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"slices"
 	"strconv"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
@@ -19,6 +20,7 @@ import (
 type pipeline struct {
 	graph              *krt.Graph
 	written, generated *krt.Input[revision.Placement]
+	brought            *krt.Input[patchWants]
 	config             *revision.Config
 	edits              []revision.Edit // of the commit under way
 }
@@ -30,6 +32,12 @@ type want struct {
 	optional bool // its stand-in only records that it is named, and is not served
 }
 
+// patchWants are the keys that the patches of a target make it name, each under its patch's selector.
+type patchWants struct {
+	target discovery.Key
+	wants  []want
+}
+
 // newPipeline takes a function that tells the names which a source may discover.
 func newPipeline(p revision.Policy, isDiscoverable func(discovery.Key) bool) *pipeline {
 	graph := krt.NewGraph()
@@ -38,13 +46,22 @@ func newPipeline(p revision.Policy, isDiscoverable func(discovery.Key) bool) *pi
 		graph:     graph,
 		written:   krt.NewInput(graph, "accepted", placementID, same),
 		generated: krt.NewInput(graph, "generated", placementID, same),
-		config:    revision.Empty(p),
+		brought: krt.NewInput(graph, "patches", func(p patchWants) string { return p.target.String() },
+			func(a, b patchWants) bool { return slices.Equal(a.wants, b.wants) }),
+		config: revision.Empty(p),
 	}
-	wants := krt.NewManyCollection(pl.written, "wanted",
-		func(w want) string { return w.key.String() + " " + w.selector.ID },
-		func(_, _ want) bool { return true }, // two wants with one key are the same
-		func(_ *krt.Context, r revision.Placement) []want { return wantsOf(r, p.Services, isDiscoverable) })
-	standIns := krt.NewCollection(wants, "stand-ins", placementID, same,
+	wantID := func(w want) string { return w.key.String() + " " + w.selector.ID }
+	alike := func(_, _ want) bool { return true } // two wants with one id are the same
+	wants := krt.NewManyCollection(pl.written, "wanted", wantID, alike, func(_ *krt.Context, r revision.Placement) []want {
+		return wantsOf(r.Selector, r.References(), p.Services, isDiscoverable)
+	})
+	patchesWant := krt.NewManyCollection(pl.brought, "wanted by patches", wantID, alike, func(_ *krt.Context, brought patchWants) (all []want) {
+		for _, w := range brought.wants {
+			all = append(all, wantsOf(w.selector, []discovery.Key{w.key}, p.Services, isDiscoverable)...)
+		}
+		return all
+	})
+	standIns := krt.NewCollection(krt.Join("all wanted", wants, patchesWant), "stand-ins", placementID, same,
 		func(_ *krt.Context, w want) (revision.Placement, bool) {
 			r, err := discovery.NewResource(standInFor(w), standInOrigin{})
 			return revision.Placement{Resource: r, Selector: w.selector, Rank: revision.Rank{Tier: revision.StandIn}}, err == nil // it fails only for a name that no resource can have
@@ -78,13 +95,21 @@ func (pl *pipeline) collect(events []krt.Event[revision.Placement]) {
 }
 
 // commit takes the placements of drop out of an input, then puts those of put in.
-func (pl *pipeline) commit(input *krt.Input[revision.Placement], drop, put []revision.Placement) {
+func (pl *pipeline) commit(input *krt.Input[revision.Placement], drop, put []revision.Placement, brought ...patchWants) {
 	err := pl.graph.Update(func(tx *krt.Tx) {
 		for _, p := range drop {
 			input.Delete(tx, placementID(p))
 		}
 		input.Set(tx, put...)
+		for _, b := range brought {
+			if b.wants == nil {
+				pl.brought.Delete(tx, b.target.String())
+			} else {
+				pl.brought.Set(tx, b)
+			}
+		}
 		input.MarkSynced(tx)
+		pl.brought.MarkSynced(tx)
 		pl.generated.MarkSynced(tx) // a source generates before it reports its documents
 	})
 	if err != nil {
@@ -92,17 +117,17 @@ func (pl *pipeline) commit(input *krt.Input[revision.Placement], drop, put []rev
 	}
 }
 
-func wantsOf(p revision.Placement, services bool, isDiscoverable func(discovery.Key) bool) []want {
+func wantsOf(s *revision.Selector, references []discovery.Key, services bool, isDiscoverable func(discovery.Key) bool) []want {
 	var wants []want
-	for _, k := range p.References() {
+	for _, k := range references {
 		switch {
 		case k.Type == discovery.Endpoint || k.Type == discovery.Secret:
-			wants = append(wants, want{selector: p.Selector, key: k})
+			wants = append(wants, want{selector: s, key: k})
 		case k.Type == discovery.Cluster && isDiscoverable(k):
 			endpoints := discovery.Key{Type: discovery.Endpoint, Name: k.Name}
-			wants = append(wants, want{selector: p.Selector, key: k}, want{selector: p.Selector, key: endpoints})
+			wants = append(wants, want{selector: s, key: k}, want{selector: s, key: endpoints})
 		case k.Type == discovery.Cluster && services: // a Service may have any name as an alias
-			wants = append(wants, want{selector: p.Selector, key: k, optional: true})
+			wants = append(wants, want{selector: s, key: k, optional: true})
 		}
 	}
 	return wants

@@ -24,9 +24,9 @@ func readDocument(reader *check.Reader, kind string, d source.Document) (r readi
 		if d.Object {
 			read = reader.ReadObject
 		}
-		r.content = readText(read, id, d.Data)
+		r.content = readText(read, id, d.Namespace, d.Data)
 		if len(d.LastGood) > 0 && !bytes.Equal(d.LastGood, d.Data) {
-			c := readText(read, id, d.LastGood)
+			c := readText(read, id, d.Namespace, d.LastGood)
 			if c.vouch(); !c.problems.HasErrors() {
 				r.lastGood = c
 			}
@@ -35,7 +35,7 @@ func readDocument(reader *check.Reader, kind string, d source.Document) (r readi
 	return r
 }
 
-func readText(read func(string, []byte) (*config.File, config.Problems), id docID, data []byte) *content {
+func readText(read func(string, []byte) (*config.File, config.Problems), id docID, namespace string, data []byte) *content {
 	c := &content{digest: source.Digest(data)}
 	if len(data) == 0 {
 		return c
@@ -48,6 +48,13 @@ func readText(read func(string, []byte) (*config.File, config.Problems), id docI
 	for _, group := range file.Groups {
 		at := writtenFor(group.Match, group.Priority)
 		for _, at.Resource = range group.Resources {
+			c.entries = append(c.entries, newEntry(id, at))
+		}
+		for _, p := range group.Patches {
+			p.Origin.Namespace = namespace
+		}
+		at.Rank.Tier = revision.Patching
+		for _, at.Resource = range revision.PackPatches(group) {
 			c.entries = append(c.entries, newEntry(id, at))
 		}
 	}

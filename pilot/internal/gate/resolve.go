@@ -13,7 +13,7 @@ func (g *Gate) resolve(read []reading) {
 	references := func(yield func(discovery.Key) bool) {
 		for _, r := range read {
 			for _, e := range slices.Concat(r.content.all(), r.lastGood.all()) {
-				for _, k := range e.references() {
+				for _, k := range e.mayName() {
 					if !yield(k) {
 						return
 					}
@@ -36,9 +36,12 @@ func (g *Gate) Referenced() map[discovery.Key]bool {
 	for k := range g.index.referrers {
 		keys[k] = true
 	}
+	for k := range g.index.patches {
+		keys[k] = true
+	}
 	for _, p := range g.held {
 		for _, e := range p.content.all() {
-			for _, k := range e.references() {
+			for _, k := range e.mayName() {
 				keys[k] = true
 			}
 		}

@@ -139,12 +139,16 @@ func (r *rig) wantHeld(want ...string) {
 			got = append(got, fmt.Sprintf("%s: %v", d.Name, d.Problems.Err()))
 		}
 	}
-	if !slices.EqualFunc(got, want, func(got, want string) bool {
-		name, part, _ := strings.Cut(want, ": ")
-		return strings.HasPrefix(got, name+": ") && strings.Contains(got, part)
-	}) {
+	if !fit(got, want) {
 		r.t.Fatalf("held: %q\nwant: %q", got, want)
 	}
+}
+
+func fit(got, want []string) bool {
+	return slices.EqualFunc(got, want, func(got, want string) bool {
+		name, part, _ := strings.Cut(want, ": ")
+		return strings.HasPrefix(got, name+": ") && strings.Contains(got, part)
+	})
 }
 
 // wantServed checks the names of a type that a client gets, given with spaces between them.

@@ -12,11 +12,14 @@ import (
 type outcome struct {
 	retry     bool // something has changed that a held document may need
 	drop, put []revision.Placement
-	edited    []*pending         // accepted, with resources that differ
-	touched   map[*document]bool // their status may differ
+	edited    []*pending             // accepted, with resources that differ
+	touched   map[*document]bool     // their status may differ
+	repatched map[discovery.Key]bool // what their patches make of them may differ
 }
 
-func newOutcome() outcome { return outcome{touched: map[*document]bool{}} }
+func newOutcome() outcome {
+	return outcome{touched: map[*document]bool{}, repatched: map[discovery.Key]bool{}}
+}
 
 func byName(a, b *pending) int { return a.doc.compare(b.doc.docID) }
 
@@ -111,6 +114,7 @@ func (g *Gate) attempt(members []*pending, stages [][]rule) bool {
 			}
 		}
 		if len(t.verdicts) == 0 {
+			t.end()
 			g.recent.record(slices.DeleteFunc(slices.Clone(members), func(p *pending) bool { return !g.guarded(p.doc.docID) }), g.index)
 			for _, p := range members {
 				g.accept(p)
@@ -133,8 +137,10 @@ func (g *Gate) accept(p *pending) {
 	}
 	for _, e := range p.gone {
 		g.reviewReferrers(e.key)
+		g.reviewHosts(e, true)
 	}
 	for _, r := range p.edits {
+		g.reviewHosts(r.new, r.old == nil)
 		for _, e := range g.index.referrers[r.new.key] {
 			if r.old == nil || e.needsKind(r.new.key) {
 				o.touched[g.docs[e.doc]] = true
@@ -142,9 +148,7 @@ func (g *Gate) accept(p *pending) {
 		}
 	}
 	if slices.ContainsFunc(p.out, func(e *entry) bool { return e.claims != nil }) {
-		for id := range g.notable { // one may have a warning about those claims
-			o.touched[g.docs[id]] = true
-		}
+		g.reviewNotable() // one may have a warning about those claims
 	}
 	g.reviewReached(p)
 	if doc.accepted == nil || doc.accepted.digest != p.content.digest {
@@ -170,16 +174,33 @@ func appendPlacements(to []revision.Placement, entries []*entry) []revision.Plac
 	return to
 }
 
-func (g *Gate) reviewReferrers(k discovery.Key) {
-	for _, e := range g.index.referrers[k] {
+// review has the status of the entries' documents worked out again.
+func (g *Gate) review(entries []*entry) {
+	for _, e := range entries {
 		g.outcome.touched[g.docs[e.doc]] = true
 	}
 }
 
+func (g *Gate) reviewReferrers(k discovery.Key) { g.review(g.index.referrers[k]) }
+
+func (g *Gate) reviewNotable() {
+	for id := range g.notable {
+		g.outcome.touched[g.docs[id]] = true
+	}
+}
+
 func (g *Gate) commit() {
-	if o := &g.outcome; len(o.drop)+len(o.put) > 0 || !g.ready {
-		g.pipeline.commit(g.pipeline.written, o.drop, o.put)
+	g.repatch()
+	o := &g.outcome
+	var brought []patchWants
+	for k := range o.repatched {
+		g.review(g.index.patches[k])
+		brought = append(brought, patchWants{k, g.index.patched[k].wanted()})
+	}
+	if len(o.drop)+len(o.put)+len(brought) > 0 || !g.ready {
+		g.pipeline.commit(g.pipeline.written, o.drop, o.put, brought...)
 		o.drop, o.put = nil, nil
+		clear(o.repatched)
 	}
 }
 
@@ -225,4 +246,5 @@ func (g *Gate) retract() {
 	t.run(jointChecks)
 	t.undo()
 	t.record()
+	g.commit()
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
@@ -152,15 +153,32 @@ func (g *Gate) statusOf(doc *document) source.Verdict {
 	}
 	g.watchValidity(doc.newest())
 	if p := doc.pending; p == nil {
-		lacks := slices.Concat(g.missingWarnings(doc.accepted), expiryWarnings(doc.accepted))
+		lacks, warnings := g.problemsInService(doc.accepted)
 		if len(lacks) > 0 {
-			status.Lacks = lacks[0].Message
+			status.Lacks, status.Lacking = lacks[0].Message, lacks
 		}
-		status.Problems = slices.Concat(status.Problems, lacks, g.mismatchWarnings(doc.accepted), g.grpcWarnings(doc.accepted))
+		status.Problems = slices.Concat(status.Problems, lacks, warnings)
 	} else if p.held() {
 		status.Held, status.Since, status.NeedsApproval = true, p.since, p.needsApproval
 		status.Problems = append(status.Problems, p.problems...)
 	}
 	status.Problems.Sort()
 	return status
+}
+
+// problemsInService returns what accepted content has to do without, and its other warnings.
+func (g *Gate) problemsInService(c *content) (lacks, warnings config.Problems) {
+	patching, results := g.patchProblems(c)
+	for _, problem := range patching {
+		if problem.Severity == config.Error {
+			lacks = append(lacks, problem)
+		} else {
+			warnings = append(warnings, problem)
+		}
+	}
+	if results != nil {
+		c = &content{entries: slices.Concat(c.entries, results)}
+	}
+	return asWarnings(slices.Concat(lacks, g.hostProblems(c), g.missingWarnings(c), expiryWarnings(c))...),
+		slices.Concat(warnings, g.mismatchWarnings(c), g.grpcWarnings(c))
 }

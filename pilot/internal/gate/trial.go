@@ -21,6 +21,10 @@ type trial struct {
 	gone     multimap[discovery.Key]
 	verdicts map[*pending]*verdict
 
+	results  []rewrite                   // see adoptResults
+	replaced map[discovery.Key]*patching // as they were before the trial
+	causes   multimap[discovery.Key]     // the edits that bear on each of those
+
 	connected   []revision.Group            // see clients
 	connectedBy map[string][]revision.Group // see clientsOf
 	names       map[discovery.Type][]string
@@ -43,8 +47,8 @@ type rule func(*trial)
 // that could not go through.
 var (
 	standaloneChecks = []rule{(*trial).checkDuplicates, (*trial).checkSecrets}
-	ownChecks        = []rule{(*trial).checkSecrets, (*trial).checkReferences, (*trial).checkExpiry}
-	jointChecks      = []rule{(*trial).checkDuplicates, (*trial).checkAddresses, (*trial).checkGRPC, (*trial).checkKinds, (*trial).checkClaims}
+	ownChecks        = []rule{(*trial).checkSecrets, (*trial).checkReferences, (*trial).checkExpiry, (*trial).checkOrphans, (*trial).checkPatches}
+	jointChecks      = []rule{(*trial).checkDuplicates, (*trial).checkAddresses, (*trial).checkGRPC, (*trial).checkKinds, (*trial).checkClaims, (*trial).checkHosts}
 	fullChecks       = [][]rule{
 		ownChecks,
 		jointChecks,
@@ -55,6 +59,7 @@ var (
 )
 
 func (g *Gate) beginTrial(members []*pending) *trial {
+	g.repatch()
 	t := &trial{
 		gate:     g,
 		members:  members,
@@ -75,7 +80,15 @@ func (g *Gate) beginTrial(members []*pending) *trial {
 		}
 		g.index.swap(p.out, p.in)
 	}
+	t.adoptResults()
 	return t
+}
+
+// end gives the results back to the documents of their patches.
+func (t *trial) end() {
+	for k := range t.replaced {
+		t.gate.index.outdate(k)
+	}
 }
 
 func (t *trial) undo() {
@@ -119,6 +132,7 @@ func (t *trial) edits() iter.Seq[rewrite] {
 				}
 			}
 		}
+		slices.Values(t.results)(yield)
 	}
 }
 
@@ -171,14 +185,17 @@ func describe(k discovery.Key) string {
 
 func (t *trial) checkDuplicates() {
 	for r := range t.edits() {
-		if r.old != nil {
+		if r.old != nil || r.new.result != nil {
 			continue
 		}
 		e := r.new
 		for _, other := range t.gate.index.providers[e.key] {
 			if other != e && other.slot() == e.slot() && (!t.isNew(other) || follows(e, other)) {
-				t.blame(e.doc, e.origin().Errorf("", "%s is defined twice: here and at %s", describe(e.key), other.origin()),
-					"rename or remove one, or let one override the other by an EnvoyConfig with a higher priority").clashes = true
+				what, hint := describe(e.key), "rename or remove one, or let one override the other by an EnvoyConfig with a higher priority"
+				if e.isPatch() {
+					what, hint = "a patch of "+describe(e.target), "their EnvoyConfigs have one name, so neither goes first; rename one"
+				}
+				t.blame(e.doc, e.origin().Errorf("", "%s is defined twice: here and at %s", what, other.origin()), hint).clashes = true
 				break
 			}
 		}

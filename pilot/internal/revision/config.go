@@ -29,6 +29,8 @@ type Config struct {
 type Policy struct {
 	Secrets  SecretPolicy
 	Services bool // resources are generated from Kubernetes
+
+	drains *Drains
 }
 
 // kinds lists the kinds of proxy that the policy tells apart.
@@ -62,8 +64,8 @@ func (c *Config) successor(p Policy, scopes []*scope) *Config {
 	}
 	for _, k := range p.kinds() {
 		view := c.common[k]
-		if view == nil || view.open != p.Secrets.Open {
-			view = &View{key: ViewKey{kind: k}, open: p.Secrets.Open, scopes: []*scope{nil}}
+		if view == nil || !view.follows(p) {
+			view = &View{key: ViewKey{kind: k}, open: p.Secrets.Open, drains: p.drains, scopes: []*scope{nil}}
 		}
 		next.common[k] = view.advance(scopes[:1:1], nil)
 	}
@@ -126,13 +128,7 @@ func tidy(scopes []*scope, unsorted bool) []*scope {
 // pairScopes yields each selector's scope in a and in b, one of which may be nil.
 func pairScopes(from, to *Config) iter.Seq2[*scope, *scope] {
 	return func(yield func(_, _ *scope) bool) {
-		var a, b []*scope
-		if from != nil {
-			a = from.scopes
-		}
-		if to != nil {
-			b = to.scopes
-		}
+		a, b := from.allScopes(), to.allScopes()
 		for len(a) > 0 || len(b) > 0 {
 			var before, after *scope
 			switch {
@@ -208,15 +204,30 @@ func (c *Config) Len(t discovery.Type) int {
 	return n
 }
 
-// A Change is a written resource that differs between two configs.
+// A Change is a written or a patched resource that differs between two configs.
 type Change struct {
 	Selector string
 	Priority int
 	Old, New *discovery.Resource // one is nil for an addition or a removal
+	// Patch is set if a patch was added, altered or removed. Old and New are then as the proxies of
+	// Selector get them, and Priority is the patch's.
+	Patch *discovery.Resource
 }
 
-// Changes yields the written resources that differ between c, which may be nil, and to.
+// Changes yields the written resources that differ between c, which may be nil, and to. The effects
+// of the patches that differ follow.
 func (c *Config) Changes(to *Config) iter.Seq[Change] {
+	return func(yield func(Change) bool) {
+		for change := range c.writtenChanges(to) {
+			if !yield(change) {
+				return
+			}
+		}
+		slices.Values(c.patchChanges(to))(yield)
+	}
+}
+
+func (c *Config) writtenChanges(to *Config) iter.Seq[Change] {
 	return func(yield func(Change) bool) {
 		for from, to := range pairScopes(c, to) {
 			if from == to {
@@ -227,7 +238,7 @@ func (c *Config) Changes(to *Config) iter.Seq[Change] {
 					continue
 				}
 				for before, after := range from.layer(r).Changes(to.layer(r)) {
-					if !yield(Change{cmp.Or(from, to).ID, r.Priority, before, after}) {
+					if !yield(Change{Selector: cmp.Or(from, to).ID, Priority: r.Priority, Old: before, New: after}) {
 						return
 					}
 				}

@@ -28,6 +28,7 @@ type Layer struct {
 type storedResource struct {
 	Data               []byte
 	File, Group, Field string
+	Namespace          string
 	Line, Column       int
 }
 
@@ -54,6 +55,7 @@ func storeResource(r *discovery.Resource) storedResource {
 	stored := storedResource{Data: data}
 	if o := config.OriginOf(r); o != nil {
 		stored.File, stored.Line, stored.Column, stored.Group, stored.Field = o.File, o.Line, o.Column, o.Group, o.Field
+		stored.Namespace = o.Namespace
 	}
 	return stored
 }
@@ -70,7 +72,7 @@ func (l Layer) Edits() ([]Edit, error) {
 	for _, stored := range l.Resources {
 		var origin any
 		if stored.File != "" {
-			origin = &config.Origin{Position: config.Position{File: stored.File, Line: stored.Line, Column: stored.Column}, Group: stored.Group, Field: stored.Field}
+			origin = &config.Origin{Position: config.Position{File: stored.File, Line: stored.Line, Column: stored.Column}, Group: stored.Group, Field: stored.Field, Namespace: stored.Namespace}
 		}
 		if at.Resource, err = discovery.DecodeResource(stored.Data, origin); err != nil {
 			return nil, err

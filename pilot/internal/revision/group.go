@@ -48,7 +48,7 @@ func (c *Config) Groups(clients []Client, further []*Selector) []Group {
 		ids := strings.Split(key.selectors, "\n")
 		groups = append(groups, Group{
 			Name:    "the connected proxies of view " + key.String(),
-			Sees:    func(s *Selector) bool { return slices.Contains(ids, s.ID) },
+			Sees:    func(s *Selector) bool { return slices.Contains(ids, s.ID) || s.also != nil && s.Selects(client) },
 			Trusted: key.trusted, proxyless: key.proxyless,
 		})
 	}

@@ -67,7 +67,9 @@ func (c *Config) scopeWithLive(old, now *scope, stillTied map[discovery.Key]bool
 		return old
 	}
 	s := newScope(cmp.Or(old, now).Selector, append(layers, layer{Rank{Tier: kept}, keep}))
-	s.regrouped = cmp.Or(old, now).regrouped
+	if s.regrouped = cmp.Or(old, now).regrouped; old != nil {
+		s.patches = old.patches
+	}
 	return s
 }
 
@@ -86,7 +88,7 @@ func (c *Config) Keeping(prev, next *Config) *Config {
 		s := cmp.Or(prev.scope(change.Selector), next.scope(change.Selector))
 		return Edit{Placement: Placement{r, s.Selector, Rank{Tier: tied}}}
 	}
-	for change := range prev.Changes(next) {
+	for change := range prev.writtenChanges(next) {
 		for _, r := range []*discovery.Resource{change.Old, change.New} {
 			if r != nil && r.Key().Type == discovery.Cluster {
 				for _, k := range r.References() {

@@ -19,6 +19,7 @@ const (
 	kept                  // written once, and still named by an older revision
 	StandIn               // named by something written; served where nothing else has the key
 	tied                  // never served; marks what does not follow the live layer (see [Config.Keeping])
+	Patching              // never served; changes the resource that wins under another key (see [PackPatches])
 )
 
 // A Rank orders the definitions of one key under one selector.

@@ -19,7 +19,8 @@ type layer struct {
 type scope struct {
 	*Selector
 	layers   []layer // in order of rank; none is empty
-	revision string  // a hash of the written resources outside the live layer
+	revision string  // a hash of the patches, and of the written resources outside the live layer
+	patches  *patchSet
 
 	// latest has the keys that were edited to make this scope. Unlike a comparison of content, it
 	// includes resources that only moved within or between documents. previous is the latest of the
@@ -44,6 +45,8 @@ func newScope(sel *Selector, layers []layer) *scope {
 		}
 		if l.Tier == Written && !l.resources.Equal(liveOf(l.resources)) {
 			revision.WriteString(strconv.Itoa(l.Priority) + ":" + l.resources.Revision() + " ")
+		} else if l.Tier == Patching && l.resources.Len(discovery.Runtime) > 0 {
+			revision.WriteString("patches " + strconv.Itoa(l.Priority) + ":" + l.resources.Revision() + " ")
 		}
 	}
 	s.revision = revision.String()
@@ -92,7 +95,7 @@ func ranksOf(scopes ...*scope) []Rank {
 }
 
 func (s *scope) has(t discovery.Type) bool {
-	return s != nil && slices.ContainsFunc(s.layers, func(l layer) bool { return l.resources.Len(t) > 0 })
+	return s != nil && (s.patches != nil && s.patches.types[t] || slices.ContainsFunc(s.layers, func(l layer) bool { return l.resources.Len(t) > 0 }))
 }
 
 // names reports whether something written in s refers to k.
@@ -127,16 +130,26 @@ func (s *scope) edited(edits []Edit) *scope {
 	next := newScope(edits[0].Selector, layers)
 	next.latest = latest
 	if s != nil {
-		next.previous, next.regrouped = s.latest, s.regrouped+regrouped
+		next.previous, next.regrouped, next.patches = s.latest, s.regrouped+regrouped, s.patches
+	}
+	if slices.ContainsFunc(edits, func(e Edit) bool { return e.Rank.Tier == Patching }) {
+		next.patches = patchesIn(next)
 	}
 	return next
 }
 
-// changedKeys yields the keys of type t whose placements may differ between two states of a scope.
+// changedKeys yields the keys of type t whose placements or patches may differ between two states of a scope.
 func changedKeys(from, to *scope, t discovery.Type) iter.Seq[discovery.Key] {
 	return func(yield func(discovery.Key) bool) {
 		if from == to {
 			return
+		}
+		if from == nil || to == nil || from.patches != to.patches {
+			for _, k := range targetsIn([]*scope{from, to}) {
+				if k.Type == t && !yield(k) {
+					return
+				}
+			}
 		}
 		if from != nil && to != nil && to.previous == from.latest && to.latest.keys != nil {
 			slices.Values(to.latest.keys[t])(yield)

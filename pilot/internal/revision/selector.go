@@ -39,23 +39,54 @@ func (p SecretPolicy) trusts(identity string) bool {
 type Selector struct {
 	ID    string // the canonical form of Match
 	Match config.Match
+
+	also *Selector // must select them too; no scope has such a selector
 }
 
 // NewSelector returns the selector of a match.
-func NewSelector(match config.Match) *Selector { return &Selector{match.String(), match} }
+func NewSelector(match config.Match) *Selector { return &Selector{ID: match.String(), Match: match} }
+
+// and returns the selector of the proxies that both select.
+func (s *Selector) and(other *Selector) *Selector {
+	switch {
+	case s.Implies(other):
+		return s
+	case other.Implies(s):
+		return other
+	}
+	return &Selector{ID: s.ID + " + " + other.ID, Match: s.Match, also: other}
+}
+
+// each reports whether f holds for the match of s, and for those that [Selector.and] added.
+func (s *Selector) each(f func(*Selector) bool) bool {
+	return s == nil || f(s) && s.also.each(f)
+}
+
+// Excludes reports whether no proxy is selected by both.
+func (s *Selector) Excludes(other *Selector) bool {
+	return !s.IsBase() && !other.IsBase() && s.ID != other.ID && !s.each(func(a *Selector) bool {
+		return other.each(func(b *Selector) bool { return !a.Match.Excludes(b.Match) })
+	})
+}
 
 // IsBase reports whether s selects every proxy.
 func (s *Selector) IsBase() bool { return s.ID == "" }
 
 // Verified reports whether a proxy can be selected only by proving who it is.
-func (s *Selector) Verified() bool { return len(s.Match.Identity) > 0 }
+func (s *Selector) Verified() bool {
+	return len(s.Match.Identity) > 0 || s.also != nil && s.also.Verified()
+}
 
 // Selects reports whether the proxy matches.
-func (s *Selector) Selects(c Client) bool { return s.Match.Matches(c.Node, c.Identity) }
+func (s *Selector) Selects(c Client) bool {
+	return s.Match.Matches(c.Node, c.Identity) && (s.also == nil || s.also.Selects(c))
+}
 
 // Implies reports whether every proxy that s selects is sure to be selected by wider too.
 func (s *Selector) Implies(wider *Selector) bool {
-	return wider.IsBase() || s.ID == wider.ID || s.Match.Implies(wider.Match)
+	return wider.IsBase() || s.ID == wider.ID || wider.each(func(part *Selector) bool {
+		return s.Match.Implies(part.Match) || s.also != nil && s.also.Match.Implies(part.Match)
+	})
 }
 
 // Describe names the proxies that s selects, for a message.

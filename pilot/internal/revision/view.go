@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
@@ -58,25 +59,30 @@ func (c *Config) keyOf(sees func(*Selector) bool) ViewKey {
 // A View is what the proxies with one key are served under one Config. It is immutable.
 type View struct {
 	key    ViewKey
-	open   bool     // the secret policy is open
+	open   bool // the secret policy is open
+	drains *Drains
 	scopes []*scope // the base, then one for each selector of the key; nil where the Config has none
 
-	served, withheld discovery.Snapshot
-	problems         func() config.Problems
+	// apart has each resource patched and drained. In served, virtual hosts have also joined their routes.
+	apart, served, withheld discovery.Snapshot
+	hosts                   hostSets
+	ignored                 func() config.Problems
+	problems                func() config.Problems
 }
 
 // View returns the view with the given key, at the cost of what its selectors add to the base.
 func (c *Config) View(key ViewKey) *View {
-	view := View{key: key, open: c.policy.Secrets.Open, scopes: make([]*scope, 1+strings.Count(key.selectors, "\n"))}
+	view := View{key: key, open: c.policy.Secrets.Open, drains: c.policy.drains, scopes: make([]*scope, 1+strings.Count(key.selectors, "\n"))}
 	if common := c.common[key.kind]; common != nil {
-		view.scopes[0], view.served, view.withheld = c.scopes[0], common.served, common.withheld
+		view.scopes[0], view.apart, view.served, view.withheld = c.scopes[0], common.apart, common.served, common.withheld
+		view.hosts, view.ignored = common.hosts, common.ignored
 	}
 	return view.Update(c)
 }
 
 // Update returns c.View of the same key, at the cost of the difference between the two configs.
 func (v *View) Update(c *Config) *View {
-	if v.open != c.policy.Secrets.Open {
+	if !v.follows(c.policy) {
 		return c.View(v.key)
 	}
 	scopes := make([]*scope, 0, len(v.scopes))
@@ -85,6 +91,8 @@ func (v *View) Update(c *Config) *View {
 	}
 	return v.advance(scopes, c.common[v.key.kind])
 }
+
+func (v *View) follows(p Policy) bool { return v.open == p.Secrets.Open && v.drains == p.drains }
 
 // advance returns v with newer scopes. Where its selectors change nothing of a type, it shares the
 // resources of that type with common, which is the view of the base scope or nil.
@@ -101,8 +109,10 @@ func (v *View) advance(scopes []*scope, common *View) *View {
 				continue
 			}
 		}
-		next.served, next.withheld = next.served.WithType(t, common.served), next.withheld.WithType(t, common.withheld)
+		next.apart, next.withheld = next.apart.WithType(t, common.apart), next.withheld.WithType(t, common.withheld)
 	}
+	next.join(v, common)
+	next.ignored = sync.OnceValue(func() config.Problems { return append(next.unapplied(), next.leftOut()...) })
 	if len(scopes) > 2 && (v.problems == nil || !next.sameAs(v, discovery.Listener)) {
 		listeners := ofType(discovery.Listener, next.served)
 		next.problems = sync.OnceValue(func() config.Problems { return addressConflicts(listeners) })
@@ -110,8 +120,25 @@ func (v *View) advance(scopes []*scope, common *View) *View {
 	return &next
 }
 
+// join works out what is served, taking over what it can from the view before and from common.
+func (v *View) join(before, common *View) {
+	same := func(other *View, t discovery.Type) bool {
+		return other != nil && ofType(t, v.apart) == ofType(t, other.apart)
+	}
+	from := before
+	if same(common, discovery.VirtualHost) && (same(common, discovery.Route) || !same(before, discovery.VirtualHost)) {
+		from = common
+	}
+	if same(from, discovery.VirtualHost) && same(from, discovery.Route) {
+		v.hosts, v.served = from.hosts, v.apart.WithType(discovery.Route, from.served)
+		return
+	}
+	v.hosts = from.hosts.following(from.apart, v.apart)
+	v.served = v.hosts.join(v.apart)
+}
+
 func (v *View) sameAs(other *View, t discovery.Type) bool {
-	return ofType(t, v.served).Equal(ofType(t, other.served)) && ofType(t, v.withheld).Equal(ofType(t, other.withheld))
+	return ofType(t, v.apart).Equal(ofType(t, other.apart)) && ofType(t, v.withheld).Equal(ofType(t, other.withheld))
 }
 
 // refresh resolves again the keys of type t that changed since the scopes were as in old.
@@ -120,23 +147,32 @@ func (v *View) refresh(t discovery.Type, old []*scope) {
 	var notServed, notWithheld []discovery.Key
 	for i := range v.scopes {
 		for k := range changedKeys(old[i], v.scopes[i], t) {
-			switch r, allowed := v.resolve(k); {
-			case r == nil:
+			switch best, allowed := v.resolve(k); {
+			case best.Resource == nil:
 				notServed, notWithheld = append(notServed, k), append(notWithheld, k)
 			case !allowed:
-				notServed, withheld = append(notServed, k), append(withheld, r)
-			case v.served.Get(k) != r:
-				served, notWithheld = append(served, r), append(notWithheld, k)
+				notServed, withheld = append(notServed, k), append(withheld, best.Resource)
+			default:
+				if r := v.drains.apply(v.patch(best)); v.apart.Get(k) != r {
+					served, notWithheld = append(served, r), append(notWithheld, k)
+				}
 			}
 		}
 	}
-	v.served = v.served.Without(notServed...).With(served...)
+	v.apart = v.apart.Without(notServed...).With(served...)
 	v.withheld = v.withheld.Without(notWithheld...).With(withheld...)
 }
 
-// resolve returns the resource that has key k in this view, if any, and whether it may be served.
-func (v *View) resolve(k discovery.Key) (r *discovery.Resource, allowed bool) {
-	var best Placement
+func (v *View) patch(p Placement) *discovery.Resource {
+	r := p.Resource
+	if patches := patchesOf(p.Key(), v.scopes); patches != nil && p.Rank != Overriding {
+		r, _ = ApplyPatches(r, patches)
+	}
+	return r
+}
+
+// resolve returns the definition that has key k in this view, if any, and whether it may be served.
+func (v *View) resolve(k discovery.Key) (best Placement, allowed bool) {
 	for p := range v.placements(k) {
 		if best.Resource == nil || p.Compare(best) < 0 {
 			best = p
@@ -144,13 +180,13 @@ func (v *View) resolve(k discovery.Key) (r *discovery.Resource, allowed bool) {
 	}
 	switch {
 	case best.Resource == nil:
-		return nil, false
+		return best, false
 	case !best.Sensitive() || v.open:
-		return best.Resource, true
+		return best, true
 	case best.Rank.Tier == Generated:
-		return best.Resource, slices.ContainsFunc(v.scopes, func(s *scope) bool { return s.names(k) && s.Verified() })
+		return best, slices.ContainsFunc(v.scopes, func(s *scope) bool { return s.names(k) && s.Verified() })
 	}
-	return best.Resource, v.key.trusted || best.Selector.Verified()
+	return best, v.key.trusted || best.Selector.Verified()
 }
 
 // placements yields the candidates for key k.
@@ -176,7 +212,7 @@ func (v *View) takes(from Tier, r *discovery.Resource) bool {
 		return servable(r)
 	}
 	if from != Generated {
-		return from != tied
+		return from != tied && from != Patching
 	}
 	k := r.Key()
 	named := func() bool { return slices.ContainsFunc(v.scopes, func(s *scope) bool { return s.names(k) }) }
@@ -194,8 +230,41 @@ func (v *View) takes(from Tier, r *discovery.Resource) bool {
 // Key returns the view's key.
 func (v *View) Key() ViewKey { return v.key }
 
-// Snapshot returns the resources to serve.
+// Snapshot returns the resources to serve. A virtual host is there under its own name too, though
+// it has joined its route configuration.
 func (v *View) Snapshot() discovery.Snapshot { return v.served }
+
+// Apart is like [View.Snapshot], but no virtual host has joined its route configuration.
+func (v *View) Apart() discovery.Snapshot { return v.apart }
+
+// Carrier returns the served resource that takes something written to the proxies: itself, what it
+// patches, or the route configuration that either has joined. It returns nil for what is overridden,
+// withheld or meant for other proxies. The written resource must be from the view's Config.
+func (v *View) Carrier(written *discovery.Resource) *discovery.Resource {
+	k, file := written.Key(), config.OriginOf(written).Address().File
+	if k.Type == discovery.Runtime && v.apart.Get(k) == nil {
+		k = UnpackPatch(written).Target
+	}
+	parts, _ := takeApart(v.apart.Get(k))
+	if !slices.ContainsFunc(parts, func(r *discovery.Resource) bool { return r.Equal(written) && config.OriginOf(r).Address().File == file }) {
+		return nil
+	}
+	if k.Type == discovery.VirtualHost {
+		if routes := v.served.Get(check.RoutesOf(k.Name)); routes != nil && !routes.OnDemand() {
+			return routes
+		}
+	}
+	return v.served.Get(k)
+}
+
+// Ignored returns an error for each patch that does not apply here, and each virtual host that could
+// not join. Unlike [View.Problems], these do not keep the rest from being served.
+func (v *View) Ignored() config.Problems {
+	if v.ignored == nil {
+		return nil
+	}
+	return v.ignored()
+}
 
 // Definitions returns the resources with key k: the one in effect, then those that it overrides.
 func (v *View) Definitions(k discovery.Key) []*discovery.Resource {

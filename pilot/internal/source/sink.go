@@ -52,6 +52,8 @@ type Verdict struct {
 	Problems config.Problems // of the newest content, warnings included
 	// Lacks names something that the content in service needs and has to do without, if anything.
 	Lacks string
+	// Lacking has all such problems, a patch that does not apply among them. They are in Problems too.
+	Lacking config.Problems
 }
 
 // Accepted reports whether the newest content is in service. Until the server is ready, a document
