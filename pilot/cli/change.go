@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 // changeExitCodes ends the help of the commands that change something.
@@ -148,7 +149,7 @@ func awaitFollowing(ctx context.Context, r *replica, want api.Rollout) api.Rollo
 		}
 		last = state
 		follows := state.Phase == want.Phase && state.Serving == want.Serving && (state.Freeze == nil) == (want.Freeze == nil)
-		if follows || !sleep(ctx, firstPoll) {
+		if follows || !wake.Sleep(ctx, firstPoll) {
 			return last
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 func newRollbackCommand() *cobra.Command {
@@ -86,7 +87,7 @@ func rollBack(ctx context.Context, r *replica, c call, amongOthers bool) (api.Ro
 		if hasCode(err, http.StatusBadRequest) && strings.Contains(err.Error(), `unknown field "hold"`) {
 			return state, errors.New("it is an earlier release, which has no --hold, so it has not rolled back")
 		}
-		if !isNotFound(err) || !amongOthers || time.Now().After(deadline) || !sleep(ctx, followDelay/10) {
+		if !isNotFound(err) || !amongOthers || time.Now().After(deadline) || !wake.Sleep(ctx, followDelay/10) {
 			return state, err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 // This file has the parts of pilot status that no one replica can tell.
@@ -67,7 +68,7 @@ func liveDifferences(ctx context.Context, groups []*group) (warnings []api.Probl
 		}
 	}
 	differing := slices.DeleteFunc([]string{"endpoint", "secret"}, func(t string) bool { return len(sidesOf(first, t)) < 2 })
-	if len(differing) == 0 || !sleep(ctx, differenceLasts) {
+	if len(differing) == 0 || !wake.Sleep(ctx, differenceLasts) {
 		return nil
 	}
 	second, missed := askAll[api.Fleet](ctx, replicas, get("/fleet"))

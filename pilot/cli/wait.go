@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 const (
@@ -136,7 +137,7 @@ func (w *waiter) await(ctx context.Context, show func(string)) (waitResult, erro
 		if slices.ContainsFunc(replicas, func(r *replica) bool { return r.unlisted }) {
 			pause = max(pause, slowestPoll/2) // each poll costs writes to the store
 		}
-		if !sleep(ctx, pause) {
+		if !wake.Sleep(ctx, pause) {
 			return result, ctx.Err()
 		}
 	}
@@ -269,15 +270,5 @@ func (m *meter) show(text string) {
 func (m *meter) clear() {
 	if m.last != "" && isTerminal(m.Writer) {
 		_, _ = fmt.Fprint(m, "\r\x1b[K")
-	}
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

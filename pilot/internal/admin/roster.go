@@ -15,6 +15,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 const (
@@ -116,10 +117,7 @@ func (r *roster) list(withConnected bool) api.Roster {
 // keepSaved saves the roster now and then, and once more when ctx ends.
 func (r *roster) keepSaved(ctx context.Context, dir *state.Dir) {
 	for ctx.Err() == nil {
-		select {
-		case <-time.After(rosterSaveInterval):
-		case <-ctx.Done():
-		}
+		wake.Sleep(ctx, rosterSaveInterval)
 		if data := r.takeUnsaved(); data != nil {
 			dir.Bucket(state.Blobs).Put(rosterBlob, data)
 		}

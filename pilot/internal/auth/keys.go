@@ -13,6 +13,7 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 	"go.uber.org/zap"
 
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 	"github.com/xdspilot/xdspilot/pushqueue"
 )
 
@@ -34,7 +35,7 @@ type signingKeys struct {
 	store Store
 	log   *zap.Logger
 	set   atomic.Pointer[jose.JSONWebKeySet]
-	stale chan struct{} // one slot
+	stale wake.Signal // asks for a fetch before the period is over
 }
 
 // savedKeys names its API server, so that the keys of one cluster are never
@@ -45,7 +46,7 @@ type savedKeys struct {
 }
 
 func newSigningKeys(api apiServer, store Store, log *zap.Logger) *signingKeys {
-	k := &signingKeys{api: api, store: store, log: log, stale: make(chan struct{}, 1)}
+	k := &signingKeys{api: api, store: store, log: log, stale: wake.NewSignal()}
 	var saved savedKeys
 	if json.Unmarshal(store.Get(keysBlob), &saved) != nil || saved.Server != api.url {
 		saved = savedKeys{}
@@ -65,13 +66,6 @@ func (k *signingKeys) verify(token *jwt.JSONWebToken) error {
 	return err
 }
 
-func (k *signingKeys) refreshSoon() {
-	select {
-	case k.stale <- struct{}{}:
-	default:
-	}
-}
-
 func (k *signingKeys) follow(ctx context.Context) {
 	backoff := pushqueue.Backoff{Base: keysPause, Max: time.Minute}
 	for failures := 0; ; {
@@ -85,16 +79,8 @@ func (k *signingKeys) follow(ctx context.Context) {
 			wait = backoff.Delay(failures)
 			failures++
 		}
-		select {
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, keysPause) || !k.stale.Await(ctx, wait) {
 			return
-		case <-time.After(keysPause):
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-k.stale:
-		case <-time.After(wait):
 		}
 	}
 }

@@ -136,7 +136,7 @@ func (t *Tokens) judge(digest, token string, parsed *jwt.JSONWebToken, claims jw
 	switch {
 	case err == nil && review.accepts(claims.Subject, t.audience):
 		if signed != nil {
-			t.keys.refreshSoon() // the cluster has a key that is new to us
+			t.keys.stale.Notify() // the cluster has a key that is new to us
 		}
 		return t.remember(digest, verdict{identity: claims.Subject}, acceptedFor)
 	case err == nil:

@@ -55,7 +55,7 @@ func (r *Replica) NoteDocument(doc source.Verdict) {
 	}
 	if doc.Held && (doc.NeedsApproval || doc.Deleted) {
 		a.removals[doc.Name] = true
-		r.wakeJudge.notify()
+		r.wakeJudge.Notify()
 	}
 }
 

@@ -218,5 +218,5 @@ func (r *Replica) actLocally(c command) {
 		return
 	}
 	r.serve("")
-	r.wakeShare.notify()
+	r.wakeShare.Notify()
 }

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/store"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 const sweepPeriod = time.Minute
@@ -17,7 +18,7 @@ const sweepPeriod = time.Minute
 // keepHouse does the leader's slow work, which must not hold up a wave.
 func (r *Replica) keepHouse(ctx context.Context) {
 	swept := time.Now()
-	for sleep(ctx, heartbeat) {
+	for wake.Sleep(ctx, heartbeat) {
 		r.mu.Lock()
 		leads, d := !r.alone && r.leads(), r.confirmed
 		r.mu.Unlock()

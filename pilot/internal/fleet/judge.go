@@ -21,7 +21,7 @@ const (
 
 // keepJudging makes this replica's report, and acts on those of all.
 func (r *Replica) keepJudging(ctx context.Context) {
-	for pause := idlePeriod; r.wakeJudge.await(ctx, pause); {
+	for pause := idlePeriod; r.wakeJudge.Await(ctx, pause); {
 		own := r.observe()
 		r.applyApprovals()
 		r.judge(ctx)
@@ -63,14 +63,14 @@ func (r *Replica) observe() *wave.Report {
 		waves.Starting = waves.Rollout == r.startedRollout || d.Rollout != nil && d.Rollout.Revision == r.startedWith
 	}
 	if !reflect.DeepEqual(standings, own.Standings) {
-		r.wakeSave.notify()
+		r.wakeSave.Notify()
 	}
 	own.Rollout, own.Standings, own.Proxies = waves, standings, proxies
 	r.ownReport()
 	if !r.alone {
 		r.members.drift = r.members.drift.compared(*own, r.serving(), d.latest().Name, now)
 		if r.countVotes(d, now); r.position.Moved && r.members.outvoted(d, now) {
-			r.wakeShare.notify()
+			r.wakeShare.Notify()
 		}
 	}
 	return waves
@@ -112,7 +112,7 @@ func (r *Replica) judge(ctx context.Context) {
 		r.actLocally(command{ID: rand.Text()[:12], Kind: "halt", Act: Act{At: stamp()}, Revision: step.State.Revision, Rollout: &step.State})
 	}
 	r.mu.Unlock()
-	r.wakeAnnounce.notify()
+	r.wakeAnnounce.Notify()
 	if !leads || unshared || step.Effect == wave.Recall {
 		return
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 	"github.com/xdspilot/xdspilot/pilot/internal/store"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 const (
@@ -164,7 +165,7 @@ func (r *Replica) seeReports(entries []store.Entry) {
 	}
 	m.gone = slices.DeleteFunc(m.gone, func(g report) bool { return all[g.Name].Name != "" || time.Since(g.Seen) > goneFor })
 	m.all, m.watchErr = all, nil
-	r.wakeJudge.notify()
+	r.wakeJudge.Notify()
 }
 
 // keepAnnouncing writes this replica's report, which also renews its lease.
@@ -173,7 +174,7 @@ func (r *Replica) keepAnnouncing(ctx context.Context) {
 		last    report
 		digests digester
 	)
-	for pause := heartbeat; r.wakeAnnounce.await(ctx, pause); {
+	for pause := heartbeat; r.wakeAnnounce.Await(ctx, pause); {
 		r.mu.Lock()
 		own, today, alone := r.ownReport(), r.library.today, r.alone || r.confirmed.Fleet == "" && r.opts.MayGoAlone
 		r.mu.Unlock()
@@ -198,7 +199,7 @@ func (r *Replica) keepAnnouncing(ctx context.Context) {
 		if last, pause = own, period-newsGap; err != nil {
 			last.Seen, pause = time.Time{}, retryPause
 		}
-		sleep(ctx, newsGap)
+		wake.Sleep(ctx, newsGap)
 	}
 }
 
@@ -248,7 +249,7 @@ func (r *Replica) sayGoodbye(ctx context.Context) {
 	own := r.ownReport()
 	r.mu.Unlock()
 	if own.Seen = stamp(); r.announce(ctx, &own) == nil {
-		sleep(ctx, newsGap)                                                       // a watch may skip a state that does not last
+		wake.Sleep(ctx, newsGap)                                                  // a watch may skip a state that does not last
 		_ = r.link.store.Delete(ctx, reportPrefix+r.opts.Name, r.members.version) // or else it expires
 	}
 }

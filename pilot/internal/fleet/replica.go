@@ -17,6 +17,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 	"github.com/xdspilot/xdspilot/pilot/internal/store"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 // Defaults for the Options of the same names.
@@ -60,7 +61,7 @@ type Replica struct {
 	log     *zap.Logger
 	started time.Time
 
-	wakeJudge, wakeShare, wakeAnnounce, wakeSave signal
+	wakeJudge, wakeShare, wakeAnnounce, wakeSave wake.Signal
 	stop                                         context.CancelFunc
 	loops                                        sync.WaitGroup
 
@@ -102,12 +103,12 @@ func New(opts Options) *Replica {
 	opts.Name, opts.Log = cmp.Or(opts.Name, newName()), cmp.Or(opts.Log, zap.NewNop())
 	r := &Replica{
 		opts: opts, policy: policy{opts.Waves, opts.Settle, opts.History}, log: opts.Log, started: stamp(),
-		wakeJudge: newSignal(), wakeShare: newSignal(), wakeAnnounce: newSignal(), wakeSave: newSignal(),
+		wakeJudge: wake.NewSignal(), wakeShare: wake.NewSignal(), wakeAnnounce: wake.NewSignal(), wakeSave: wake.NewSignal(),
 		alone: opts.Shared == nil, confirmed: &decision{}, members: newMembers(), approvals: newApprovals(),
 	}
 	r.library.books = map[string]*book{}
 	r.Controller = rollout.New(rollout.Options{
-		Replica: opts.Name, Answers: r.restore(), Changed: r.wakeJudge.notify, Log: opts.Log,
+		Replica: opts.Name, Answers: r.restore(), Changed: r.wakeJudge.Notify, Log: opts.Log,
 	})
 
 	var ctx context.Context
@@ -149,8 +150,8 @@ func (r *Replica) Publish(update gate.Update) {
 		return
 	}
 	r.serve(update.Reason)
-	r.wakeShare.notify()
-	r.wakeAnnounce.notify()
+	r.wakeShare.Notify()
+	r.wakeAnnounce.Notify()
 }
 
 // decideAlone is update for a fleet of one, which need not wait for anybody. It is called under mu.
@@ -208,7 +209,7 @@ func (r *Replica) confirm(d *decision, merged int) {
 			delete(r.library.books, name)
 		}
 	}
-	r.wakeSave.notify()
+	r.wakeSave.Notify()
 }
 
 // serve gives the controller its order. The reason is for the pushes, and is empty if only the decision has changed.
@@ -250,7 +251,7 @@ func (r *Replica) serve(reason string) {
 		if d.Rollout != nil {
 			r.startedRollout = d.Rollout.ID
 		}
-		r.wakeAnnounce.notify()
+		r.wakeAnnounce.Notify()
 		if r.opts.Ready != nil {
 			r.opts.Ready()
 		}
@@ -258,7 +259,7 @@ func (r *Replica) serve(reason string) {
 	if before != d {
 		r.logNews(before, d)
 		r.endSecretPin(before, d)
-		r.wakeJudge.notify()
+		r.wakeJudge.Notify()
 	}
 }
 
@@ -297,7 +298,7 @@ func (r *Replica) Drain() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.members.draining = true
-	r.wakeAnnounce.notify()
+	r.wakeAnnounce.Notify()
 }
 
 // Close leaves the fleet and saves the state.
@@ -317,29 +318,3 @@ func (r *Replica) Close() {
 	r.mu.Unlock()
 	_ = r.save(context.Background()) // the state directory reports its own failures
 }
-
-// A signal wakes a loop. Notices that come while it is busy count as one.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) notify() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// await returns at a notice or after a time, and reports whether ctx is still live. A nil signal only sleeps.
-func (s signal) await(ctx context.Context, limit time.Duration) bool {
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
-	select {
-	case <-s:
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-func sleep(ctx context.Context, d time.Duration) bool { return signal(nil).await(ctx, d) }

@@ -15,6 +15,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/store"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 const (
@@ -61,12 +62,12 @@ func (r *Replica) keepSaving(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		if !sleep(ctx, saveGap) {
+		if !wake.Sleep(ctx, saveGap) {
 			return
 		}
 		// The state directory reports its own failures.
-		if r.save(context.WithoutCancel(ctx)) != nil && sleep(ctx, retryPause) {
-			r.wakeSave.notify()
+		if r.save(context.WithoutCancel(ctx)) != nil && wake.Sleep(ctx, retryPause) {
+			r.wakeSave.Notify()
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/store"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 const (
@@ -53,7 +54,7 @@ func (r *Replica) connect(ctx context.Context) {
 	r.loops.Go(func() {
 		r.keepWatching(ctx, decisionDir, time.Minute, func(entries []store.Entry) {
 			if len(entries) != 1 || entries[0].Version != l.fetched.Load() {
-				r.wakeShare.notify()
+				r.wakeShare.Notify()
 			}
 		})
 	})
@@ -61,7 +62,7 @@ func (r *Replica) connect(ctx context.Context) {
 
 // keepWatching starts a new watch whenever one breaks or has been quiet for too long, which may be the same.
 func (r *Replica) keepWatching(ctx context.Context, dir string, quiet time.Duration, update func([]store.Entry)) {
-	for pause := time.Duration(0); sleep(ctx, pause); {
+	for pause := time.Duration(0); wake.Sleep(ctx, pause); {
 		watch, cancel := context.WithCancel(ctx)
 		timer := time.AfterFunc(quiet, cancel)
 		err := r.opts.Shared.Watch(watch, dir, func(entries []store.Entry) {
@@ -87,7 +88,7 @@ func (r *Replica) keepWatching(ctx context.Context, dir string, quiet time.Durat
 // keepSharing follows the decision, and adds to it what this replica has. It also reads it
 // unprompted, since a watch may stay quiet when it should break.
 func (r *Replica) keepSharing(ctx context.Context) {
-	for pause := heartbeat; r.wakeShare.await(ctx, pause); {
+	for pause := heartbeat; r.wakeShare.Await(ctx, pause); {
 		r.mu.Lock()
 		read := r.library.today != nil
 		r.mu.Unlock()
@@ -95,9 +96,9 @@ func (r *Replica) keepSharing(ctx context.Context) {
 			continue
 		}
 		if pause = 0; r.Store() == nil {
-			sleep(ctx, deniedPause)
+			wake.Sleep(ctx, deniedPause)
 		} else {
-			sleep(ctx, retryPause)
+			wake.Sleep(ctx, retryPause)
 		}
 	}
 }
@@ -333,7 +334,7 @@ func (r *Replica) noteStore(err error) {
 	case err == nil && was != nil:
 		r.log.Info("the store is back", zap.Stringer("store", r.link.store))
 		r.members.doubt()
-		r.wakeAnnounce.notify()
+		r.wakeAnnounce.Notify()
 		return
 	case err == nil:
 		return

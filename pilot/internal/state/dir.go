@@ -28,6 +28,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 const (
@@ -67,7 +69,7 @@ type Status struct {
 type Dir struct {
 	log        *zap.Logger
 	onWrite    func(error)
-	wake       chan struct{}
+	wake       wake.Signal
 	stop       func()
 	writerDone chan struct{}
 
@@ -93,7 +95,7 @@ func Open(path string, opts Options) (*Dir, error) {
 	d := &Dir{
 		log:        cmp.Or(opts.Log, zap.NewNop()),
 		onWrite:    opts.OnWrite,
-		wake:       make(chan struct{}, 1),
+		wake:       wake.NewSignal(),
 		stop:       sync.OnceFunc(func() { close(stop) }),
 		writerDone: make(chan struct{}),
 		lock:       dirLock{dir: path},

@@ -40,10 +40,7 @@ func (d *Dir) wakeWriter() {
 	if d.busySince.IsZero() {
 		d.busySince = time.Now()
 	}
-	select {
-	case d.wake <- struct{}{}:
-	default:
-	}
+	d.wake.Notify()
 }
 
 // write saves all changes so far in one transaction.

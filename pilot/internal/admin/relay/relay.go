@@ -23,6 +23,7 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/store"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 const (
@@ -72,7 +73,7 @@ type answer struct {
 // A Relay asks and answers for one replica. It is safe for concurrent use.
 type Relay struct {
 	opts    Options
-	changed chan struct{} // wakes the writer
+	changed wake.Signal // wakes the writer
 
 	mu        sync.Mutex
 	own       mailbox
@@ -84,7 +85,7 @@ type Relay struct {
 // New returns a Relay, which does nothing until Run.
 func New(opts Options) *Relay {
 	return &Relay{
-		opts: opts, changed: make(chan struct{}, 1), waiting: map[string]chan answer{},
+		opts: opts, changed: wake.NewSignal(), waiting: map[string]chan answer{},
 		own: mailbox{Questions: map[string]question{}, Answers: map[string]answer{}},
 	}
 }
@@ -100,7 +101,7 @@ func (r *Relay) Ask(ctx context.Context, replica, text string) ([]byte, error) {
 	}
 	r.own.Questions[id], r.waiting[id] = question{replica, text}, answered
 	r.mu.Unlock()
-	r.wakeWriter()
+	r.changed.Notify()
 	var a answer
 	defer func() {
 		r.mu.Lock()
@@ -110,7 +111,7 @@ func (r *Relay) Ask(ctx context.Context, replica, text string) ([]byte, error) {
 		// The answer takes room in the other's mailbox until the question is
 		// withdrawn. For a small one, that can wait until the next write.
 		if len(a.Gzip) > maxAnswer/maxOpen {
-			r.wakeWriter()
+			r.changed.Notify()
 		}
 	}()
 
@@ -142,19 +143,12 @@ func (a answer) expand() ([]byte, error) {
 	return io.ReadAll(io.LimitReader(reader, maxExpanded))
 }
 
-func (r *Relay) wakeWriter() {
-	select {
-	case r.changed <- struct{}{}:
-	default:
-	}
-}
-
 // Run sends and answers questions until ctx ends.
 func (r *Relay) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	group.Go(func() { r.writeChanges(ctx) })
-	for ok := true; ok; ok = sleep(ctx, retryInterval) {
+	for ok := true; ok; ok = wake.Sleep(ctx, retryInterval) {
 		if shared := r.opts.Store(); shared != nil {
 			// The fleet reports a store that is out of reach, so the error adds nothing.
 			_ = shared.Watch(ctx, directory, func(entries []store.Entry) {
@@ -215,13 +209,13 @@ func (r *Relay) reply(id string, a answer) {
 	}
 	if r.taken[id] {
 		r.own.Answers[id] = a
-		r.wakeWriter()
+		r.changed.Notify()
 	}
 }
 
 func (r *Relay) writeChanges(ctx context.Context) {
 	version := store.Absent
-	for pause := time.Duration(0); sleep(ctx, pause); {
+	for pause := time.Duration(0); wake.Sleep(ctx, pause); {
 		select {
 		case <-r.changed:
 		case <-ctx.Done():
@@ -231,7 +225,7 @@ func (r *Relay) writeChanges(ctx context.Context) {
 		pause = writeInterval
 		if version, err = r.write(ctx, version); err != nil {
 			pause = retryInterval
-			r.wakeWriter()
+			r.changed.Notify()
 		}
 	}
 }
@@ -260,14 +254,4 @@ func (r *Relay) write(ctx context.Context, version store.Version) (store.Version
 		_ = shared.Delete(ctx, entry.Key, entry.Version) // another replica may have been quicker
 	}
 	return version, err
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

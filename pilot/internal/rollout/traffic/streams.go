@@ -13,6 +13,8 @@ import (
 	ratelimit "golang.org/x/time/rate"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 // streams is the bookkeeping of the open streams.
@@ -119,15 +121,12 @@ func (s *streams) count(identity string, change int) (open, ofIdentity int) {
 // A demand says whether a proxy should report, and wakes the one goroutine that waits for a change.
 type demand struct {
 	on      atomic.Bool
-	changed chan struct{}
+	changed wake.Signal
 }
 
-func newDemand() *demand { return &demand{changed: make(chan struct{}, 1)} }
+func newDemand() *demand { return &demand{changed: wake.NewSignal()} }
 
 func (d *demand) set(on bool) {
 	d.on.Store(on)
-	select {
-	case d.changed <- struct{}{}:
-	default:
-	}
+	d.changed.Notify()
 }

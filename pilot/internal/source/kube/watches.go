@@ -12,13 +12,14 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/envoyconfig"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/multicluster"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 var errNotListed = errors.New("the API server has not listed everything yet")
 
 // watches is all that a Source reads. One goroutine owns it.
 type watches struct {
-	wake chan struct{}
+	wake wake.Signal // for the goroutine that owns it
 	// clusters has the Services of every cluster, and settings the rest of the local one.
 	clusters *multicluster.Set
 	settings *client.Watcher
@@ -32,23 +33,15 @@ type watches struct {
 	secretsChanged bool // a certificate or a kubeconfig has, since the last save
 }
 
-// notify wakes the goroutine that owns w. Calls that come while it is busy count as one.
-func (w *watches) notify() {
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
-}
-
 // watch starts the watches. If optional is set and returns true for the error of a
 // listing, those Secrets or EnvoyConfigs count as absent.
 func (s *Source) watch(optional func(error) bool) *watches {
 	o := s.options
-	w := &watches{wake: make(chan struct{}, 1)}
+	w := &watches{wake: wake.NewSignal()}
 	w.clusters = multicluster.NewSet(s.client, multicluster.Options{
-		Local: o.ClusterID, Namespaces: o.ServiceNamespaces, Timeout: o.SyncTimeout, Notify: w.notify,
+		Local: o.ClusterID, Namespaces: o.ServiceNamespaces, Timeout: o.SyncTimeout, Notify: w.wake.Notify,
 	})
-	w.settings = s.client.NewWatcher(w.notify)
+	w.settings = s.client.NewWatcher(w.wake.Notify)
 	w.configs = envoyconfig.Watch(w.settings, o.ConfigNamespaces, func(err error) bool {
 		return apierrors.IsNotFound(err) || optional != nil && optional(err) // not found: there is no CRD
 	})
