@@ -56,12 +56,18 @@ linters:
             - pkg: github.com/envoyproxy/go-control-plane/pkg
               desc: go-control-plane is used for its protos only
         # Each rule below denies all of pilot, but for the packages that it allows. A $ leaves out subpackages.
-        auth-and-state:
+        leaves:
           list-mode: lax
-          files: ["**/pilot/internal/auth/**", "**/pilot/internal/state/**", "!$test"]
+          files: ["**/pilot/internal/api/**", "**/pilot/internal/wake/**", "!$test"]
           deny: &up
             - pkg: github.com/xdspilot/xdspilot/pilot
               desc: imports point down; see docs/architecture.md
+        auth-and-state:
+          list-mode: lax
+          files: ["**/pilot/internal/auth/**", "**/pilot/internal/state/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/wake
         config:
           list-mode: lax
           files: ["**/pilot/internal/config/**", "!$test"]
@@ -114,20 +120,24 @@ linters:
           files: ["**/pilot/internal/rollout/**", "!$test"]
           deny: *up
           allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/api
             - github.com/xdspilot/xdspilot/pilot/internal/config
             - github.com/xdspilot/xdspilot/pilot/internal/revision
             - github.com/xdspilot/xdspilot/pilot/internal/rollout
             - github.com/xdspilot/xdspilot/pilot/internal/source$
+            - github.com/xdspilot/xdspilot/pilot/internal/wake
         fleet:
           list-mode: lax
           files: ["**/pilot/internal/fleet/**", "!$test"]
           deny: *up
           allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/api
             - github.com/xdspilot/xdspilot/pilot/internal/gate
             - github.com/xdspilot/xdspilot/pilot/internal/revision
             - github.com/xdspilot/xdspilot/pilot/internal/rollout
             - github.com/xdspilot/xdspilot/pilot/internal/source$
             - github.com/xdspilot/xdspilot/pilot/internal/store$
+            - github.com/xdspilot/xdspilot/pilot/internal/wake
         files:
           list-mode: lax
           files: ["**/pilot/internal/source/files/**", "!$test"]
@@ -144,6 +154,7 @@ linters:
             - github.com/xdspilot/xdspilot/pilot/internal/source$
             - github.com/xdspilot/xdspilot/pilot/internal/source/kube
             - github.com/xdspilot/xdspilot/pilot/internal/state
+            - github.com/xdspilot/xdspilot/pilot/internal/wake
         stores:
           list-mode: lax
           files: ["**/pilot/internal/store/*/**", "!$test"]
@@ -156,8 +167,8 @@ linters:
           deny: *up
           allow:
             - github.com/xdspilot/xdspilot/pilot/internal/admin
+            - github.com/xdspilot/xdspilot/pilot/internal/api
             - github.com/xdspilot/xdspilot/pilot/internal/auth
-            - github.com/xdspilot/xdspilot/pilot/internal/store$
             - github.com/xdspilot/xdspilot/pilot/internal/check
             - github.com/xdspilot/xdspilot/pilot/internal/config
             - github.com/xdspilot/xdspilot/pilot/internal/fleet
@@ -166,6 +177,8 @@ linters:
             - github.com/xdspilot/xdspilot/pilot/internal/rollout
             - github.com/xdspilot/xdspilot/pilot/internal/source$
             - github.com/xdspilot/xdspilot/pilot/internal/state
+            - github.com/xdspilot/xdspilot/pilot/internal/store$
+            - github.com/xdspilot/xdspilot/pilot/internal/wake
         server:
           list-mode: lax
           files: ["**/pilot/internal/server/**", "!$test"]

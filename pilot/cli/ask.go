@@ -14,7 +14,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 )
 
 // A call is a request to the admin API.

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/admin"
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/diff"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
@@ -176,14 +176,11 @@ func readPreview(path string, maxFileSize int) (request api.PreviewRequest, err 
 	if request.Path, err = filepath.Abs(path); err != nil {
 		return request, err
 	}
-	batch := files.Scan([]string{path}, files.Options{MaxFileSize: int64(maxFileSize)})
-	if err := batch.Sources[0].Err; err != nil {
-		return request, err
+	batch := files.Scan([]string{path}, files.Options{MaxFileSize: int64(maxFileSize)})[0]
+	if batch.Err != nil {
+		return request, batch.Err
 	}
 	for _, doc := range batch.Changed {
-		if errors.Is(doc.Err, files.ErrEmpty) {
-			doc.Err = nil // whether an empty file is an error depends on what the server has of it
-		}
 		name, err := filepath.Rel(path, doc.Name)
 		if err = cmp.Or(doc.Err, err); err != nil {
 			return request, fmt.Errorf("%s: %w", doc.Name, err)
@@ -262,7 +259,7 @@ func (s screen) diff(d api.Diff) {
 }
 
 func (s screen) change(change api.Change) {
-	title := change.Op + " " + describe(change.Ref)
+	title := change.Op + " " + change.Describe()
 	if change.Scope != "" {
 		title += " for " + change.Scope
 	}

@@ -13,7 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 )
 
 const allTypes = "all"
@@ -133,9 +133,9 @@ func (s screen) resources(resources []api.Resource) error {
 			s.line("---")
 		}
 		comment := func(text string) { s.line("%s", s.dim("# "+strings.Join(strings.Fields(text), " "))) }
-		comment(describe(r.Ref))
+		comment(r.Describe())
 		for _, other := range r.Overrides {
-			comment("overrides " + describe(other))
+			comment("overrides " + other.Describe())
 		}
 		if r.Redacted {
 			comment("sensitive values are redacted")

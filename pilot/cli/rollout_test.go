@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 )
 
 func TestAWaveShowsCanariesBesideTheRestAndNoFalsePass(t *testing.T) {

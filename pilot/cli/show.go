@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
@@ -109,22 +109,15 @@ func (s screen) lack(group api.LackGroup) {
 }
 
 func lacked(group api.LackGroup) string {
-	return fmt.Sprintf("%s is %s for %s", describe(group.Ref), group.Kind, whoOf(group.Count, group.Proxies))
+	return fmt.Sprintf("%s is %s for %s", group.Describe(), group.Kind, whoOf(group.Count, group.Proxies))
 }
 
 func (s screen) refusal(group api.RefusalGroup) {
 	s.line("  %s refused a %s update:", whoOf(group.Count, group.Proxies), group.Type)
 	for _, ref := range group.Resources {
-		s.line("    %s", describe(ref))
+		s.line("    %s", ref.Describe())
 	}
 	s.line("    %s", s.red(group.Message))
-}
-
-func describe(ref api.Ref) string {
-	if ref.Origin == "" {
-		return ref.Type + " " + ref.Name
-	}
-	return fmt.Sprintf("%s %s (%s)", ref.Type, ref.Name, ref.Origin)
 }
 
 func (s screen) held(doc api.Document) {

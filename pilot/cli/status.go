@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 )
 
 // readExitCodes is the help of the commands that only read.
@@ -169,7 +169,7 @@ func (s screen) replica(status api.Status) {
 		}
 	}
 	if c := status.Certificates; len(c.Next) > 0 {
-		s.line("Expiry    %s, %s; certificates in service: %d", c.Next[0].NotAfter.Local().Format(time.DateTime), describe(c.Next[0].Ref), c.Total)
+		s.line("Expiry    %s, %s; certificates in service: %d", c.Next[0].NotAfter.Local().Format(time.DateTime), c.Next[0].Describe(), c.Total)
 	}
 	s.line("Proxies   %s", s.counts(status.Proxies))
 	if len(status.Agents) > 0 {
@@ -232,7 +232,7 @@ func (s screen) proxyStatus(p api.ProxyDetail) {
 	for _, t := range p.Types {
 		var waits []string
 		for _, ref := range t.WaitingOn {
-			waits = append(waits, describe(ref))
+			waits = append(waits, ref.Describe())
 		}
 		rows = append(rows, []string{t.Type, s.state(t.State, string(t.State)), t.Sent, t.Acked, strings.Join(waits, ", ")})
 	}
@@ -247,5 +247,5 @@ func (s screen) proxyStatus(p api.ProxyDetail) {
 		t.Lacks = append(t.Lacks, api.LackGroup{Lack: lack, Count: 1, Proxies: []string{p.ID}})
 	}
 	s.troubles(t)
-	section(s, "Withheld", p.Withheld, func(w api.Withheld) { s.line("  %s: %s", describe(w.Ref), w.Reason) })
+	section(s, "Withheld", p.Withheld, func(w api.Withheld) { s.line("  %s: %s", w.Describe(), w.Reason) })
 }

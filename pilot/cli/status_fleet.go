@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 

@@ -3,7 +3,7 @@ package cli
 import (
 	"slices"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 )
 
 // troubles collects what is wrong on several replicas, without duplicates.

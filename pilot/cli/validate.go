@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -113,22 +112,16 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 
 // scanDocuments returns the files at paths, and a problem for each path that gives nothing to read.
 func scanDocuments(paths []string, reader check.Reader) (docs []source.Document, unread config.Problems) {
-	batch := files.Scan(paths, files.Options{MaxFileSize: int64(reader.Limits.FileBytes)})
-	for _, source := range batch.Sources {
-		if source.Err != nil {
-			unread = append(unread, config.Problem{
-				Severity: config.Error,
-				Position: config.Position{File: source.Path},
-				Message:  strings.TrimPrefix(source.Err.Error(), source.Path+": "),
-			})
+	for _, batch := range files.Scan(paths, files.Options{MaxFileSize: int64(reader.Limits.FileBytes)}) {
+		if docs = append(docs, batch.Changed...); batch.Err != nil {
+			message := strings.TrimPrefix(batch.Err.Error(), batch.Part+": ")
+			unread = append(unread, config.Problem{Severity: config.Error, Position: config.Position{File: batch.Part}, Message: message})
 		}
 	}
-	docs = make([]source.Document, len(batch.Changed))
-	for i, d := range batch.Changed {
-		docs[i] = source.Document{Name: d.Name, Data: d.Data, Err: d.Err}
-		if errors.Is(d.Err, files.ErrEmpty) {
-			docs[i].Err = nil // a server holds it only if it held something
-			unread = append(unread, config.Problem{Severity: config.Warning, Position: config.Position{File: d.Name}, Message: "the file is empty"})
+	slices.SortFunc(docs, func(a, b source.Document) int { return strings.Compare(a.Name, b.Name) })
+	for _, doc := range docs {
+		if doc.Err == nil && len(doc.Data) == 0 { // a server holds it only if it held something
+			unread = append(unread, config.Problem{Severity: config.Warning, Position: config.Position{File: doc.Name}, Message: "the file is empty"})
 		}
 	}
 	return docs, unread

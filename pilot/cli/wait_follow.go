@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 )
 
 // An expectation is the content of --for. The zero value expects nothing.
@@ -188,7 +188,7 @@ func firstError(problems []api.Problem) string {
 func refused(group api.RefusalGroup) string {
 	what := "a " + group.Type + " update"
 	if len(group.Resources) == 1 {
-		what = describe(group.Resources[0])
+		what = group.Resources[0].Describe()
 	}
 	return fmt.Sprintf("%s refused %s", group.Proxies[0], what)
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 )
 
 // A replica counts a proxy as synced if all that it lacks is newer than "since",

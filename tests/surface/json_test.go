@@ -40,7 +40,7 @@ func TestSurfaceOfJSON(t *testing.T) {
 func TestSurfaceOfPageTypes(t *testing.T) {
 	var specs []*ast.TypeSpec
 	values := make(map[string][]string) // of each named string type
-	for _, file := range sources(t, "pilot/internal/admin/api") {
+	for _, file := range sources(t, "pilot/internal/api") {
 		for node := range ast.Preorder(file.File) {
 			switch spec := node.(type) {
 			case *ast.TypeSpec:
@@ -53,7 +53,7 @@ func TestSurfaceOfPageTypes(t *testing.T) {
 		}
 	}
 
-	text := "// Code generated from the Go package admin/api by `make surface`. DO NOT EDIT.\n"
+	text := "// Code generated from the Go package api by `make surface`. DO NOT EDIT.\n"
 	for _, spec := range specs {
 		if object, ok := spec.Type.(*ast.StructType); ok {
 			text += typeScriptInterface(spec.Name.Name, object)

@@ -28,6 +28,7 @@ func TestEverythingThatWasReleasedIsStillOffered(t *testing.T) {
 // moves gives the new place of each internal Go type whose JSON fields were released. The fields are
 // promised, but not the name of the type that has them.
 var moves = strings.NewReplacer(
+	"pilot/internal/admin/api", "pilot/internal/api",
 	"pilot/internal/kube", "pilot/internal/source/kube",
 	"pilot/internal/rollout: Tally.", "pilot/internal/rollout/wave: Tally.",
 	"pilot/internal/rollout: record.", "pilot/internal/fleet: format1.",

@@ -19,10 +19,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/metrics"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/relay"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/web"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/auth"
 	"github.com/xdspilot/xdspilot/pilot/internal/fleet"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
@@ -34,27 +35,19 @@ type Options struct {
 	Gate    *gate.Gate
 	Fleet   *fleet.Replica
 	Metrics *metrics.Metrics
-	Guard   Guard
+	Guard   *auth.Guard
 	// Reload reads the sources, and returns once what it found is published.
 	Reload func(context.Context) error
 	// Draining reports whether the server is shutting down.
 	Draining func() bool
 	// Store is the state directory, and may be nil.
 	Store *state.Dir
-	// Clusters gives /debug/clusterz, and may be nil.
+	// Clusters gives /debug/clusterz.
 	Clusters func() any
 	// Graphs gives /debug/krtz.
 	Graphs   func() any
 	LogLevel zap.AtomicLevel
 	Log      *zap.Logger
-}
-
-// A Guard wraps a handler so that only callers with the needed right reach it.
-type Guard interface {
-	// Page guards content that needs no credentials, since it holds no data.
-	Page(http.Handler) http.Handler
-	Read(http.Handler) http.Handler
-	Change(http.Handler) http.Handler
 }
 
 // A Server is the handler of all the routes.
@@ -111,20 +104,20 @@ func (s *Server) routes() []route {
 		{"GET /{$}", page, web.Handler(), "the status page"},
 		{"GET /assets/", page, web.Handler(), ""},
 
-		{"GET /api/v1/status", read, serve(s.status), "the fleet, sources and rollout at a glance"},
+		{"GET /api/v1/status", read, show(s.Status), "the fleet, sources and rollout at a glance"},
 		{"GET /api/v1/proxies", read, serve(s.proxies), ""},
 		{"GET /api/v1/proxy", read, serve(s.proxy), ""},
 		{"GET /api/v1/roster", read, serve(s.listRoster), ""},
 		{"GET /api/v1/graph", read, serve(s.graph), ""},
-		{"GET /api/v1/convergence", read, serve(s.convergence), ""},
+		{"GET /api/v1/convergence", read, show(s.opts.Metrics.Convergence), ""},
 		{"GET /api/v1/resources", read, serve(s.resources), ""},
-		{"GET /api/v1/history", read, serve(s.history), ""},
+		{"GET /api/v1/history", read, show(s.opts.Fleet.History), ""},
 		{"GET /api/v1/diff", read, serve(s.diff), ""},
-		{"GET /api/v1/rollout", read, serve(s.rollout), ""},
+		{"GET /api/v1/rollout", read, show(s.opts.Fleet.State), ""},
 		{"GET /api/v1/progress", read, serve(s.progress), ""},
 		{"GET /api/v1/rollback", read, serve(s.rollbackPreview), ""},
-		{"GET /api/v1/fleet", read, serve(s.fleet), "the replicas that share a store, and its health"},
-		{"GET /api/v1/log", read, serve(s.log), "what happened to revisions, and who did what"},
+		{"GET /api/v1/fleet", read, show(s.fleet), "the replicas that share a store, and its health"},
+		{"GET /api/v1/log", read, show(s.log), "what happened to revisions, and who did what"},
 		{"GET /api/v1/replicas/{name}/{route}", read, serve(s.forward), ""},
 		// These need only the right to read: they at most hasten what would happen anyway.
 		{"POST /api/v1/replicas/{name}/{route}", read, serve(s.forward), ""},
@@ -152,8 +145,8 @@ func (s *Server) routes() []route {
 		{"GET /debug/endpointz", read, serve(s.endpointz), "all endpoints"},
 		{"GET /debug/config_dump", read, serve(s.configDump), "with ?proxyID=, what is meant for one proxy, in Envoy's format"},
 		{"GET /debug/push_status", read, serve(s.progress), "who is behind, and what is held or refused"},
-		{"GET /debug/clusterz", read, serve(dump(s.opts.Clusters)), "the remote Kubernetes clusters"},
-		{"GET /debug/krtz", read, serve(dump(s.opts.Graphs)), "the derived collections and their dependencies"},
+		{"GET /debug/clusterz", read, show(s.opts.Clusters), "the remote Kubernetes clusters"},
+		{"GET /debug/krtz", read, show(s.opts.Graphs), "the derived collections and their dependencies"},
 		{"GET /debug/loglevel", read, s.opts.LogLevel, "the log level; PUT level=debug to change it"},
 		{"PUT /debug/loglevel", change, http.HandlerFunc(s.setLogLevel), ""},
 		{"GET /debug/pprof/", read, http.HandlerFunc(pprof.Index), "Go profiles"},
@@ -223,6 +216,11 @@ func serve[T any](answer func(*http.Request) (T, error)) http.Handler {
 		encoder.SetIndent("", "  ")
 		_ = encoder.Encode(body) // fails only if the caller has gone
 	})
+}
+
+// show is serve for an answer that needs nothing of the request, and cannot fail.
+func show[T any](answer func() T) http.Handler {
+	return serve(func(*http.Request) (T, error) { return answer(), nil })
 }
 
 func decode(r *http.Request, limit int64, into any) error {

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/diff"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
@@ -89,7 +89,7 @@ func summarizeCertificates(all []certificate, now time.Time) (summary api.Certif
 			continue
 		}
 		if len(warnings) < maxListed {
-			warnings = append(warnings, warning("%s: %s", describe(shown.Ref), c.expiry(now)))
+			warnings = append(warnings, warning("%s: %s", shown.Describe(), c.expiry(now)))
 		}
 	}
 	return summary, warnings

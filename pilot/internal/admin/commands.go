@@ -10,7 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/auth"
 	"github.com/xdspilot/xdspilot/pilot/internal/fleet"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
@@ -58,7 +58,7 @@ func (s *Server) act(r *http.Request, do action) error {
 func (s *Server) command(do action) func(*http.Request) (api.Rollout, error) {
 	return func(r *http.Request) (api.Rollout, error) {
 		err := s.act(r, do)
-		return s.rolloutState(), err
+		return s.opts.Fleet.State(), err
 	}
 }
 
@@ -121,7 +121,7 @@ func (s *Server) approve(r *http.Request) (api.Approved, error) {
 // not stay in service any longer to earn its place in history. The caller has
 // only the right to read, so the word counts only for the revision in service.
 func (s *Server) settle(r *http.Request) (api.Rollout, error) {
-	name, state := r.URL.Query().Get("revision"), s.rolloutState()
+	name, state := r.URL.Query().Get("revision"), s.opts.Fleet.State()
 	if state.Phase != api.Complete || name == "" || name != state.Serving {
 		return state, requestError{http.StatusConflict, errors.New("only the revision that everyone is served can be settled")}
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
 
@@ -23,16 +23,6 @@ func (s *Server) index(w http.ResponseWriter, _ *http.Request) {
 		}
 	}
 	_ = table.Flush() // fails only if the caller has gone
-}
-
-// dump makes a route that shows what content returns, or an empty list if content is nil.
-func dump(content func() any) func(*http.Request) (any, error) {
-	return func(*http.Request) (any, error) {
-		if content == nil {
-			return []any{}, nil
-		}
-		return content(), nil
-	}
 }
 
 // selected returns the streams of ?proxyID=, or else all of them.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/relay"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/fleet"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
@@ -21,20 +21,12 @@ import (
 // How long another replica gets to answer through the store. A reload may have a large edit to check.
 const relayTimeout, relayReloadTimeout = 5 * time.Second, 20 * time.Second
 
-func (s *Server) fleet(*http.Request) (api.Fleet, error) {
-	return s.describeFleet(s.opts.Fleet.Fleet()), nil
-}
+func (s *Server) fleet() api.Fleet { return s.describeFleet(s.opts.Fleet.Fleet().Fleet) }
 
-func (s *Server) describeFleet(f fleet.Fleet) api.Fleet {
-	shown := api.Fleet{ID: f.ID, Self: f.Self}
-	if f.ID != "" || f.Store.Error != "" {
-		shown.Store = &api.Store{Name: f.Store.Name, Error: f.Store.Error, Since: f.Store.Since}
-		for _, m := range f.Replicas {
-			shown.Replicas = append(shown.Replicas, api.Member{
-				Name: m.Name, Leader: m.Leader, Ready: m.Ready, Draining: m.Draining, Gone: m.Gone, Seen: m.Seen,
-				Read: m.Read, Serving: m.Serving, Proxies: m.Proxies, Differs: m.Differs,
-			})
-		}
+// describeFleet adds the digests, and lists no replicas for one that shares no store.
+func (s *Server) describeFleet(shown api.Fleet) api.Fleet {
+	if shown.Store == nil {
+		shown.Replicas = nil
 	}
 	if served, err := s.opts.Fleet.Config(""); err == nil {
 		shown.Digests = map[string]string{}
@@ -45,12 +37,12 @@ func (s *Server) describeFleet(f fleet.Fleet) api.Fleet {
 	return shown
 }
 
-func (s *Server) log(*http.Request) (api.Log, error) {
+func (s *Server) log() api.Log {
 	log := api.Log{Entries: []api.LogEntry{}}
 	for _, entry := range s.opts.Fleet.Log() {
 		log.Entries = append(log.Entries, api.LogEntry(entry))
 	}
-	return log, nil
+	return log
 }
 
 func (s *Server) newRelay() *relay.Relay {
@@ -63,11 +55,11 @@ func (s *Server) newRelay() *relay.Relay {
 	})
 }
 
-func memberOf(f fleet.Fleet, name string) (fleet.Member, bool) {
-	if i := slices.IndexFunc(f.Replicas, func(m fleet.Member) bool { return m.Name == name }); i >= 0 {
+func memberOf(f fleet.Fleet, name string) (api.Member, bool) {
+	if i := slices.IndexFunc(f.Replicas, func(m api.Member) bool { return m.Name == name }); i >= 0 {
 		return f.Replicas[i], true
 	}
-	return fleet.Member{}, false
+	return api.Member{}, false
 }
 
 // answerLocally answers a request for a route that may be relayed. The replica
@@ -75,7 +67,7 @@ func memberOf(f fleet.Fleet, name string) (fleet.Member, bool) {
 func (s *Server) answerLocally(r *http.Request, route string) (any, error) {
 	switch r.Method + " /" + route {
 	case "GET /status":
-		return s.status(r)
+		return s.Status(), nil
 	case "GET /proxies":
 		return s.proxies(r)
 	case "GET /proxy":
@@ -85,7 +77,7 @@ func (s *Server) answerLocally(r *http.Request, route string) (any, error) {
 	case "GET /resources":
 		return s.resources(r)
 	case "GET /history":
-		return s.history(r)
+		return s.opts.Fleet.History(), nil
 	case "GET /diff":
 		return s.diff(r)
 	case "GET /rollback":
@@ -116,7 +108,7 @@ func (s *Server) forward(r *http.Request) (any, error) {
 		return s.answerLocally(r, route)
 	case len(r.URL.RawQuery)+len(route) > maxRelayedRequest:
 		return nil, badRequest("the request is over %d bytes", maxRelayedRequest)
-	case f.Store.Error != "":
+	case f.Store != nil && f.Store.Error != "":
 		return nil, unreachable("replicas ask each other through the store, which is out of reach; give --server for each")
 	case !known:
 		return nil, requestError{http.StatusGone, fmt.Errorf("replica %q is not in the fleet", rollout.Printable(name))}

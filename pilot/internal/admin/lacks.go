@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
@@ -86,7 +86,7 @@ func (f *lackFinder) lacksOf(s stream) []api.Lack {
 			if reason, withheld := facts.withheld[key]; withheld {
 				note(key, api.LackWithheld, reason)
 			} else if user := facts.userOf(key, s); user != nil {
-				note(key, api.LackMissing, describe(s.refTo(user.Key()))+" refers to it, but no source has it")
+				note(key, api.LackMissing, s.refTo(user.Key()).Describe()+" refers to it, but no source has it")
 			} else if len(unneeded) < maxListed {
 				unneeded = append(unneeded, api.Lack{Ref: s.refTo(key), Kind: api.LackMissing, Reason: "no source has it for this proxy"})
 			}
@@ -118,13 +118,6 @@ func (v *viewFacts) userOf(key discovery.Key, s stream) *discovery.Resource {
 
 func (s stream) isSent(r *discovery.Resource) bool {
 	return rollout.Covers(s.Subscription(r.Key().Type), r)
-}
-
-func describe(ref api.Ref) string {
-	if ref.Origin == "" {
-		return ref.Type + " " + ref.Name
-	}
-	return ref.Type + " " + ref.Name + " (" + ref.Origin + ")"
 }
 
 // groupLacks puts what is needed first, and then the most common.

@@ -5,16 +5,12 @@ import (
 	"slices"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/graph"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
 
-// These routes feed the figures of the status page.
-
-func (s *Server) convergence(*http.Request) (api.Convergence, error) {
-	return s.opts.Metrics.Convergence(), nil
-}
+// graph feeds a figure of the status page.
 
 func (s *Server) graph(r *http.Request) (api.Graph, error) {
 	streams, err := s.find(r.URL.Query().Get("id"))

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/diff"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
 
@@ -210,7 +210,7 @@ func (s stream) inDetail() api.ProxyDetail {
 		detail.Types = append(detail.Types, s.typeStatus(t))
 	}
 	for _, nack := range s.nacks {
-		detail.Refusals = append(detail.Refusals, nackOf(s.located(nack)))
+		detail.Refusals = append(detail.Refusals, s.located(nack).Shown())
 	}
 	if s.Content != nil {
 		detail.Problems = Problems(s.Content.Problems())
@@ -260,14 +260,6 @@ func (s stream) located(r *rollout.Refusal) *rollout.Refusal {
 		return r
 	}
 	return r.In(s.Content)
-}
-
-func nackOf(r *rollout.Refusal) api.Refusal {
-	refusal := api.Refusal{Type: r.Type, Message: r.Message, At: r.At}
-	for _, suspect := range r.Suspects {
-		refusal.Resources = append(refusal.Resources, api.Ref{Type: r.Type, Name: suspect.Name, Origin: suspect.Origin})
-	}
-	return refusal
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }

@@ -3,52 +3,12 @@ package admin
 import (
 	"net/http"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/diff"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
-
-func (s *Server) rollout(*http.Request) (api.Rollout, error) { return s.rolloutState(), nil }
-
-func (s *Server) rolloutState() api.Rollout {
-	state := s.opts.Fleet.State()
-	answer := api.Rollout{
-		Phase: api.Phase(state.Phase), Latest: state.Latest, Serving: state.Serving, Read: state.Read,
-		Since: state.Since, Message: state.Message,
-		Waves: state.Waves.Strings(), Wave: state.Wave, NextWave: state.NextWave,
-		Concerned: state.Concerned, Reached: state.Reached, Acknowledged: state.Acknowledged,
-		Canaries: firstOf(state.Canaries, maxProblems),
-		Rollback: (*api.Act)(state.Rollback), Hold: state.Hold, Freeze: (*api.Act)(state.Freeze),
-		Unshared: s.opts.Fleet.Fleet().Store.Unshared,
-	}
-	if r := state.Refusal; r != nil {
-		answer.Refusal = &api.RefusalGroup{Refusal: nackOf(r.Refusal), Count: 1, Proxies: []string{r.Proxy}}
-	}
-	for _, v := range state.Verdicts {
-		answer.Verdicts = append(answer.Verdicts, api.Verdict{
-			Gate: v.Gate, Answer: string(v.Answer), Reason: v.Reason, Inconclusive: v.Inconclusive, Details: v.Details,
-		})
-	}
-	return answer
-}
-
-func (s *Server) history(*http.Request) (api.History, error) {
-	history := api.History{Revisions: []api.Revision{}}
-	for _, r := range s.opts.Fleet.History() {
-		history.Revisions = append(history.Revisions, api.Revision{
-			Name: r.Name, At: r.At, Cause: r.Cause, Latest: r.Latest, Serving: r.Serving,
-			Accepted: r.Accepted, Refused: r.Refused, Proxies: r.Proxies,
-			Author: rollout.Printable(r.Author), Commit: rollout.Printable(r.Commit),
-			Changes: r.Changes, Outcome: string(r.Outcome), Why: r.Why,
-		})
-		if r.Previous {
-			history.Previous = r.Name
-		}
-	}
-	return history, nil
-}
 
 func (s *Server) diff(r *http.Request) (api.Diff, error) {
 	return s.compareRevisions(r.URL.Query().Get("from"), r.URL.Query().Get("to"), false)
@@ -61,7 +21,7 @@ func (s *Server) rollbackPreview(r *http.Request) (api.Diff, error) {
 		return api.Diff{}, err
 	}
 	// The live layer is compared too, since an assignment can go back with its cluster.
-	state := s.rolloutState()
+	state := s.opts.Fleet.State()
 	if target != state.Serving || state.Phase != api.Progressing && state.Phase != api.Paused {
 		return s.compareRevisions(state.Serving, target, true)
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
@@ -39,8 +39,6 @@ func (s *Server) notReady() string {
 	return cmp.Or(s.opts.Gate.Status().Reason, why)
 }
 
-func (s *Server) status(*http.Request) (api.Status, error) { return s.Status(), nil }
-
 // Status returns the server at a glance. It visits every proxy.
 func (s *Server) Status() api.Status {
 	gate, streams := s.opts.Gate.Status(), s.streams(endOfTime)
@@ -55,7 +53,7 @@ func (s *Server) Status() api.Status {
 	status.Certificates, expiries = summarizeCertificates(s.certificatesInService(), time.Now())
 	status.Problems = slices.Concat(progress.Problems, expiries, s.stateWarnings(), agentWarnings(status.Agents))
 	replicas := s.opts.Fleet.Fleet()
-	status.Fleet = s.describeFleet(replicas)
+	status.Fleet = s.describeFleet(replicas.Fleet)
 	for _, message := range firstOf(slices.Concat(replicas.Warnings, gate.Warnings), maxProblems) {
 		status.Problems = append(status.Problems, warning("%s", message))
 	}
@@ -111,7 +109,7 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 	// The rollout must be read before the proxies. In the other order it could
 	// complete in between, and proxies that still have the old revision would be
 	// reported as synced under a complete rollout.
-	state := s.rolloutState()
+	state := s.opts.Fleet.State()
 	streams := s.streams(since)
 	progress := s.progressOf(s.opts.Gate.Status(), streams)
 	progress.Rollout = state
@@ -130,7 +128,7 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 }
 
 func (s *Server) progressOf(gate gate.Status, streams []stream) api.Progress {
-	progress := api.Progress{NotReady: s.notReady(), Rollout: s.rolloutState(), Refusals: groupNACKs(streams), Lacks: groupLacks(streams)}
+	progress := api.Progress{NotReady: s.notReady(), Rollout: s.opts.Fleet.State(), Refusals: groupNACKs(streams), Lacks: groupLacks(streams)}
 	progress.Ready = progress.NotReady == ""
 	for _, s := range streams {
 		progress.Proxies.Add(s.state)
@@ -168,7 +166,7 @@ func groupNACKs(streams []stream) []api.RefusalGroup {
 				key := sameness{r.Type, r.Message, located.Suspects.String()}
 				if i, ok = places[key]; !ok {
 					i = len(groups)
-					groups = append(groups, api.RefusalGroup{Refusal: nackOf(located)})
+					groups = append(groups, api.RefusalGroup{Refusal: located.Shown()})
 				}
 				places[key], known[r] = i, i
 			}

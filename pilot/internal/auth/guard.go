@@ -90,6 +90,13 @@ func New(opts Options) (*Guard, error) {
 	return g, nil
 }
 
+// Run keeps the saved signing keys fresh, if tokens are checked, until ctx ends.
+func (g *Guard) Run(ctx context.Context) {
+	if g.opts.Tokens != nil {
+		g.opts.Tokens.keys.follow(ctx)
+	}
+}
+
 const waysOut = `Choose one:
   mutual TLS:         --tls-cert FILE --tls-key FILE --tls-client-ca FILE
   Kubernetes tokens:  --tls-cert FILE --tls-key FILE --token-audience NAME

@@ -77,7 +77,7 @@ type verdict struct {
 	until    time.Time
 }
 
-// NewTokens returns a checker. It needs [Tokens.Run] to outlast an outage.
+// NewTokens returns a checker. It needs [Guard.Run] to outlast an outage.
 func NewTokens(opts TokenOptions) *Tokens {
 	api, log := apiServer{opts.Client, strings.TrimSuffix(opts.URL, "/")}, cmp.Or(opts.Log, zap.NewNop())
 	return &Tokens{
@@ -89,9 +89,6 @@ func NewTokens(opts TokenOptions) *Tokens {
 		verdicts: map[string]verdict{},
 	}
 }
-
-// Run keeps the saved signing keys fresh, until ctx ends.
-func (t *Tokens) Run(ctx context.Context) { t.keys.follow(ctx) }
 
 func (t *Tokens) check(ctx context.Context, token string) (credential, *refusal) {
 	// Unverified claims are enough to refuse a token. Checking them first keeps junk,

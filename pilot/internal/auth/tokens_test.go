@@ -76,7 +76,7 @@ func (c *fakeCluster) checker(store Store) *Tokens {
 // running returns a checker that has tried to fetch the keys. It needs a bubble.
 func (c *fakeCluster) running(store Store) *Tokens {
 	tokens := c.checker(store)
-	go tokens.Run(c.t.Context())
+	go tokens.keys.follow(c.t.Context())
 	time.Sleep(time.Second)
 	synctest.Wait()
 	return tokens

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 	"github.com/xdspilot/xdspilot/pilot/internal/store/storetest"
 )
@@ -26,13 +27,13 @@ func TestOnlyARevisionThatLastsOrIsWaitedForTakesAPlaceInHistory(t *testing.T) {
 		f.restart(version("v1"))
 		f.connect("p")
 		f.edit(version("undone"))
-		f.expect(wave.Complete, labels{"undone": 1})
+		f.expect(api.Complete, labels{"undone": 1})
 		f.edit(version("v1"))
 		f.edit(version("half"))
 		f.edit(version("v2"))
 		f.must(f.Settle(f.Context(), f.State().Latest))
 		f.edit(version("v1"))
-		if h := f.History(); f.outcomes() != "settling good good" || h[0].Name != h[2].Name || !h[1].Previous {
+		if h := f.History().Revisions; f.outcomes() != "settling good good" || h[0].Name != h[2].Name || f.History().Previous != h[1].Name {
 			f.Errorf("history: %+v", h)
 		}
 	})
@@ -46,9 +47,9 @@ func TestARollbackPassesOverWhatWasRolledBackFrom(t *testing.T) {
 		f.edit(version("v3"))
 		f.must(f.Rollback(f.Context(), admin, "", false))
 		time.Sleep(moment)
-		f.expect(wave.RolledBack, labels{"v1": 1})
-		if why := f.History()[1].Why; f.outcomes() != "rolled-back rolled-back good" || why != "rolled back by ana: 5xx\ufffd on checkout" {
-			f.Errorf("history: %+v", f.History())
+		f.expect(api.RolledBack, labels{"v1": 1})
+		if why := f.History().Revisions[1].Why; f.outcomes() != "rolled-back rolled-back good" || why != "rolled back by ana: 5xx\ufffd on checkout" {
+			f.Errorf("history: %+v", f.History().Revisions)
 		}
 	})
 }
@@ -60,10 +61,10 @@ func TestAHeldRollbackOutlastsEdits(t *testing.T) {
 		g.edit(version("v3"))
 		g.a.must(g.c.Rollback(g.Context(), admin, "", false))
 		g.edit(version("v4"))
-		g.expect(wave.RolledBack, labels{"v1": 6})
+		g.expect(api.RolledBack, labels{"v1": 6})
 		g.a.must(g.a.ClearRollback(g.Context(), admin, false))
 		time.Sleep(moment)
-		g.expect(wave.Complete, labels{"v4": 6})
+		g.expect(api.Complete, labels{"v4": 6})
 	})
 }
 
@@ -73,10 +74,10 @@ func TestClearingARollbackOntoAHaltedRevisionTakesForce(t *testing.T) {
 		f.edit(version("bad"))
 		f.must(f.Rollback(f.Context(), admin, "", false))
 		f.refuses(f.ClearRollback(f.Context(), admin, false), "which was halted (canary")
-		f.expect(wave.RolledBack, labels{"v1": 2})
+		f.expect(api.RolledBack, labels{"v1": 2})
 		f.must(f.ClearRollback(f.Context(), admin, true))
 		time.Sleep(moment)
-		f.expect(wave.Halted, labels{"v1": 2})
+		f.expect(api.Halted, labels{"v1": 2})
 	})
 }
 
@@ -85,7 +86,7 @@ func TestAFreezeStopsRevisionsButNotEndpointsOrARollback(t *testing.T) {
 		g.deploy(version("v2"))
 		g.a.must(g.b.Freeze(g.Context(), admin))
 		g.edit(version("v3") + assignment(81))
-		g.expect(wave.Frozen, labels{"v2": 6})
+		g.expect(api.Frozen, labels{"v2": 6})
 		g.c.each(func(id string, p *proxy) {
 			if p.port != 81 {
 				g.Errorf("%s has port %d", id, p.port)
@@ -93,10 +94,10 @@ func TestAFreezeStopsRevisionsButNotEndpointsOrARollback(t *testing.T) {
 		})
 		g.a.must(g.c.Rollback(g.Context(), admin, "", false))
 		g.edit(version("v4"))
-		g.expect(wave.Frozen, labels{"v1": 6})
+		g.expect(api.Frozen, labels{"v1": 6})
 		g.a.must(g.a.Unfreeze(g.Context(), admin))
 		time.Sleep(moment)
-		g.expect(wave.Complete, labels{"v4": 6})
+		g.expect(api.Complete, labels{"v4": 6})
 	})
 }
 
@@ -109,14 +110,14 @@ func TestAMarkedRevisionIsNotServedAgain(t *testing.T) {
 		f.edit(version("v3"))
 		f.must(f.MarkBad(f.Context(), admin, marked[:6], true))
 		f.refuses(f.Rollback(f.Context(), admin, marked, false), "marked bad by ana")
-		if target, _ := f.RollbackTarget(""); target != f.History()[2].Name {
+		if target, _ := f.RollbackTarget(""); target != f.History().Revisions[2].Name {
 			f.Errorf("a rollback would go to %s", target)
 		}
 		f.edit(version("v2"))
-		f.expect(wave.Halted, labels{"v3": 1})
+		f.expect(api.Halted, labels{"v3": 1})
 		f.must(f.MarkBad(f.Context(), admin, marked, false))
 		time.Sleep(moment)
-		f.expect(wave.Complete, labels{"v2": 1})
+		f.expect(api.Complete, labels{"v2": 1})
 	})
 }
 
@@ -130,7 +131,7 @@ func TestACommandWhoseAnswerIsLostIsCarriedOutOnce(t *testing.T) {
 		g.a.must(g.a.ClearRollback(g.Context(), admin, false))
 		g.b.link.Inject(nil)
 		time.Sleep(heartbeat + moment)
-		if g.expect(wave.Complete, labels{"v2": 6}); len(g.b.logged("rollback"))+len(g.b.logged("command")) != 1 {
+		if g.expect(api.Complete, labels{"v2": 6}); len(g.b.logged("rollback"))+len(g.b.logged("command")) != 1 {
 			g.Errorf("the log has %+v", g.b.Replica.Log())
 		}
 	})
@@ -165,18 +166,18 @@ func TestAGateJudgesAllReplicasTotalsUntilItIsOverridden(t *testing.T) {
 		g.edit(version("v2"))
 		gates[1].errors.Store(1)
 		time.Sleep(testPause + 2*moment)
-		g.expect(wave.Progressing, labels{"v2": 6})
+		g.expect(api.Progressing, labels{"v2": 6})
 		gates[2].errors.Store(1)
 		time.Sleep(2 * rolloutBeat)
-		g.expect(wave.Halted, labels{"v1": 6})
+		g.expect(api.Halted, labels{"v1": 6})
 
 		g.a.must(g.c.Promote(g.Context(), admin))
 		time.Sleep(moment)
-		if v := g.b.State().Verdicts; !slices.ContainsFunc(v, func(v wave.Verdict) bool { return v.Inconclusive && v.Reason == "overridden: too many errors" }) {
+		if v := g.b.State().Verdicts; !slices.ContainsFunc(v, func(v api.Verdict) bool { return v.Inconclusive && v.Reason == "overridden: too many errors" }) {
 			g.Errorf("verdicts: %+v", v)
 		}
 		time.Sleep(3 * testPause)
-		g.expect(wave.Complete, labels{"v2": 6})
+		g.expect(api.Complete, labels{"v2": 6})
 		if e := g.a.logged("promote"); len(e) != 1 || e[0].Who != "ana" || !strings.Contains(e[0].Message, "overriding the gate errors") {
 			g.Errorf("the log has %+v", e)
 		}
@@ -187,15 +188,15 @@ func TestWavesCanSelectTheirCanariesAndWaitForAPerson(t *testing.T) {
 	inTrio(t, "id=b*,promote,1@id=c*", func(g *trio) {
 		g.edit(version("v2"))
 		time.Sleep(10 * testPause)
-		g.b.expect(wave.Progressing, labels{"v2": 2})
-		if g.expect(wave.Progressing, labels{"v1": 4, "v2": 2}); g.c.State().Message != "waiting for pilot rollout promote" {
+		g.b.expect(api.Progressing, labels{"v2": 2})
+		if g.expect(api.Progressing, labels{"v1": 4, "v2": 2}); g.c.State().Message != "waiting for pilot rollout promote" {
 			g.Errorf("it is %s", g.c.State().Message)
 		}
 		g.a.must(g.c.Promote(g.Context(), admin))
 		time.Sleep(moment)
-		g.c.expect(wave.Progressing, labels{"v1": 1, "v2": 1})
+		g.c.expect(api.Progressing, labels{"v1": 1, "v2": 1})
 		time.Sleep(3 * testPause)
-		g.expect(wave.Complete, labels{"v2": 6})
+		g.expect(api.Complete, labels{"v2": 6})
 
 		g.edit(version("bad"))
 		g.a.refuses(g.a.Promote(g.Context(), admin), "pilot rollout resume")
@@ -211,12 +212,12 @@ func TestACanaryIsJudgedOnlyByTheRevisionsOwnContent(t *testing.T) {
 		f.edit(version("v2") + standing)
 		f.edit(version("v2") + standing + assignment(666))
 		time.Sleep(testPause)
-		f.expect(wave.Complete, labels{"v2": 1})
+		f.expect(api.Complete, labels{"v2": 1})
 
 		// An assignment that changes with its cluster is the revision's own.
 		f.edit(withEndpoints("v3", 80))
 		time.Sleep(testPause + moment)
 		f.edit(withEndpoints("v4", 666))
-		f.expect(wave.Halted, labels{"v3": 1})
+		f.expect(api.Halted, labels{"v3": 1})
 	})
 }

@@ -19,7 +19,7 @@ func TestANewReplicaRecallsRevisionsThatNeverSettled(t *testing.T) {
 		for _, past := range g.c.Recall(g.c.Proxies()[0].Proxy) {
 			versions[past.Get(discovery.Key{Type: discovery.Cluster, Name: "main"}).Version()] = true
 		}
-		if history := g.c.History(); len(versions) != 6 || len(history) != 2 {
+		if history := g.c.History().Revisions; len(versions) != 6 || len(history) != 2 {
 			g.Errorf("%d revisions are recalled, and history has %d", len(versions), len(history))
 		}
 	})

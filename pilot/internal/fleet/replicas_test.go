@@ -14,7 +14,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/store"
 	"github.com/xdspilot/xdspilot/pilot/internal/store/local"
 	"github.com/xdspilot/xdspilot/pilot/internal/store/storetest"
@@ -89,7 +89,7 @@ func (g *trio) replace(rigs ...*rig) {
 	}
 }
 
-func (g *trio) expect(phase wave.Phase, want labels) {
+func (g *trio) expect(phase api.Phase, want labels) {
 	g.Helper()
 	got := labels{}
 	for _, f := range g.all {
@@ -112,8 +112,8 @@ func (g *trio) offered(label string) (n int) {
 
 func (f *rig) outcomes() string {
 	var all []string
-	for _, r := range f.History() {
-		all = append(all, string(r.Outcome))
+	for _, r := range f.History().Revisions {
+		all = append(all, r.Outcome)
 	}
 	return strings.Join(all, " ")
 }
@@ -129,14 +129,14 @@ func (f *rig) warns(text string) bool {
 func TestAFirstWaveOfOneIsOneProxyInTheFleet(t *testing.T) {
 	inTrio(t, "1,50%", func(g *trio) {
 		g.edit(version("v2"))
-		g.expect(wave.Progressing, labels{"v1": 5, "v2": 1})
+		g.expect(api.Progressing, labels{"v1": 5, "v2": 1})
 		time.Sleep(testPause + moment)
-		g.expect(wave.Progressing, labels{"v1": 3, "v2": 3})
-		if s := g.c.State(); s.Tally != (wave.Tally{Concerned: 6, Reached: 3, Acknowledged: 3}) || len(s.Canaries) != 3 || !strings.Contains(s.Message, "watching") {
+		g.expect(api.Progressing, labels{"v1": 3, "v2": 3})
+		if s := g.c.State(); s.Concerned != 6 || s.Reached != 3 || s.Acknowledged != 3 || len(s.Canaries) != 3 || !strings.Contains(s.Message, "watching") {
 			g.Errorf("a follower says %+v", s)
 		}
 		time.Sleep(2 * (testPause + moment))
-		g.expect(wave.Complete, labels{"v2": 6})
+		g.expect(api.Complete, labels{"v2": 6})
 	})
 }
 
@@ -154,14 +154,14 @@ func TestProxiesThatShareANodeIDDoNotShareASeat(t *testing.T) {
 		}
 		time.Sleep(moment)
 		g.edit(version("v2"))
-		g.expect(wave.Progressing, labels{"v1": 8, "v2": 1})
+		g.expect(api.Progressing, labels{"v1": 8, "v2": 1})
 		for _, f := range g.all {
 			for _, id := range f.holding("v2") {
 				f.disconnect(id)
 			}
 		}
 		time.Sleep(testGrace + moment)
-		if g.expect(wave.Halted, labels{"v1": 8}); g.offered("v2") != 0 {
+		if g.expect(api.Halted, labels{"v1": 8}); g.offered("v2") != 0 {
 			g.Error("another proxy took the seat of the one that crashed")
 		}
 	})
@@ -177,7 +177,7 @@ func TestALargeWaveIsTakenByRank(t *testing.T) {
 			g.Errorf("half of 300 is %d, of which %d are named", n, named)
 		}
 		time.Sleep(2 * (testPause + moment))
-		g.expect(wave.Complete, labels{"v2": 300})
+		g.expect(api.Complete, labels{"v2": 300})
 	})
 }
 
@@ -190,7 +190,7 @@ func TestACanaryKeepsItsSeatOnAnotherReplica(t *testing.T) {
 		from.disconnect(canary)
 		to.connect(canary)
 		time.Sleep(2 * testGrace)
-		g.expect(wave.Progressing, labels{"v1": 5, "v2": 1})
+		g.expect(api.Progressing, labels{"v1": 5, "v2": 1})
 		if from.Place(&corev3.Node{Id: canary}, "").Joined != 1 || !slices.Equal(to.holding("v2"), []string{canary}) {
 			g.Error("the replicas differ on who is a canary")
 		}
@@ -200,16 +200,16 @@ func TestACanaryKeepsItsSeatOnAnotherReplica(t *testing.T) {
 func TestEmptyReplicasServeWhatTheFleetServed(t *testing.T) {
 	for name, c := range map[string]struct {
 		before func(*trio)
-		phase  wave.Phase
+		phase  api.Phase
 		want   labels
 	}{
-		"in a wave":    {func(g *trio) { g.edit(version("v2")) }, wave.Progressing, labels{"v1": 5, "v2": 1}},
-		"after a halt": {func(g *trio) { g.edit(version("bad")) }, wave.Halted, labels{"v1": 6}},
+		"in a wave":    {func(g *trio) { g.edit(version("v2")) }, api.Progressing, labels{"v1": 5, "v2": 1}},
+		"after a halt": {func(g *trio) { g.edit(version("bad")) }, api.Halted, labels{"v1": 6}},
 		"in a rollback": {func(g *trio) {
 			g.edit(version("v2"))
 			time.Sleep(3 * testPause)
 			g.a.must(g.b.Rollback(g.Context(), admin, "", false))
-		}, wave.RolledBack, labels{"v1": 6}},
+		}, api.RolledBack, labels{"v1": 6}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inTrio(t, "1", func(g *trio) {
@@ -237,13 +237,13 @@ func TestAnEmptyReplicaWaitsForTheStore(t *testing.T) {
 			f.start()
 			f.connect("p")
 		}
-		g.b.expect(wave.Complete, labels{"v1": 1})
+		g.b.expect(api.Complete, labels{"v1": 1})
 		if g.c.offered("v1") > 0 || !strings.Contains(g.c.NotReady(), "waiting for the fleet's decision") {
 			g.Errorf("the empty one says %q", g.c.NotReady())
 		}
 		g.inject(nil)
 		time.Sleep(2 * retryPause)
-		g.c.expect(wave.Complete, labels{"v1": 1})
+		g.c.expect(api.Complete, labels{"v1": 1})
 	})
 }
 
@@ -264,8 +264,8 @@ func TestWhileTheStoreIsAwayEndpointsAndARollbackStillWork(t *testing.T) {
 		g.b.restart(g.b.content)
 		time.Sleep(storeTimeout)
 		g.b.connect("b0", "b1")
-		g.b.expect(wave.RolledBack, labels{"v1": 2})
-		if s := g.b.Fleet().Store; s.Unshared != 1 || s.Error == "" || !g.b.warns("out of reach") {
+		g.b.expect(api.RolledBack, labels{"v1": 2})
+		if s := g.b.Fleet().Store; g.b.State().Unshared != 1 || s.Error == "" || !g.b.warns("out of reach") {
 			g.Errorf("the store's status: %+v", s)
 		}
 
@@ -273,7 +273,7 @@ func TestWhileTheStoreIsAwayEndpointsAndARollbackStillWork(t *testing.T) {
 		time.Sleep(time.Minute)
 		g.inject(nil)
 		time.Sleep(storeTimeout + 2*retryPause + 2*heartbeat) // calls and watches that hang must end first
-		g.expect(wave.RolledBack, labels{"v1": 6})
+		g.expect(api.RolledBack, labels{"v1": 6})
 		if entries := g.c.logged("rollback"); len(entries) != 1 || entries[0].Who != "ana" {
 			g.Errorf("the log has %+v", entries)
 		}
@@ -287,12 +287,12 @@ func TestAHaltDuringAnOutageIsMerged(t *testing.T) {
 		canary := f.holding("v2")[0]
 		g.inject(storetest.Down)
 		time.Sleep(2 * testPause)
-		g.expect(wave.Progressing, labels{"v1": 5, "v2": 1})
+		g.expect(api.Progressing, labels{"v1": 5, "v2": 1})
 
 		f.disconnect(canary)
 		f.newcomersRefuse = "v2"
 		f.connect(canary)
-		f.expect(wave.Halted, labels{"v1": 2})
+		f.expect(api.Halted, labels{"v1": 2})
 
 		// The others are back first, and must not go on without it.
 		g.inject(nil)
@@ -300,7 +300,7 @@ func TestAHaltDuringAnOutageIsMerged(t *testing.T) {
 		time.Sleep(leaseTTL / 2)
 		f.link.Inject(nil)
 		time.Sleep(3 * testPause)
-		if g.expect(wave.Halted, labels{"v1": 6}); g.offered("v2") > 1 {
+		if g.expect(api.Halted, labels{"v1": 6}); g.offered("v2") > 1 {
 			g.Errorf("it reached %d", g.offered("v2"))
 		}
 	})
@@ -319,7 +319,7 @@ func TestALateRollbackDoesNotEraseANewerOne(t *testing.T) {
 		g.a.must(g.a.Rollback(g.Context(), admin, first, false))
 		g.c.link.Inject(nil)
 		time.Sleep(3 * retryPause)
-		g.expect(wave.RolledBack, labels{"v1": 6})
+		g.expect(api.RolledBack, labels{"v1": 6})
 		if late := g.b.logged("command"); len(late) != 1 || !strings.Contains(late[0].Message, "too late") {
 			g.Errorf("the log has %+v", late)
 		}
@@ -331,13 +331,13 @@ func TestTheLeadPassesOnWhenALeaseRunsOut(t *testing.T) {
 		g.a.link.Inject(storetest.Down)
 		time.Sleep(leaseTTL + moment)
 		fleet := g.c.Fleet()
-		if fleet.Leader != "b1" || !fleet.Replicas[0].Gone {
+		if leaderOf(fleet) != "b1" || !fleet.Replicas[0].Gone {
 			g.Errorf("the fleet is %+v", fleet)
 		}
 		g.a.link.Inject(nil)
 		g.c.stop()
 		time.Sleep(heartbeat + moment)
-		if fleet := g.a.Fleet(); fleet.Leader != "b1" || len(fleet.Replicas) != 2 {
+		if fleet := g.a.Fleet(); leaderOf(fleet) != "b1" || len(fleet.Replicas) != 2 {
 			g.Errorf("after one came back and one said goodbye, the fleet is %+v", fleet)
 		}
 	})
@@ -373,15 +373,15 @@ func TestADeployToReplicasThatLagIsOneEntry(t *testing.T) {
 				g.Fatal("the replica that lags keeps the deploy from its proxies")
 			}
 		}
-		g.expect(wave.Complete, labels{"v2": 6})
+		g.expect(api.Complete, labels{"v2": 6})
 		for _, f := range g.all {
-			if f.outcomes() != "good good good" || !strings.HasPrefix(f.History()[0].Changes, "20 changed: cluster/c0, ") || len(f.logged("revision")) != 3 {
-				g.Errorf("history: %+v", f.History())
+			if f.outcomes() != "good good good" || !strings.HasPrefix(f.History().Revisions[0].Changes, "20 changed: cluster/c0, ") || len(f.logged("revision")) != 3 {
+				g.Errorf("history: %+v", f.History().Revisions)
 			}
 		}
 		g.a.must(g.c.Rollback(g.Context(), admin, "", false))
 		time.Sleep(moment)
-		g.expect(wave.RolledBack, labels{"v1": 6})
+		g.expect(api.RolledBack, labels{"v1": 6})
 	})
 }
 
@@ -390,14 +390,14 @@ func TestALaggingReplicaDoesNotRepeatAnEditThatWasReverted(t *testing.T) {
 		g.a.edit(version("v2"))
 		g.a.edit(version("v1"))
 		g.b.edit(version("v2"))
-		g.a.expect(wave.Complete, labels{"v1": 2})
+		g.a.expect(api.Complete, labels{"v1": 2})
 		time.Sleep(testGrace + moment)
-		if !g.a.warns("the sources of replica b1 hold") || g.b.State().Phase == wave.Complete {
+		if !g.a.warns("the sources of replica b1 hold") || g.b.State().Phase == api.Complete {
 			g.Errorf("the difference does not show: %v", g.a.Fleet().Warnings)
 		}
 		g.b.edit(version("v1"))
 		g.edit(version("v2"))
-		g.expect(wave.Complete, labels{"v2": 6})
+		g.expect(api.Complete, labels{"v2": 6})
 	})
 }
 
@@ -406,12 +406,12 @@ func TestTheFleetDoesNotGoBackWhenTheReplicaAheadDies(t *testing.T) {
 		g.a.edit(version("v2"))
 		g.a.kill()
 		time.Sleep(2 * outvoteAfter)
-		g.b.expect(wave.Progressing, labels{"v2": 2})
+		g.b.expect(api.Progressing, labels{"v2": 2})
 		if approved, err := g.b.Approve(g.Context(), admin); !g.c.warns("pilot approve") || len(approved) != 1 || err != nil {
 			g.Errorf("approved %v, %v", approved, err)
 		}
 		time.Sleep(moment)
-		g.expect(wave.Complete, labels{"v1": 4})
+		g.expect(api.Complete, labels{"v1": 4})
 	})
 }
 
@@ -422,7 +422,7 @@ func TestNewReplicasWithNewSourcesAreFollowed(t *testing.T) {
 			g.replace(f)
 		}
 		time.Sleep(leaseTTL + DefaultSettle + 2*moment)
-		g.expect(wave.Complete, labels{"v2": 6})
+		g.expect(api.Complete, labels{"v2": 6})
 	})
 }
 
@@ -432,23 +432,23 @@ func TestAnApprovalIsSharedAndNoReplacementBypassesIt(t *testing.T) {
 		g.edit(version("v2"))
 		g.replace(g.c)
 		time.Sleep(2 * outvoteAfter)
-		g.c.expect(wave.Progressing, labels{"v1": 2})
+		g.c.expect(api.Progressing, labels{"v1": 2})
 		if approved, err := g.c.Approve(g.Context(), admin); err != nil || !slices.Equal(approved, []string{"main.yaml"}) {
 			g.Fatalf("approved %v, %v", approved, err)
 		}
 		time.Sleep(moment)
-		g.expect(wave.Complete, labels{"v2": 6})
+		g.expect(api.Complete, labels{"v2": 6})
 
 		// The same removal needs an approval of its own, even once no replica remembers what it removes.
 		g.deploy(copied("", 0, 8))
 		g.edit(version("v2"))
 		g.replace(g.all...)
 		time.Sleep(2 * outvoteAfter)
-		g.expect(wave.Progressing, labels{"v1": 6})
+		g.expect(api.Progressing, labels{"v1": 6})
 		_, err := g.b.Approve(g.Context(), admin)
 		g.b.must(err)
 		time.Sleep(moment)
-		g.expect(wave.Complete, labels{"v2": 6})
+		g.expect(api.Complete, labels{"v2": 6})
 	})
 }
 
@@ -472,12 +472,12 @@ func TestAnAssignmentGoesAndReturnsWithItsCluster(t *testing.T) {
 		check()
 		g.edit(withEndpoints("tls", 443))
 		g.replace(g.b)
-		g.expect(wave.Progressing, labels{"plain": 3, "tls": 3})
+		g.expect(api.Progressing, labels{"plain": 3, "tls": 3})
 		check()
 		time.Sleep(3 * testPause)
 		g.a.must(g.c.Rollback(g.Context(), admin, "", false))
 		g.replace(g.a)
-		g.expect(wave.RolledBack, labels{"plain": 6})
+		g.expect(api.RolledBack, labels{"plain": 6})
 		check()
 	})
 }
@@ -516,7 +516,7 @@ func TestUnusedChunksGoAndLostOnesReturn(t *testing.T) {
 			g.replace(g.all...)
 			g.a.must(g.c.Rollback(g.Context(), admin, "", false))
 			time.Sleep(moment)
-			g.expect(wave.RolledBack, labels{"v1": 6})
+			g.expect(api.RolledBack, labels{"v1": 6})
 		}
 	})
 }
@@ -533,12 +533,12 @@ func TestAReplicaThatIsDeniedARightGoesOnAloneAndBringsItsRollbackLater(t *testi
 		g.deploy(version("v2"))
 		g.c.must(g.c.Rollback(g.Context(), admin, "", false))
 		time.Sleep(moment)
-		if g.c.expect(wave.RolledBack, labels{"v1": 1}); !g.c.warns("create secrets") {
+		if g.c.expect(api.RolledBack, labels{"v1": 1}); !g.c.warns("create secrets") {
 			g.Errorf("warnings: %v", g.c.Fleet().Warnings)
 		}
 		g.c.link.Inject(nil)
 		time.Sleep(deniedPause + moment)
-		g.expect(wave.RolledBack, labels{"v1": 3})
+		g.expect(api.RolledBack, labels{"v1": 3})
 	})
 }
 
@@ -582,13 +582,22 @@ func TestAnUpgradeKeepsTheRollbackInTheSecret(t *testing.T) {
 			f.content, f.prepare = version("v2"), func(r *Replica) { r.FollowRollback(secret) }
 		}
 		g.start(1)
-		if g.expect(wave.RolledBack, labels{"v1": 3}); g.offered("v2") > 0 {
+		if g.expect(api.RolledBack, labels{"v1": 3}); g.offered("v2") > 0 {
 			g.Error("what was rolled back from was served")
 		}
 
 		// A Secret that is out of date does not bring it back.
 		g.a.must(g.a.ClearRollback(t.Context(), admin, false))
 		g.replace(g.c)
-		g.expect(wave.Complete, labels{"v2": 3})
+		g.expect(api.Complete, labels{"v2": 3})
 	})
+}
+
+func leaderOf(f Fleet) string {
+	for _, m := range f.Replicas {
+		if m.Leader {
+			return m.Name
+		}
+	}
+	return ""
 }

@@ -24,6 +24,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
@@ -321,7 +322,7 @@ func (f *rig) offered(label string) (n int) {
 }
 
 // expect checks the phase, and how many proxies hold each label.
-func (f *rig) expect(phase wave.Phase, want map[string]int) {
+func (f *rig) expect(phase api.Phase, want map[string]int) {
 	f.Helper()
 	got := map[string]int{}
 	f.each(func(_ string, p *proxy) { got[p.label]++ })

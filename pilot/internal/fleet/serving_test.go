@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
-	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 	"github.com/xdspilot/xdspilot/pilot/internal/store/storetest"
 )
 
@@ -28,7 +28,7 @@ func TestOneRefusalMovesNobodyElse(t *testing.T) {
 			}
 		})
 		f.edit(version("v2"))
-		f.expect(wave.Complete, labels{"v1": 1, "v2": 2})
+		f.expect(api.Complete, labels{"v1": 1, "v2": 2})
 		for _, p := range f.Proxies() {
 			if refusing := len(p.Refusals(p.Status())) > 0; p.Fallback || refusing != (nodeID(p.Proxy) == "p0") {
 				f.Errorf("%s: fallback %t, refusing %t", nodeID(p.Proxy), p.Fallback, refusing)
@@ -59,20 +59,20 @@ func TestANewProxyFallsBackToTheNewestAcceptedRevision(t *testing.T) {
 			f.edit(version(fmt.Sprint("bad", i)))
 		}
 		f.connect("new")
-		f.expect(wave.Complete, labels{"v2": 2})
+		f.expect(api.Complete, labels{"v2": 2})
 
 		f.restart(f.content)
 		f.connect("newer")
-		f.expect(wave.Complete, labels{"v2": 1})
-		if p := f.Proxies()[0]; !p.Fallback || len(p.Refusals(p.Status())) != 1 || len(f.History()) != 3 {
-			f.Errorf("the fallback does not show, or history has %d revisions", len(f.History()))
+		f.expect(api.Complete, labels{"v2": 1})
+		if p := f.Proxies()[0]; !p.Fallback || len(p.Refusals(p.Status())) != 1 || len(f.History().Revisions) != 3 {
+			f.Errorf("the fallback does not show, or history has %d revisions", len(f.History().Revisions))
 		}
 		if chunks, _ := f.disk.Keys(f.Context(), chunkDir); len(chunks) > 6 {
 			f.Errorf("three revisions left %d chunks", len(chunks))
 		}
 
 		f.edit(version("v3"))
-		f.expect(wave.Complete, labels{"v3": 1})
+		f.expect(api.Complete, labels{"v3": 1})
 		if f.Proxies()[0].Fallback || len(f.InService()) != 1 {
 			f.Error("the fallback has not ended")
 		}
@@ -83,7 +83,7 @@ func TestARevisionThatNoPeerAcceptedIsNoFallback(t *testing.T) {
 	inBubble(t, "", func(f *rig) {
 		f.edit(version("bad"))
 		f.connect("p")
-		f.expect(wave.Complete, labels{"": 1})
+		f.expect(api.Complete, labels{"": 1})
 	})
 }
 
@@ -97,7 +97,7 @@ func TestARevisionThatOnlyCanariesHadIsNoFallback(t *testing.T) {
 		f.edit(version("bad")) // with no proxy to refuse it, it becomes stable
 		time.Sleep(testGrace + testPause)
 		f.connect("new")
-		f.expect(wave.Complete, labels{"v1": 1})
+		f.expect(api.Complete, labels{"v1": 1})
 	})
 }
 
@@ -107,10 +107,10 @@ func TestARevisionThatWasRolledBackIsNoFallback(t *testing.T) {
 		f.edit(version("v2"))
 		f.must(f.Rollback(f.Context(), admin, "", false))
 		time.Sleep(time.Second)
-		f.expect(wave.RolledBack, labels{"v1": 1})
+		f.expect(api.RolledBack, labels{"v1": 1})
 		f.edit(version("bad"))
 		f.connect("new")
-		f.expect(wave.Complete, labels{"v1": 2})
+		f.expect(api.Complete, labels{"v1": 2})
 	})
 }
 
@@ -123,7 +123,7 @@ func TestARefusalDoesNotWinBackARevokedSecret(t *testing.T) {
 		f.connect("kept-1")
 		f.edit(version("bad") + only("kept-*", secret))
 		f.connect("kept-2", "revoked")
-		f.expect(wave.Complete, labels{"v1": 2, "": 1})
+		f.expect(api.Complete, labels{"v1": 2, "": 1})
 		for _, p := range f.Proxies() {
 			if has := p.Content.Snapshot().Len(discovery.Cluster) > 1; has == (nodeID(p.Proxy) == "revoked") {
 				f.Errorf("%s has the secret: %t", nodeID(p.Proxy), has)
@@ -137,7 +137,7 @@ func TestAMatchOnEndpointsDoesNotHideAFallback(t *testing.T) {
 		f.connect("p")
 		f.edit(version("bad") + only("*", strings.TrimPrefix(assignment(80), "---\n")))
 		f.connect("new")
-		f.expect(wave.Complete, labels{"v1": 2})
+		f.expect(api.Complete, labels{"v1": 2})
 	})
 }
 
@@ -146,7 +146,7 @@ func TestAChangedMatchMovesProxiesStraightToTheirNewView(t *testing.T) {
 		f.edit(version("v1") + only("a", cluster("main", "own")))
 		f.connect("a", "b")
 		f.edit(version("v1") + only("b", cluster("main", "theirs")))
-		f.expect(wave.Complete, labels{"v1": 1, "theirs": 1})
+		f.expect(api.Complete, labels{"v1": 1, "theirs": 1})
 		f.disconnect("a")
 		f.disconnect("b")
 		if f.offered("theirs") > 1 || len(f.Views()) != 0 || len(f.Proxies()) != 0 {
@@ -170,18 +170,18 @@ func TestRollback(t *testing.T) {
 		for range 2 { // as after a command that missed a replica
 			f.must(f.Rollback(f.Context(), admin, "", false))
 			time.Sleep(moment)
-			f.expect(wave.RolledBack, labels{"v1": 2})
+			f.expect(api.RolledBack, labels{"v1": 2})
 		}
 
 		f.edit(version("v2") + assignment(80))
 		f.restart(f.content)
 		f.connect("p", "q")
-		f.expect(wave.RolledBack, labels{"v1": 2})
+		f.expect(api.RolledBack, labels{"v1": 2})
 
 		f.edit(version("v3"))
-		f.expect(wave.Progressing, labels{"v1": 1, "v3": 1})
+		f.expect(api.Progressing, labels{"v1": 1, "v3": 1})
 		f.edit(version("v2")) // what was rolled back from, asked for anew
-		f.expect(wave.Progressing, labels{"v1": 1, "v2": 1})
+		f.expect(api.Progressing, labels{"v1": 1, "v2": 1})
 	})
 }
 
@@ -191,17 +191,17 @@ func TestARollbackReachesACanaryThatHadFallenBack(t *testing.T) {
 		f.connect("p")
 		f.edit(version("v2"))
 		time.Sleep(testPause)
-		f.expect(wave.Complete, labels{"v2": 1})
+		f.expect(api.Complete, labels{"v2": 1})
 		f.disconnect("p")
 		f.edit(version("bad")) // concerns nobody, so it completes
 		f.connect("x", "y")
-		f.expect(wave.Complete, labels{"v2": 2})
+		f.expect(api.Complete, labels{"v2": 2})
 		f.edit(version("v3"))
-		f.expect(wave.Progressing, labels{"v2": 1, "v3": 1})
+		f.expect(api.Progressing, labels{"v2": 1, "v3": 1})
 
 		f.must(f.Rollback(f.Context(), admin, first, false))
 		time.Sleep(moment)
-		f.expect(wave.RolledBack, labels{"v1": 2})
+		f.expect(api.RolledBack, labels{"v1": 2})
 	})
 }
 
@@ -218,7 +218,7 @@ func TestARollbackIsSavedOnceTheDiskTakesIt(t *testing.T) {
 		f.kill()
 		f.start()
 		f.connect("p")
-		f.expect(wave.RolledBack, labels{"v1": 1})
+		f.expect(api.RolledBack, labels{"v1": 1})
 	})
 }
 
@@ -228,7 +228,7 @@ func TestAnEditWhileDownEndsARollback(t *testing.T) {
 		f.must(f.Rollback(f.Context(), admin, "", false))
 		f.restart(version("v3"))
 		f.connect("p")
-		f.expect(wave.Complete, labels{"v3": 1})
+		f.expect(api.Complete, labels{"v3": 1})
 	})
 }
 
@@ -262,22 +262,22 @@ func TestALaterReplicaFollowsASharedRollback(t *testing.T) {
 		later.content = version("v0")
 		later.start()
 		later.connect("p")
-		later.expect(wave.Complete, labels{"v0": 1})
+		later.expect(api.Complete, labels{"v0": 1})
 		later.edit(version("v2"))
-		later.expect(wave.RolledBack, labels{"v1": 1})
+		later.expect(api.RolledBack, labels{"v1": 1})
 
 		first.edit(version("v3"))
 		// The edit has yet to reach it, so it must not serve what was rolled back from.
 		later.FollowRollback(read())
 		time.Sleep(moment)
-		later.expect(wave.RolledBack, labels{"v1": 1})
+		later.expect(api.RolledBack, labels{"v1": 1})
 		later.edit(version("v3"))
-		later.expect(wave.Complete, labels{"v3": 1})
+		later.expect(api.Complete, labels{"v3": 1})
 
 		// The rollback does not wake up when its revision is asked for anew.
 		later.restart(version("v2"))
 		later.connect("p")
-		later.expect(wave.Complete, labels{"v2": 1})
+		later.expect(api.Complete, labels{"v2": 1})
 	})
 }
 
@@ -292,7 +292,7 @@ func TestUnreadableHistoryIsNoObstacle(t *testing.T) {
 		}
 		f.restart(version("v3"))
 		f.connect("p")
-		f.expect(wave.Complete, labels{"v3": 1})
+		f.expect(api.Complete, labels{"v3": 1})
 	})
 }
 
@@ -330,7 +330,7 @@ func TestAnySequenceConverges(t *testing.T) {
 				f.edit(version("final"))
 				_ = f.Resume(f.Context(), admin)
 				time.Sleep(4 * testPause)
-				f.expect(wave.Complete, labels{"final": len(f.proxies)})
+				f.expect(api.Complete, labels{"final": len(f.proxies)})
 				if len(f.Views()) != 1 || len(f.Proxies()) != len(f.proxies) {
 					f.Errorf("%d views and %d members for %d proxies", len(f.Views()), len(f.Proxies()), len(f.proxies))
 				}

@@ -14,7 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/store"
 	"github.com/xdspilot/xdspilot/pilot/internal/store/local"
 	"github.com/xdspilot/xdspilot/pilot/internal/store/storetest"
@@ -141,7 +141,7 @@ func (s *simulation) retire(f *rig) []string {
 
 func (s *simulation) command(f *rig) {
 	ctx, some := s.Context(), ""
-	if history := f.History(); len(history) > 0 {
+	if history := f.History().Revisions; len(history) > 0 {
 		some = history[s.random.IntN(100)%len(history)].Name
 	}
 	yes, cleared := s.random.IntN(2) == 0, false
@@ -159,7 +159,7 @@ func (s *simulation) command(f *rig) {
 	}
 	// While the store is away, these two take effect on this replica alone. Without waves, the end
 	// of a rollback serves the latest revision at once.
-	if state := f.State(); state.Phase == wave.RolledBack || cleared && len(f.opts.Waves) == 0 {
+	if state := f.State(); state.Phase == api.RolledBack || cleared && len(f.opts.Waves) == 0 {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.allowed[[2]string{s.labels[state.Serving], ""}] = true
@@ -214,10 +214,10 @@ func (s *simulation) heal() {
 	s.a.must(s.a.Unfreeze(s.Context(), admin))
 	s.a.must(s.b.ClearRollback(s.Context(), admin, true))
 	s.until("the final revision on all proxies", func(f *rig) bool {
-		if phase := f.State().Phase; phase == wave.Paused {
+		if phase := f.State().Phase; phase == api.Paused {
 			_ = f.Resume(s.Context(), admin)
 		}
-		return f.State().Phase == wave.Complete && len(f.holding("final")) == len(f.proxies)
+		return f.State().Phase == api.Complete && len(f.holding("final")) == len(f.proxies)
 	})
 }
 

@@ -9,7 +9,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 )
 
@@ -28,32 +30,36 @@ func (r *Replica) NotReady() string {
 	return fmt.Sprintf("waiting for the fleet's decision in %s", r.opts.Shared)
 }
 
-// State returns the state of the rollout or rollback.
-func (r *Replica) State() State {
+// State says which revision goes to whom. The phase is never complete while this replica's
+// sources differ from the fleet's latest revision.
+func (r *Replica) State() api.Rollout {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s, d := State{Phase: wave.Complete, Waves: r.opts.Waves}, r.decision
+	s, d := api.Rollout{Phase: api.Complete, Waves: r.opts.Waves.Strings()}, r.decision
+	if r.outage() != nil {
+		s.Unshared = len(r.pending)
+	}
 	if d == nil {
 		return s
 	}
 	latest := d.latest()
-	s.Latest, s.Serving, s.Read, s.Since, s.Freeze = latest.Name, d.Stable, r.edit.Name, latest.At, d.Freeze
+	s.Latest, s.Serving, s.Read, s.Since, s.Freeze = latest.Name, d.Stable, r.edit.Name, latest.At, (*api.Act)(d.Freeze)
 	switch {
 	case d.pinned():
-		s.Phase, s.Since, s.Rollback, s.Hold = wave.RolledBack, d.Pin.At, &d.Pin.Act, d.Pin.Hold
+		s.Phase, s.Since, s.Rollback, s.Hold = api.RolledBack, d.Pin.At, (*api.Act)(&d.Pin.Act), d.Pin.Hold
 		if s.Message = "until the config is next edited, or pilot rollback --clear"; s.Hold {
 			s.Message = "held through edits, until pilot rollback --clear"
 		}
 	case d.marked(latest.Name) && latest.Name != d.Stable:
-		s.Phase, s.Message = wave.Halted, "it is marked bad"+d.Marks[latest.Name].describe()
+		s.Phase, s.Message = api.Halted, "it is marked bad"+d.Marks[latest.Name].describe()
 	case d.Rollout != nil && d.Rollout.Revision == latest.Name:
 		r.describeRollout(&s, *d.Rollout)
 	case latest.Name != d.Stable:
-		s.Phase, s.Message = wave.Frozen, "waiting for pilot unfreeze"
+		s.Phase, s.Message = api.Frozen, "waiting for pilot unfreeze"
 	}
 	// How the last revision ended says nothing of an edit that is about to follow it.
-	if ahead := r.position.ahead(d); s.Read != s.Latest && (s.Phase == wave.Complete || ahead && !s.Hold && r.storeErr == nil) {
-		s = State{Phase: wave.Progressing, Latest: s.Latest, Serving: s.Serving, Read: s.Read, Since: s.Since, Waves: s.Waves, Freeze: s.Freeze}
+	if ahead := r.position.ahead(d); s.Read != s.Latest && (s.Phase == api.Complete || ahead && !s.Hold && r.storeErr == nil) {
+		s = api.Rollout{Phase: api.Progressing, Latest: s.Latest, Serving: s.Serving, Read: s.Read, Since: s.Since, Waves: s.Waves, Freeze: s.Freeze, Unshared: s.Unshared}
 		if s.Message = fmt.Sprintf("this replica's sources hold revision %s, and the fleet has %s", s.Read, s.Latest); ahead {
 			s.Message = fmt.Sprintf("waiting for the store to take revision %s", s.Read)
 		}
@@ -61,39 +67,65 @@ func (r *Replica) State() State {
 	return s
 }
 
-func (r *Replica) describeRollout(s *State, rollout wave.State) {
-	s.Phase, s.Since, s.Waves, s.Wave = rollout.Phase, rollout.Since, rollout.Plan, rollout.Wave
-	s.Tally, s.Canaries = r.tally(rollout), rollout.CanaryIDs()
-	if stop := rollout.Stop; stop != nil {
-		s.Message, s.Verdicts = stop.Why, stop.Verdicts
-		if json.Unmarshal(stop.Refusal, &s.Refusal) != nil || s.Refusal != nil && s.Refusal.Refusal == nil {
-			s.Refusal = nil
+// outage returns why the shared store cannot be used, if this replica depends on one.
+func (r *Replica) outage() error {
+	if r.alone {
+		return nil
+	}
+	return cmp.Or(r.storeErr, r.members.leaseErr)
+}
+
+// maxShownCanaries keeps the state small, however large a wave is.
+const maxShownCanaries = 100
+
+func (r *Replica) describeRollout(s *api.Rollout, state wave.State) {
+	tally, canaries := r.tally(state), state.CanaryIDs()
+	s.Phase, s.Since, s.Waves, s.Wave = api.Phase(state.Phase), state.Since, state.Plan.Strings(), state.Wave
+	s.Concerned, s.Reached, s.Acknowledged = tally.Concerned, tally.Reached, tally.Acknowledged
+	s.Canaries = canaries[:min(len(canaries), maxShownCanaries)]
+	if stop := state.Stop; stop != nil {
+		s.Message, s.Verdicts = stop.Why, showVerdicts(stop.Verdicts)
+		var nack rollout.ProxyRefusal
+		if json.Unmarshal(stop.Refusal, &nack) == nil && nack.Refusal != nil {
+			s.Refusal = &api.RefusalGroup{Refusal: nack.Shown(), Count: 1, Proxies: []string{nack.Proxy}}
 		}
 		return
 	}
-	s.Verdicts, s.Message = r.verdicts(), "waiting for the canaries"
-	if i := slices.IndexFunc(s.Verdicts, func(v wave.Verdict) bool { return v.Answer == wave.Wait }); i >= 0 {
-		s.Message = s.Verdicts[i].Reason
+	verdicts := r.verdicts()
+	s.Verdicts, s.Message = showVerdicts(verdicts), "waiting for the canaries"
+	if i := slices.IndexFunc(verdicts, func(v wave.Verdict) bool { return v.Answer == wave.Wait }); i >= 0 {
+		s.Message = verdicts[i].Reason
 	}
 	if !r.alone && r.storeErr != nil {
 		s.Message = "no wave begins while the store is out of reach"
-	} else if rollout.Phase == wave.Progressing {
-		s.NextWave = rollout.NextWave
+	} else if state.Phase == wave.Progressing {
+		s.NextWave = state.NextWave
 	}
 }
 
-// History returns the revisions, newest first.
-func (r *Replica) History() (revisions []Revision) {
-	d, proxies := r.current(), r.Occupancy()
-	if d == nil {
-		return nil
+func showVerdicts(verdicts []wave.Verdict) (shown []api.Verdict) {
+	for _, v := range verdicts {
+		shown = append(shown, api.Verdict{Gate: v.Gate, Answer: string(v.Answer), Reason: v.Reason, Inconclusive: v.Inconclusive, Details: v.Details})
 	}
-	serving, previous, standings := d.serving(), d.previous(), r.Standings()
+	return shown
+}
+
+// History returns the revisions, newest first.
+func (r *Replica) History() api.History {
+	history, d := api.History{Revisions: []api.Revision{}}, r.current()
+	if d == nil {
+		return history
+	}
+	if previous := d.previous(); previous != nil {
+		history.Previous = previous.Name
+	}
+	serving, standings, proxies := d.serving(), r.Standings(), r.Occupancy()
 	for i := range d.History {
 		e := &d.History[i]
-		shown := Revision{
-			Serial: e.Serial, Name: e.Name, Cause: e.Cause, At: e.At, Author: e.Author, Commit: e.Commit, Changes: e.Changes,
-			Latest: i == 0, Serving: e == serving, Previous: e == previous, Accepted: e.Accepted, Refused: e.Refused,
+		outcome, why := d.outcome(e)
+		shown := api.Revision{
+			Name: e.Name, Cause: e.Cause, At: e.At, Author: rollout.Printable(e.Author), Commit: rollout.Printable(e.Commit), Changes: e.Changes,
+			Latest: i == 0, Serving: e == serving, Accepted: e.Accepted, Refused: e.Refused, Outcome: string(outcome), Why: why,
 		}
 		if e == d.named(e.Name) { // with what the leader has yet to hear of
 			shown.Accepted, shown.Refused = e.Accepted || standings[e.Name].Accepted, e.Refused || standings[e.Name].Refused
@@ -101,10 +133,9 @@ func (r *Replica) History() (revisions []Revision) {
 		if e == serving || e == d.named(e.Name) && e.Name != d.Stable {
 			shown.Proxies = proxies[e.Name]
 		}
-		shown.Outcome, shown.Why = d.outcome(e)
-		revisions = append(revisions, shown)
+		history.Revisions = append(history.Revisions, shown)
 	}
-	return revisions
+	return history
 }
 
 // Config returns the revision whose name starts with prefix, as it would be served
@@ -171,19 +202,20 @@ func (r *Replica) Fleet() Fleet {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.ownReport()
-	f := Fleet{Self: r.opts.Name, Leader: r.leader()}
+	f, leader := Fleet{Fleet: api.Fleet{Self: r.opts.Name}}, r.leader()
 	warn := func(format string, args ...any) { f.Warnings = append(f.Warnings, fmt.Sprintf(format, args...)) }
-	switch err := cmp.Or(r.storeErr, r.members.leaseErr); {
+	switch err := r.outage(); {
 	case r.opts.Shared == nil:
 	case r.alone:
 		warn("this replica decides by itself, and shares only rollbacks: %v", r.storeErr)
 	case err != nil:
-		f.Store = StoreStatus{Error: err.Error(), Since: r.awaySince, Unshared: len(r.pending)}
+		f.ID, f.Store = r.confirmed.Fleet, &api.Store{Name: r.opts.Shared.String(), Error: err.Error(), Since: r.awaySince}
 		warn("%s is out of reach, so no new revision is served and no wave begins: %v", r.opts.Shared, err)
-		fallthrough
 	default:
-		f.ID, f.Store.Name = r.confirmed.Fleet, r.opts.Shared.String()
-		if err == nil && r.members.own.Deaf {
+		if f.ID = r.confirmed.Fleet; f.ID != "" {
+			f.Store = &api.Store{Name: r.opts.Shared.String()}
+		}
+		if r.members.own.Deaf {
 			warn("the other replicas cannot be seen, so this one takes no wave on: %v", r.members.watchErr)
 		}
 	}
@@ -191,7 +223,7 @@ func (r *Replica) Fleet() Fleet {
 	live := r.reports()
 	for _, m := range live {
 		member := m.member()
-		member.Leader, member.Differs = m.Name == f.Leader, r.members.drift.lasting(m.Name, r.opts.Grace)
+		member.Leader, member.Differs = m.Name == leader, r.members.drift.lasting(m.Name, r.opts.Grace)
 		if m.Name == f.Self {
 			member.Seen = stamp()
 		}
@@ -212,7 +244,7 @@ func (r *Replica) Fleet() Fleet {
 		member.Gone, member.Ready = true, false
 		f.Replicas = append(f.Replicas, member)
 	}
-	slices.SortFunc(f.Replicas, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(f.Replicas, func(a, b api.Member) int { return strings.Compare(a.Name, b.Name) })
 	if d := r.decision; d != nil {
 		f.Warnings = append(f.Warnings, r.contentWarnings(d)...)
 	}
@@ -237,8 +269,8 @@ func (r *Replica) contentWarnings(d *decision) (warnings []string) {
 	return warnings
 }
 
-func (m report) member() Member {
-	return Member{Name: m.Name, Ready: m.Ready, Draining: m.Draining, Seen: m.Seen, Read: m.Read, Serving: m.Serving, Proxies: m.Proxies}
+func (m report) member() api.Member {
+	return api.Member{Name: m.Name, Ready: m.Ready, Draining: m.Draining, Seen: m.Seen, Read: m.Read, Serving: m.Serving, Proxies: m.Proxies}
 }
 
 // unreplaced returns those that are gone, less one for each replica that has started since it was last seen.

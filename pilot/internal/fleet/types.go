@@ -4,8 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
-	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 )
 
 var (
@@ -27,29 +26,6 @@ type Act struct {
 	Reason string    `json:"reason,omitempty"`
 }
 
-// State says which revision goes to whom.
-type State struct {
-	// Phase is never Complete while Read differs from Latest.
-	Phase wave.Phase
-	// Latest is the fleet's newest revision, Serving its stable one, and Read what this
-	// replica's sources hold. They are empty until the replica is ready.
-	Latest, Serving, Read string
-	Since                 time.Time
-	Message               string // what it waits for, or why it stopped
-
-	Waves      wave.Plan
-	Wave       int // how many have begun
-	NextWave   time.Time
-	Refusal    *rollout.ProxyRefusal // the one that halted it
-	wave.Tally                       // of the whole fleet; that of a stopped rollout is as it was then
-	Verdicts   []wave.Verdict
-	Canaries   []string // node ids; of a large wave, a sample
-
-	Rollback *Act // nil unless one is active
-	Hold     bool // it outlasts edits
-	Freeze   *Act // nil unless the fleet is frozen
-}
-
 // An Outcome is how a revision ended, or where it stands.
 type Outcome string
 
@@ -67,21 +43,6 @@ const (
 	MarkedBad  Outcome = "marked-bad"
 )
 
-// A Revision is an entry of the history. The same name can stand in several.
-type Revision struct {
-	Serial            uint64
-	Name, Cause       string
-	At                time.Time
-	Author, Commit    string
-	Changes           string // against the entry before
-	Outcome           Outcome
-	Why               string
-	Latest, Serving   bool
-	Previous          bool // where a rollback goes by default
-	Accepted, Refused bool // by any proxy
-	Proxies           int  // of this replica that are on it now
-}
-
 // An Entry is a line of the fleet's log.
 type Entry struct {
 	At       time.Time `json:"at"`
@@ -92,30 +53,8 @@ type Entry struct {
 	Message  string    `json:"message"`
 }
 
-// Fleet is the replicas, as one of them knows them.
+// Fleet is the replicas, as one of them knows them, and what is amiss among them.
 type Fleet struct {
-	ID           string // empty without a shared store
-	Self, Leader string
-	Store        StoreStatus
-	Replicas     []Member // by name
-	Warnings     []string
-}
-
-// StoreStatus is the health of the shared store.
-type StoreStatus struct {
-	Name, Error string
-	Since       time.Time // when it began to fail
-	Unshared    int       // commands and halts that only this replica has
-}
-
-// A Member is one replica.
-type Member struct {
-	Name                    string
-	Leader, Ready, Draining bool
-	Gone                    bool // its lease ran out, and none has come in its place
-	Seen                    time.Time
-	Read, Serving           string
-	Proxies                 int
-	// Differs lists which of "sources", "endpoints" and "secrets" have differed for long.
-	Differs []string
+	api.Fleet
+	Warnings []string
 }

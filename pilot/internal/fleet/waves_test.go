@@ -7,27 +7,27 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 )
 
 func TestWavesGrowAfterEachPause(t *testing.T) {
 	inBubble(t, "1,25%,100%", func(f *rig) {
 		f.connect(ids("p", 10)...)
 		f.edit(version("v2"))
-		f.expect(wave.Progressing, labels{"v1": 9, "v2": 1})
+		f.expect(api.Progressing, labels{"v1": 9, "v2": 1})
 		first := f.holding("v2")
 
 		time.Sleep(testPause - 2*moment)
-		f.expect(wave.Progressing, labels{"v1": 9, "v2": 1})
+		f.expect(api.Progressing, labels{"v1": 9, "v2": 1})
 		time.Sleep(2 * moment)
-		f.expect(wave.Progressing, labels{"v1": 7, "v2": 3})
+		f.expect(api.Progressing, labels{"v1": 7, "v2": 3})
 		if s := f.State(); s.Wave != 2 || s.Concerned != 10 || s.Acknowledged != 3 {
 			f.Errorf("state: %+v", s)
 		}
 		time.Sleep(testPause)
-		f.expect(wave.Progressing, labels{"v2": 10}) // the last wave is watched like the others
+		f.expect(api.Progressing, labels{"v2": 10}) // the last wave is watched like the others
 		time.Sleep(testPause)
-		f.expect(wave.Complete, labels{"v2": 10})
+		f.expect(api.Complete, labels{"v2": 10})
 
 		// The choice does not depend on the revision, or on who connected first.
 		f.restart(version("v2"))
@@ -60,7 +60,7 @@ func TestACanaryIsOneThatWouldNotice(t *testing.T) {
 		}
 		f.connect("p", "q")
 		f.edit(version("bad"))
-		if f.State().Phase != wave.Halted || f.offered("bad") != 1 {
+		if f.State().Phase != api.Halted || f.offered("bad") != 1 {
 			f.Errorf("%s, having reached %d", f.State().Phase, f.offered("bad"))
 		}
 	})
@@ -72,19 +72,19 @@ func TestARefusalReturnsEveryWave(t *testing.T) {
 		f.edit(version("v2"))
 		f.each(func(_ string, p *proxy) { p.refuses = "v2" })
 		time.Sleep(10 * testPause)
-		f.expect(wave.Halted, labels{"v1": 6})
-		if refusal := f.State().Refusal; f.offered("v2") > 3 || refusal.Suspects.String() != "main (main.yaml:2)" {
-			f.Errorf("it reached %d, and was traced to %s", f.offered("v2"), refusal.Suspects)
+		f.expect(api.Halted, labels{"v1": 6})
+		if refusal := f.State().Refusal; f.offered("v2") > 3 || len(refusal.Resources) != 1 || refusal.Resources[0].Describe() != "cluster main (main.yaml:2)" {
+			f.Errorf("it reached %d, and was traced to %s", f.offered("v2"), refusal.Resources)
 		}
 
 		f.must(f.Resume(f.Context(), admin))
 		time.Sleep(moment)
-		f.expect(wave.Halted, labels{"v1": 6})
+		f.expect(api.Halted, labels{"v1": 6})
 
 		f.each(func(_ string, p *proxy) { p.refuses = "" })
 		f.must(f.Resume(f.Context(), admin))
 		time.Sleep(4 * testPause)
-		f.expect(wave.Complete, labels{"v2": 6})
+		f.expect(api.Complete, labels{"v2": 6})
 	})
 }
 
@@ -100,13 +100,13 @@ func TestACanaryThatStaysAwayHalts(t *testing.T) {
 		time.Sleep(testGrace - 3*moment)
 		f.connect(canary)
 		time.Sleep(testPause / 2)
-		f.expect(wave.Progressing, labels{"v1": 2, "v2": 2})
+		f.expect(api.Progressing, labels{"v1": 2, "v2": 2})
 
 		f.disconnect(canary)
 		time.Sleep(testGrace)
-		f.expect(wave.Halted, labels{"v1": 3})
+		f.expect(api.Halted, labels{"v1": 3})
 		f.connect(canary)
-		f.expect(wave.Halted, labels{"v1": 4})
+		f.expect(api.Halted, labels{"v1": 4})
 	})
 }
 
@@ -121,7 +121,7 @@ func TestACanaryThatTheServerSendsAwayIsReplaced(t *testing.T) {
 			}
 		}
 		time.Sleep(2 * testGrace)
-		f.expect(wave.Progressing, labels{"v1": 1, "v2": 1})
+		f.expect(api.Progressing, labels{"v1": 1, "v2": 1})
 	})
 }
 
@@ -131,7 +131,7 @@ func TestASilentCanaryHoldsTheRollout(t *testing.T) {
 		f.each(func(_ string, p *proxy) { p.silent = true })
 		f.edit(version("v2"))
 		time.Sleep(3 * testPause)
-		if f.State().Phase != wave.Progressing || f.offered("v2") != 1 {
+		if f.State().Phase != api.Progressing || f.offered("v2") != 1 {
 			f.Errorf("%s, having reached %d", f.State().Phase, f.offered("v2"))
 		}
 	})
@@ -142,11 +142,11 @@ func TestAnEditInMidRolloutStartsOver(t *testing.T) {
 		f.connect(ids("p", 6)...)
 		f.edit(version("v2"))
 		time.Sleep(testPause)
-		f.expect(wave.Progressing, labels{"v1": 3, "v2": 3})
+		f.expect(api.Progressing, labels{"v1": 3, "v2": 3})
 		f.edit(version("v3"))
-		f.expect(wave.Progressing, labels{"v1": 5, "v3": 1})
+		f.expect(api.Progressing, labels{"v1": 5, "v3": 1})
 		f.edit(version("v1"))
-		f.expect(wave.Complete, labels{"v1": 6})
+		f.expect(api.Complete, labels{"v1": 6})
 	})
 }
 
@@ -155,9 +155,9 @@ func TestANewProxyInMidRolloutGetsThePreviousRevision(t *testing.T) {
 		f.connect("p", "q")
 		f.edit(version("v2"))
 		f.connect(ids("new", 4)...)
-		f.expect(wave.Progressing, labels{"v1": 5, "v2": 1})
+		f.expect(api.Progressing, labels{"v1": 5, "v2": 1})
 		time.Sleep(testPause)
-		f.expect(wave.Progressing, labels{"v1": 3, "v2": 3})
+		f.expect(api.Progressing, labels{"v1": 3, "v2": 3})
 	})
 }
 
@@ -175,9 +175,9 @@ func TestARestartInMidRolloutGoesOn(t *testing.T) {
 			f.Fatalf("the canaries were %v, and are now %v", canaries, again)
 		}
 		time.Sleep(testPause)
-		f.expect(wave.Progressing, labels{"v1": 3, "v2": 3})
+		f.expect(api.Progressing, labels{"v1": 3, "v2": 3})
 		time.Sleep(testGrace + testPause)
-		f.expect(wave.Complete, labels{"v2": 6})
+		f.expect(api.Complete, labels{"v2": 6})
 	})
 }
 
@@ -188,7 +188,7 @@ func TestCanariesThatARestartLostAreReplaced(t *testing.T) {
 		f.restart(version("v2"))
 		f.connect("x", "y", "z")
 		time.Sleep(testGrace)
-		f.expect(wave.Progressing, labels{"v1": 2, "v2": 1})
+		f.expect(api.Progressing, labels{"v1": 2, "v2": 1})
 	})
 }
 
@@ -197,7 +197,7 @@ func TestAnEditMadeWhileTheServerWasDownGoesInWaves(t *testing.T) {
 		f.restart(version("bad"))
 		f.connect(ids("p", 3)...)
 		time.Sleep(testGrace)
-		f.expect(wave.Halted, labels{"v1": 3})
+		f.expect(api.Halted, labels{"v1": 3})
 		if f.offered("bad") != 1 {
 			f.Errorf("it reached %d", f.offered("bad"))
 		}
@@ -213,20 +213,20 @@ func TestPauseOutlastsEditsAndRestarts(t *testing.T) {
 		f.edit(version("v2"))
 		f.must(f.Pause(f.Context(), admin))
 		time.Sleep(3 * testPause)
-		f.expect(wave.Paused, labels{"v1": 1, "v2": 1})
+		f.expect(api.Paused, labels{"v1": 1, "v2": 1})
 
 		f.edit(version("v3"))
 		f.restart(version("v3"))
 		f.connect("p", "q")
 		time.Sleep(3 * testPause)
-		f.expect(wave.Paused, labels{"v1": 2})
+		f.expect(api.Paused, labels{"v1": 2})
 
 		f.must(f.Resume(f.Context(), admin))
 		time.Sleep(moment)
-		f.expect(wave.Progressing, labels{"v1": 1, "v3": 1})
+		f.expect(api.Progressing, labels{"v1": 1, "v3": 1})
 		f.must(f.Abort(f.Context(), admin))
 		time.Sleep(3 * testPause)
-		f.expect(wave.Aborted, labels{"v1": 2})
+		f.expect(api.Aborted, labels{"v1": 2})
 	})
 }
 
@@ -237,13 +237,13 @@ func TestEndpointsBypassWavesAndHistory(t *testing.T) {
 		f.each(func(_ string, p *proxy) { p.endpoints = 0 })
 		f.edit(version("v2") + assignment(80))
 		f.edit(version("v2") + assignment(81))
-		f.expect(wave.Progressing, labels{"v1": 2, "v2": 1})
+		f.expect(api.Progressing, labels{"v1": 2, "v2": 1})
 		f.each(func(id string, p *proxy) {
 			if p.endpoints != 2 {
 				f.Errorf("%s got %d assignments, want 2", id, p.endpoints)
 			}
 		})
-		if n := len(f.History()); n != 2 {
+		if n := len(f.History().Revisions); n != 2 {
 			f.Errorf("%d revisions, want 2", n)
 		}
 	})

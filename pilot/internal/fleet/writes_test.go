@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/store"
 	"github.com/xdspilot/xdspilot/pilot/internal/store/local"
 	"github.com/xdspilot/xdspilot/pilot/internal/store/storetest"
@@ -61,10 +61,10 @@ func countWrites(t *testing.T, proxies, churn int) (counted writes) {
 			}
 			time.Sleep(time.Second / time.Duration(steps))
 		}
-		g.expect(wave.Complete, labels{"v2": proxies / 3 * 3})
+		g.expect(api.Complete, labels{"v2": proxies / 3 * 3})
 		g.a.must(g.b.Rollback(t.Context(), admin, "", false))
 		time.Sleep(pause)
-		g.expect(wave.RolledBack, labels{"v1": proxies / 3 * 3})
+		g.expect(api.RolledBack, labels{"v1": proxies / 3 * 3})
 		counted = writes{decisions.Load(), reports.Load(), bytes.Load()}
 	})
 	t.Log(fmt.Sprintf("%6d proxies, %2d endpoint changes a second:", proxies/3*3, churn),

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
@@ -110,4 +111,13 @@ func stillServed(refusal *discovery.Refusal, snapshot discovery.Snapshot) bool {
 	return len(refusal.Resources) == 0 || slices.ContainsFunc(refusal.Resources, func(r *discovery.Resource) bool {
 		return r.Equal(snapshot.Get(r.Key()))
 	})
+}
+
+// Shown returns r as the admin API gives it.
+func (r *Refusal) Shown() api.Refusal {
+	shown := api.Refusal{Type: r.Type, Message: r.Message, At: r.At}
+	for _, suspect := range r.Suspects {
+		shown.Resources = append(shown.Resources, api.Ref{Type: r.Type, Name: suspect.Name, Origin: suspect.Origin})
+	}
+	return shown
 }

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"fmt"
 	"slices"
 
@@ -11,67 +10,35 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/auth"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 
 // SecurityOptions says who may connect. With the zero value, the server listens
 // on loopback or Unix sockets only, and trusts every caller there.
 type SecurityOptions struct {
-	// CertFile and KeyFile turn TLS on. ClientCAFile adds client certificates.
-	CertFile, KeyFile, ClientCAFile string
+	auth.Options
 	// TokenAudience turns on Kubernetes service account tokens of that audience.
 	TokenAudience string
 	// AllowProxy, AllowRead and AllowChange are globs of the identities that have
 	// each right. An empty AllowProxy admits every verified identity.
 	AllowProxy, AllowRead, AllowChange []string
-	// ReadTokenFile and ChangeTokenFile hold operators' tokens, one on each line.
-	ReadTokenFile, ChangeTokenFile string
-	// Insecure allows other hosts in without TLS or without authentication.
-	// InsecureSecrets lets them have secrets too.
-	Insecure, InsecureSecrets bool
 }
 
-// guardSetting is what the guard needs to know of the rest of the server.
-type guardSetting struct {
-	xdsAddr, httpAddr       string
-	kubeconfig, kubeContext string
-	store                   auth.Store
-	log                     *zap.Logger
-	onRefusal               func(reason string)
-}
-
-// newGuard returns the server's guard, and its upkeep, which runs until its
-// context ends.
-func newGuard(o SecurityOptions, in guardSetting) (guard *auth.Guard, upkeep func(context.Context), err error) {
-	var tokens *auth.Tokens
-	upkeep = func(context.Context) {}
+func (s *server) newGuard() (*auth.Guard, error) {
+	o := s.opts.Security
+	o.XDSAddr, o.HTTPAddr, o.Log, o.OnRefusal = s.opts.XDSAddr, s.opts.HTTPAddr, s.log.Named("auth"), s.metrics.AuthFailed
+	o.Proxies, o.Readers, o.Changers = anyGlob(o.AllowProxy), anyGlob(o.AllowRead), anyGlob(o.AllowChange)
 	if o.TokenAudience != "" {
-		if tokens, err = newTokens(o.TokenAudience, in); err != nil {
-			return nil, nil, fmt.Errorf("--token-audience needs a Kubernetes API server: %w", err)
+		var err error
+		if o.Tokens, err = s.newTokens(o.TokenAudience, o.Log); err != nil {
+			return nil, fmt.Errorf("--token-audience needs a Kubernetes API server: %w", err)
 		}
-		upkeep = tokens.Run
 	}
-	guard, err = auth.New(auth.Options{
-		XDSAddr:         in.xdsAddr,
-		HTTPAddr:        in.httpAddr,
-		CertFile:        o.CertFile,
-		KeyFile:         o.KeyFile,
-		ClientCAFile:    o.ClientCAFile,
-		Tokens:          tokens,
-		ReadTokenFile:   o.ReadTokenFile,
-		ChangeTokenFile: o.ChangeTokenFile,
-		Proxies:         anyGlob(o.AllowProxy),
-		Readers:         anyGlob(o.AllowRead),
-		Changers:        anyGlob(o.AllowChange),
-		Insecure:        o.Insecure,
-		InsecureSecrets: o.InsecureSecrets,
-		Log:             in.log,
-		OnRefusal:       in.onRefusal,
-	})
-	return guard, upkeep, err
+	return auth.New(o.Options)
 }
 
-func newTokens(audience string, in guardSetting) (*auth.Tokens, error) {
-	cluster, _, err := client.Load(in.kubeconfig, in.kubeContext)
+func (s *server) newTokens(audience string, log *zap.Logger) (*auth.Tokens, error) {
+	cluster, _, err := client.Load(s.opts.Kube.Kubeconfig, s.opts.Kube.Context)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +50,7 @@ func newTokens(audience string, in guardSetting) (*auth.Tokens, error) {
 	if err != nil {
 		return nil, err
 	}
-	return auth.NewTokens(auth.TokenOptions{Audience: audience, Client: httpClient, URL: url.String(), Store: in.store, Log: in.log}), nil
+	return auth.NewTokens(auth.TokenOptions{Audience: audience, Client: httpClient, URL: url.String(), Store: s.state.Bucket(state.Blobs), Log: log}), nil
 }
 
 // anyGlob returns a test for matching any of the patterns, or nil for none.

@@ -18,7 +18,7 @@ import (
 const shutdownGrace = 2 * time.Second
 
 // run serves until ctx ends or a part fails, and returns when all that it started has stopped.
-func (s *server) run(ctx context.Context, xdsListener, httpListener net.Listener, upkeep func(context.Context)) error {
+func (s *server) run(ctx context.Context, xdsListener, httpListener net.Listener) error {
 	grpcServer := s.xds.GRPCServer(append(s.guard.ServerOptions(), s.traffic.ServerOption())...)
 	s.traffic.Register(grpcServer)
 	httpServer := s.newHTTPServer()
@@ -31,25 +31,15 @@ func (s *server) run(ctx context.Context, xdsListener, httpListener net.Listener
 	parts, running := errgroup.WithContext(running)
 	parts.Go(func() error { return servingError("xDS", grpcServer.Serve(xdsListener)) })
 	parts.Go(func() error { return servingError("HTTP", httpServer.Serve(httpListener)) })
-	parts.Go(func() error {
-		upkeep(running)
-		return nil
-	})
-	parts.Go(func() error {
-		s.admin.Run(running)
-		return nil
-	})
-	parts.Go(func() error {
-		s.traffic.Run(running)
-		return nil
-	})
 	for _, source := range s.sources {
 		parts.Go(func() error { return source.Run(running, s.sinkFor(source)) })
 	}
-	parts.Go(func() error {
-		s.startGate(running)
-		return nil
-	})
+	for _, run := range []func(context.Context){s.guard.Run, s.admin.Run, s.traffic.Run, s.startGate} {
+		parts.Go(func() error {
+			run(running)
+			return nil
+		})
+	}
 
 	select {
 	case <-ctx.Done():

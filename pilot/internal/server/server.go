@@ -82,12 +82,7 @@ func Serve(ctx context.Context, opts Options) (err error) {
 		return err
 	}
 	defer s.state.Close()
-	var upkeep func(context.Context)
-	s.guard, upkeep, err = newGuard(opts.Security, guardSetting{
-		xdsAddr: opts.XDSAddr, httpAddr: opts.HTTPAddr, kubeconfig: opts.Kube.Kubeconfig, kubeContext: opts.Kube.Context,
-		store: s.state.Bucket(state.Blobs), log: s.log.Named("auth"), onRefusal: s.metrics.AuthFailed,
-	})
-	if err != nil {
+	if s.guard, err = s.newGuard(); err != nil {
 		return err
 	}
 	xdsListener, err := auth.Listen(opts.XDSAddr)
@@ -115,7 +110,7 @@ func Serve(ctx context.Context, opts Options) (err error) {
 	s.gate = s.newGate()
 	defer s.gate.Close()
 	s.admin = s.newAdmin()
-	return s.run(ctx, xdsListener, s.guard.HTTPListener(httpListener), upkeep)
+	return s.run(ctx, xdsListener, s.guard.HTTPListener(httpListener))
 }
 
 func (s *server) openState() (*state.Dir, error) {
@@ -188,6 +183,7 @@ func (s *server) newAdmin() *admin.Server {
 		Store:    s.state,
 		Reload:   s.catchUp,
 		Draining: s.draining.Load,
+		Clusters: func() any { return []any{} },
 		Graphs:   func() any { return s.gate.Dump(dumpLimit, s.rollout.Views()) },
 		LogLevel: s.opts.LogLevel,
 		Log:      s.log.Named("admin"),

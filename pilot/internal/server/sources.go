@@ -90,7 +90,7 @@ func (k sink) Progress() map[string]source.Progress {
 	}
 	progress := rollout.Progress(latest, documents, k.server.rollout.Proxies())
 	state := k.server.rollout.State()
-	if nack := state.Refusal; nack != nil && nack.Refusal != nil {
+	if nack := state.Refusal; nack != nil {
 		state.Message += ": " + nack.Message
 	}
 	if serving, err := k.server.rollout.Config(state.Serving); err == nil { // else nothing is served yet

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 )
 
 // nodesPerStage limits the synced resources in each column of the graph. Those

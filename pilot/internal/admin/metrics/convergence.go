@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/admin/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 )
 
 const (

@@ -1,4 +1,4 @@
-// Code generated from the Go package admin/api by `make surface`. DO NOT EDIT.
+// Code generated from the Go package api by `make surface`. DO NOT EDIT.
 
 export interface Error {
   error: string;

@@ -13,18 +13,15 @@ import (
 	"time"
 )
 
-// Phase is the stage that the latest revision is in.
+// Phase is the stage that a rollout is in.
 type Phase string
 
-// The phases. Complete also stands for no rollout at all.
+// The phases. A rollout that is complete has no state.
 const (
-	Complete    Phase = "complete"
 	Progressing Phase = "progressing"
 	Paused      Phase = "paused"
 	Halted      Phase = "halted"
 	Aborted     Phase = "aborted"
-	RolledBack  Phase = "rolled-back"
-	Frozen      Phase = "frozen"
 )
 
 // A Policy is how rollouts are run.

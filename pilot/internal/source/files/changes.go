@@ -3,9 +3,11 @@ package files
 import (
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 	"time"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 // changes nets out what is seen between two batches: a file that is deleted and
@@ -15,7 +17,6 @@ type changes struct {
 	delivered   map[string]digest // by name
 	pending     map[string]change // by name
 	lastRemoval time.Time
-	sources     []Source // as last delivered
 }
 
 type digest [sha256.Size]byte
@@ -65,53 +66,54 @@ func (c *changes) hasRemovals() bool {
 	return false
 }
 
-// take returns the pending changes, and whether there is anything to tell.
-// Removals stay pending while their path is missing or cannot be listed in full.
-func (c *changes) take(sources []*watchedPath) (batch Batch, news bool) {
-	removed := map[*watchedPath][]Document{}
-	for name, change := range c.pending {
-		s := change.source
-		doc := Document{Name: name, Source: s.path, Data: change.data, Err: change.err}
-		if change.removed {
-			removed[s] = append(removed[s], doc)
-			continue
-		}
-		if _, known := c.delivered[name]; !known {
-			s.files++
-		}
-		batch.Changed = append(batch.Changed, doc)
-		c.delivered[name] = change.digest
-		delete(c.pending, name)
+// take returns the pending changes as a batch for each path, and whether there is anything to tell.
+func (c *changes) take(paths []*watchedPath) (batches []source.Batch, news bool) {
+	names := map[*watchedPath][]string{}
+	for _, name := range slices.Sorted(maps.Keys(c.pending)) {
+		path := c.pending[name].source
+		names[path] = append(names[path], name)
 	}
-	for _, s := range sources {
-		err := s.fault()
-		if err == nil && s.files == len(removed[s]) && !c.allowEmpty {
-			err = fmt.Errorf("%s: %w; add one, or serve with --allow-empty", s.path, ErrNoFiles)
-		}
-		if err == nil {
-			for _, doc := range removed[s] {
-				delete(c.delivered, doc.Name)
-				delete(c.pending, doc.Name)
-			}
-			s.files -= len(removed[s])
-			batch.Removed = append(batch.Removed, removed[s]...)
-		}
-		batch.Sources = append(batch.Sources, Source{Path: s.path, Files: s.files, Err: err, gitDir: s.gitDir})
+	for _, path := range paths {
+		batch := c.takeFrom(path, names[path])
+		health := fmt.Sprint(batch.Err)
+		news = news || len(batch.Changed)+len(batch.Removed) > 0 || health != path.health
+		batches, path.health = append(batches, batch), health
 	}
 	if len(c.pending) == 0 {
 		c.pending = map[string]change{} // a map that was once large is slow to range over
 	}
-	byName := func(a, b Document) int { return strings.Compare(a.Name, b.Name) }
-	slices.SortFunc(batch.Changed, byName)
-	slices.SortFunc(batch.Removed, byName)
-	news = len(batch.Changed)+len(batch.Removed) > 0 || !slices.EqualFunc(c.sources, batch.Sources, sameHealth)
-	c.sources = batch.Sources
-	return batch, news
+	return batches, news
 }
 
-func sameHealth(a, b Source) bool {
-	if a.Err == nil || b.Err == nil {
-		return a.Err == nil && b.Err == nil
+// takeFrom takes the named changes of one path. Removals stay pending while the
+// path is missing or cannot be listed in full.
+func (c *changes) takeFrom(path *watchedPath, names []string) source.Batch {
+	batch := source.Batch{Part: path.path, Err: path.fault()}
+	var removed []string
+	for _, name := range names {
+		change := c.pending[name]
+		if change.removed {
+			removed = append(removed, name)
+			continue
+		}
+		if _, known := c.delivered[name]; !known {
+			path.files++
+		}
+		batch.Changed = append(batch.Changed, source.Document{Name: name, Data: change.data, Err: change.err})
+		c.delivered[name] = change.digest
+		delete(c.pending, name)
 	}
-	return a.Err.Error() == b.Err.Error()
+	if batch.Err == nil && path.files == len(removed) && !c.allowEmpty {
+		batch.Err = fmt.Errorf("%s: %w; add one, or serve with --allow-empty", path.path, ErrNoFiles)
+	}
+	if batch.Err != nil {
+		return batch
+	}
+	for _, name := range removed {
+		delete(c.delivered, name)
+		delete(c.pending, name)
+	}
+	path.files -= len(removed)
+	batch.Removed, batch.Complete = removed, true
+	return batch
 }

@@ -1,7 +1,8 @@
 // Package files reads config files from paths, and follows their changes.
 //
 // A path is a file, or a directory whose .yaml, .yml and .json files are read at
-// any depth. Symbolic links are followed. Hidden names are skipped, which covers
+// any depth. A file's name is the path that was given, joined with its place below
+// that. Symbolic links are followed. Hidden names are skipped, which covers
 // editors' leftovers and the inner workings of ConfigMap volumes and git-sync.
 //
 // # Guarantees
@@ -13,7 +14,8 @@
 //   - A file that is open for writing is not read until it is closed. Where the
 //     system will not tell, the writes must pause instead.
 //   - Absence is not taken for deletion lightly. A file must stay away for a
-//     moment. An empty, oversized or unreadable one is delivered with an error.
+//     moment. An empty one is delivered without data, and an oversized or
+//     unreadable one with an error.
 //     A path that is missing, has no files or cannot be listed in full reports
 //     no removals until it is whole again.
 //   - Events only make it fast. A periodic rescan finds whatever they miss.
@@ -30,6 +32,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 // Defaults for the zero fields of [Options].
@@ -39,9 +43,6 @@ const (
 )
 
 var (
-	// ErrEmpty is the error of a file with no bytes, which is what an
-	// interrupted save leaves behind.
-	ErrEmpty = errors.New("the file is empty; to remove its resources, delete it")
 	// ErrNoFiles is wrapped by the error of a directory with no config files.
 	ErrNoFiles = errors.New("no .yaml, .yml or .json files")
 	// ErrTooLarge is wrapped by the error of a file past the size limit.
@@ -67,41 +68,9 @@ func (o Options) withDefaults() Options {
 	return o
 }
 
-// Document is one file.
-type Document struct {
-	// Name is the path that was given, joined with the file's place below it.
-	// It does not change when a link on the way is pointed elsewhere.
-	Name string
-	// Source is the path that was given.
-	Source string
-	Data   []byte
-	// Err says why the file, which exists, has no Data.
-	Err error
-}
-
-// Source is the state of one of the paths.
-type Source struct {
-	Path string
-	// Files counts its documents, those with errors too.
-	Files int
-	// Err says that the path is missing or has no files, or what cannot be listed.
-	Err error
-
-	gitDir string
-}
-
-// Batch is one change.
-type Batch struct {
-	// Changed has the new and altered files, sorted by name.
-	Changed []Document
-	// Removed has the files that are gone, sorted by name and without Data.
-	Removed []Document
-	// Sources has every distinct path, in the order given.
-	Sources []Source
-}
-
-// Scan reads the paths once. Unlike a [Watcher], it also reads from pipes.
-func Scan(paths []string, opts Options) Batch {
+// Scan reads the paths once, and returns a batch for each distinct one. Unlike a
+// [Watcher], it also reads from pipes.
+func Scan(paths []string, opts Options) []source.Batch {
 	opts = opts.withDefaults()
 	t := newTree(paths, opts, nil)
 	for _, s := range t.sources {
@@ -112,8 +81,8 @@ func Scan(paths []string, opts Options) Batch {
 			t.visit(s.root, false)
 		}
 	}
-	batch, _ := t.changes.take(t.sources)
-	return batch
+	batches, _ := t.changes.take(t.sources)
+	return batches
 }
 
 func isConfigName(name string) bool {

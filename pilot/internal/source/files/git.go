@@ -52,6 +52,9 @@ func (s *watchedPath) gitIsBusy() bool {
 // recentCommit returns the commit that the work tree has just been moved to, if it has. An older
 // HEAD says nothing about an edit, which may not have been committed.
 func recentCommit(gitDir string) string {
+	if gitDir == "" {
+		return ""
+	}
 	read := func(name string) string {
 		text, _ := os.ReadFile(name) // without it, the commit is unknown
 		return strings.TrimSpace(string(text))

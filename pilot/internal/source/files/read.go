@@ -103,7 +103,7 @@ func readAll(file *os.File, expected, limit int64) ([]byte, error) {
 	case size > limit:
 		return nil, tooLarge(limit)
 	case size == 0:
-		return nil, ErrEmpty
+		return nil, nil // an interrupted save leaves this, and the gate knows whether the file has anything to lose
 	}
 	return buffer.Bytes(), nil
 }

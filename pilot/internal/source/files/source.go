@@ -2,7 +2,6 @@ package files
 
 import (
 	"context"
-	"errors"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -55,15 +54,11 @@ func (s *pathSource) Health() source.Health             { return source.Health{P
 func (s *pathSource) CatchUp(ctx context.Context) error { return s.watcher.ReadNow(ctx) }
 
 func (s *pathSource) Run(ctx context.Context, sink source.Sink) error {
-	s.watcher.Run(ctx, func(batch Batch) {
-		s.report(batch.Sources)
-		batches := batch.byPath()
-		for i, path := range batch.Sources {
-			if changed := batches[i].Changed; len(changed) > 0 {
-				batches[i].Author = s.ownerOf(changed[0].Name)
-			}
-			if path.gitDir != "" {
-				batches[i].Commit = recentCommit(path.gitDir)
+	s.watcher.Run(ctx, func(batches []source.Batch) {
+		s.report(batches)
+		for i, batch := range batches {
+			if len(batch.Changed) > 0 {
+				batches[i].Author = s.ownerOf(batch.Changed[0].Name)
 			}
 		}
 		sink.Submit(batches...)
@@ -89,11 +84,11 @@ func (s *pathSource) ownerOf(file string) string {
 }
 
 // report updates the health, and logs what is new in it.
-func (s *pathSource) report(paths []Source) {
+func (s *pathSource) report(paths []source.Batch) {
 	health := slices.Clone(*s.health.Load())
 	for i, path := range paths {
-		log := s.watcher.opts.Log.With(zap.String("path", path.Path))
-		now := source.PartHealth{Name: path.Path, Synced: true}
+		log := s.watcher.opts.Log.With(zap.String("path", path.Part))
+		now := source.PartHealth{Name: path.Part, Synced: true}
 		if path.Err != nil {
 			now.Error = path.Err.Error()
 		}
@@ -105,25 +100,4 @@ func (s *pathSource) report(paths []Source) {
 		health[i] = now
 	}
 	s.health.Store(&health)
-}
-
-// byPath splits one change of the files by the paths that they are under.
-func (b Batch) byPath() []source.Batch {
-	batches := make([]source.Batch, len(b.Sources))
-	of := map[string]*source.Batch{}
-	for i, path := range b.Sources {
-		batches[i] = source.Batch{Part: path.Path, Err: path.Err, Complete: path.Err == nil}
-		of[path.Path] = &batches[i]
-	}
-	for _, file := range b.Changed {
-		doc := source.Document{Name: file.Name, Data: file.Data, Err: file.Err}
-		if errors.Is(file.Err, ErrEmpty) {
-			doc.Err = nil // the gate knows whether the file has anything to lose
-		}
-		of[file.Source].Changed = append(of[file.Source].Changed, doc)
-	}
-	for _, file := range b.Removed {
-		of[file.Source].Removed = append(of[file.Source].Removed, file.Name)
-	}
-	return batches
 }

@@ -30,6 +30,7 @@ type watchedPath struct {
 	root   *entry
 	files  int              // delivered, and not removed
 	faults map[*entry]error // directories that are missing or cannot be listed
+	health string           // its error, as last delivered
 	gitDir string           // of the repository that it lies in, if any
 }
 

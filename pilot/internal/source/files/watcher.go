@@ -11,6 +11,8 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 	"go.uber.org/zap"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 const (
@@ -83,10 +85,10 @@ func (w *Watcher) ReadNow(ctx context.Context) error {
 	}
 }
 
-// Run calls handle with a first batch of everything and then with each change,
-// until ctx ends. Changes made while handle runs go into the next batch. Run may
+// Run calls handle with everything and then with each change, as a batch for each
+// distinct path, until ctx ends. Changes made while handle runs go into the next batch. Run may
 // be called once.
-func (w *Watcher) Run(ctx context.Context, handle func(Batch)) {
+func (w *Watcher) Run(ctx context.Context, handle func([]source.Batch)) {
 	notify, err := fsnotify.NewWatcher()
 	if err != nil {
 		w.opts.Log.Warn("the system gives no file events, so files are polled; on Linux, raise fs.inotify.max_user_instances", zap.Error(err))
@@ -110,7 +112,7 @@ func (w *Watcher) Run(ctx context.Context, handle func(Batch)) {
 	w.run(ctx, notify, notify.Events, faults, handle)
 }
 
-func (w *Watcher) run(ctx context.Context, notify *fsnotify.Watcher, events <-chan fsnotify.Event, faults <-chan error, handle func(Batch)) {
+func (w *Watcher) run(ctx context.Context, notify *fsnotify.Watcher, events <-chan fsnotify.Event, faults <-chan error, handle func([]source.Batch)) {
 	defer close(w.stopped)
 	w.tree = newTree(w.paths, w.opts, newWatches(notify, w.opts.Log))
 	if notify == nil {
@@ -227,7 +229,7 @@ func (w *Watcher) untilQuiet() time.Duration {
 
 // advance reads and delivers what is due. It returns when to call it again, or
 // zero if there is no need before the next event.
-func (w *Watcher) advance(handle func(Batch)) time.Duration {
+func (w *Watcher) advance(handle func([]source.Batch)) time.Duration {
 	if wait := w.untilQuiet(); wait > 0 {
 		return wait
 	}
@@ -242,8 +244,11 @@ func (w *Watcher) advance(handle func(Batch)) time.Duration {
 	if wait := w.untilRemovalsStand(); wait > 0 {
 		return wait
 	}
-	if batch, news := w.tree.changes.take(w.tree.sources); news {
-		handle(batch)
+	if batches, news := w.tree.changes.take(w.tree.sources); news {
+		for i, path := range w.tree.sources {
+			batches[i].Commit = recentCommit(path.gitDir)
+		}
+		handle(batches)
 	}
 	for _, met := range w.waiting {
 		close(met)

@@ -18,6 +18,8 @@ import (
 	"github.com/fsnotify/fsnotify"
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -29,16 +31,16 @@ type scene struct {
 	testing.TB
 	dir     string
 	watcher *Watcher
-	batches chan Batch
+	batches chan []source.Batch
 	files   map[string]string // content, or "!" for an error
-	last    Batch
+	last    source.Batch      // of all paths together
 }
 
 func newScene(t testing.TB, files ...string) *scene {
 	if t, ok := t.(*testing.T); ok {
 		t.Parallel()
 	}
-	s := &scene{TB: t, dir: t.TempDir(), batches: make(chan Batch, 10_000), files: map[string]string{}}
+	s := &scene{TB: t, dir: t.TempDir(), batches: make(chan []source.Batch, 10_000), files: map[string]string{}}
 	s.write(files...)
 	return s
 }
@@ -72,10 +74,10 @@ func (s *scene) link(name, target string) {
 
 // watch starts a watcher that depends on events alone, unless opts say otherwise.
 func (s *scene) watch(opts Options, names ...string) {
-	s.watchWith(opts, names, func(ctx context.Context, handle func(Batch)) { s.watcher.Run(ctx, handle) })
+	s.watchWith(opts, names, func(ctx context.Context, handle func([]source.Batch)) { s.watcher.Run(ctx, handle) })
 }
 
-func (s *scene) watchWith(opts Options, names []string, run func(context.Context, func(Batch))) {
+func (s *scene) watchWith(opts Options, names []string, run func(context.Context, func([]source.Batch))) {
 	if opts.Rescan == 0 {
 		opts.Rescan = time.Hour
 	}
@@ -86,12 +88,16 @@ func (s *scene) watchWith(opts Options, names []string, run func(context.Context
 	var err error
 	s.watcher, err = NewWatcher(paths, opts)
 	s.must(err)
-	go run(s.Context(), func(b Batch) { s.batches <- b })
+	go run(s.Context(), func(b []source.Batch) { s.batches <- b })
 	s.Cleanup(func() { <-s.watcher.stopped })
 }
 
 // describe renders a batch as name=content, name! for an error, and -name.
-func (s *scene) describe(b Batch) string {
+func (s *scene) describe(batches []source.Batch) string {
+	var b source.Batch
+	for _, batch := range batches {
+		b.Changed, b.Removed, b.Err = append(b.Changed, batch.Changed...), append(b.Removed, batch.Removed...), errors.Join(b.Err, batch.Err)
+	}
 	var parts []string
 	for _, doc := range b.Changed {
 		name := strings.TrimPrefix(doc.Name, s.dir+"/")
@@ -100,14 +106,14 @@ func (s *scene) describe(b Batch) string {
 		}
 		parts = append(parts, name+s.files[name])
 	}
-	for _, doc := range b.Removed {
-		name := strings.TrimPrefix(doc.Name, s.dir+"/")
+	for _, name := range b.Removed {
+		name = strings.TrimPrefix(name, s.dir+"/")
 		delete(s.files, name)
 		parts = append(parts, "-"+name)
 	}
-	for _, source := range b.Sources {
-		if source.Err != nil {
-			parts = append(parts, "("+strings.TrimPrefix(source.Path, s.dir+"/")+" fails)")
+	for _, batch := range batches {
+		if batch.Err != nil {
+			parts = append(parts, "("+strings.TrimPrefix(batch.Part, s.dir+"/")+" fails)")
 		}
 	}
 	s.last = b
@@ -173,9 +179,6 @@ func TestOnlyWhatChangedIsDelivered(t *testing.T) {
 	s.expectNothing()
 	s.remove("c/B.YML")
 	s.expect("-c/B.YML")
-	if s.last.Sources[0].Files != 2 {
-		t.Errorf("the source is %+v", s.last.Sources[0])
-	}
 }
 
 func TestSubdirectoriesComeMoveAndGo(t *testing.T) {
@@ -249,8 +252,8 @@ func TestDirectoriesThatAreMovedAndDeletedDoNotStopTheWatcher(t *testing.T) {
 	}
 	makeDirs()
 	resume := make(chan struct{})
-	s.watchWith(Options{}, []string{"c"}, func(ctx context.Context, handle func(Batch)) {
-		s.watcher.Run(ctx, func(b Batch) {
+	s.watchWith(Options{}, []string{"c"}, func(ctx context.Context, handle func([]source.Batch)) {
+		s.watcher.Run(ctx, func(b []source.Batch) {
 			handle(b)
 			select {
 			case <-resume:
@@ -329,8 +332,8 @@ func TestAMissingOrEmptyPathDeletesNothing(t *testing.T) {
 	s.expect("(not/yet/c fails)")
 	s.must(os.Mkdir(s.path("not/yet/c"), 0o700))
 	s.expect("(not/yet/c fails)")
-	if source := s.last.Sources[0]; !errors.Is(source.Err, ErrNoFiles) || source.Files != 2 {
-		t.Errorf("the source is %+v", source)
+	if !errors.Is(s.last.Err, ErrNoFiles) {
+		t.Errorf("the error is %v", s.last.Err)
 	}
 	s.remove("not/yet/c")
 	s.rename("next", "not/yet/c")
@@ -394,15 +397,15 @@ func TestAFileIsNotReadWhileItIsWritten(t *testing.T) {
 	s.expect("c/a.yaml=first,second")
 }
 
-func TestEmptyAndOversizedFilesAreErrors(t *testing.T) {
+func TestAnEmptyFileIsDeliveredAndAnOversizedOneIsAnError(t *testing.T) {
 	s := newScene(t, "c/a.yaml=1234")
 	s.watch(Options{MaxFileSize: 4}, "c")
 	s.expect("c/a.yaml=1234")
-	for content, want := range map[string]error{"": ErrEmpty, "12345": ErrTooLarge} {
-		s.save("c/a.yaml=" + content)
-		if s.expect("c/a.yaml!"); !errors.Is(s.last.Changed[0].Err, want) {
-			t.Errorf("got %v, want %v", s.last.Changed[0].Err, want)
-		}
+	s.save("c/a.yaml=")
+	s.expect("c/a.yaml=")
+	s.save("c/a.yaml=12345")
+	if s.expect("c/a.yaml!"); !errors.Is(s.last.Changed[0].Err, ErrTooLarge) {
+		t.Errorf("got %v, want %v", s.last.Changed[0].Err, ErrTooLarge)
 	}
 	s.save("c/a.yaml=1234")
 	s.expect("c/a.yaml=1234")
@@ -450,7 +453,7 @@ func TestChangesWithoutEventsAreFound(t *testing.T) {
 			s.must(err)
 			defer deaf.Close()
 			faults := make(chan error)
-			s.watchWith(opts, []string{"c"}, func(ctx context.Context, handle func(Batch)) { s.watcher.run(ctx, deaf, nil, faults, handle) })
+			s.watchWith(opts, []string{"c"}, func(ctx context.Context, handle func([]source.Batch)) { s.watcher.run(ctx, deaf, nil, faults, handle) })
 			s.next()
 
 			// Neither the size nor the time of modification gives this edit away.
@@ -519,15 +522,15 @@ func TestScan(t *testing.T) {
 	}
 }
 
-// BenchmarkSave reports the time from a save to its batch, among few and many files.
 func TestAPathSpelledTwiceIsReadOnce(t *testing.T) {
 	s := newScene(t, "c/a.yaml=1")
-	batch := Scan([]string{s.path("c"), s.path("c") + "/", s.dir + "/./c"}, Options{})
-	if len(batch.Changed) != 1 || len(batch.Sources) != 1 || batch.Sources[0].Err != nil {
-		t.Errorf("got %+v", batch)
+	batches := Scan([]string{s.path("c"), s.path("c") + "/", s.dir + "/./c"}, Options{})
+	if len(batches) != 1 || len(batches[0].Changed) != 1 || batches[0].Err != nil {
+		t.Errorf("got %+v", batches)
 	}
 }
 
+// BenchmarkSave reports the time from a save to its batch, among few and many files.
 func BenchmarkSave(b *testing.B) {
 	for _, count := range []int{100, 10_000} {
 		b.Run(fmt.Sprint("files=", count), func(b *testing.B) {

@@ -76,6 +76,14 @@ type Ref struct {
 	Origin string `json:"origin,omitempty"` // file:line, or what generated it
 }
 
+// Describe returns the likes of "cluster web (clusters.yaml:12)".
+func (r Ref) Describe() string {
+	if r.Origin == "" {
+		return r.Type + " " + r.Name
+	}
+	return r.Type + " " + r.Name + " (" + r.Origin + ")"
+}
+
 // Withheld is a resource that a proxy may not have.
 type Withheld struct {
 	Ref

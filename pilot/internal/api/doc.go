@@ -1,5 +1,5 @@
 // Package api is the JSON that the admin HTTP routes speak. The server, the
-// commands and the web page share it.
+// commands and the web page share it, and it imports none of them.
 //
 // Text that comes from a proxy (node ids, refusals) is cut to a length and
 // holds no control characters, but is otherwise as the proxy sent it. No
