@@ -35,6 +35,7 @@ linters:
             - github.com/cncf/xds/go
             - github.com/envoyproxy/go-control-plane/envoy
             - github.com/xdspilot/xdspilot/discovery
+            - github.com/xdspilot/xdspilot/internal/match
             - github.com/xdspilot/xdspilot/pushqueue
             - golang.org/x/sync
             - golang.org/x/time
@@ -58,7 +59,7 @@ linters:
         # Each rule below denies all of pilot, but for the packages that it allows. A $ leaves out subpackages.
         leaves:
           list-mode: lax
-          files: ["**/pilot/internal/api/**", "**/pilot/internal/wake/**", "!$test"]
+          files: ["**/pilot/internal/api/**", "**/pilot/internal/wake/**", "**/pilot/internal/source/keypair/**", "!$test"]
           deny: &up
             - pkg: github.com/xdspilot/xdspilot/pilot
               desc: imports point down; see docs/architecture.md
@@ -152,8 +153,48 @@ linters:
             - github.com/xdspilot/xdspilot/pilot/internal/check
             - github.com/xdspilot/xdspilot/pilot/internal/config
             - github.com/xdspilot/xdspilot/pilot/internal/source$
+            - github.com/xdspilot/xdspilot/pilot/internal/source/keypair
             - github.com/xdspilot/xdspilot/pilot/internal/source/kube
             - github.com/xdspilot/xdspilot/pilot/internal/state
+            - github.com/xdspilot/xdspilot/pilot/internal/wake
+        gateway:
+          list-mode: lax
+          files: ["**/pilot/internal/source/gateway/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/check
+            - github.com/xdspilot/xdspilot/pilot/internal/config
+            - github.com/xdspilot/xdspilot/pilot/internal/source$
+            - github.com/xdspilot/xdspilot/pilot/internal/source/gateway
+            - github.com/xdspilot/xdspilot/pilot/internal/source/keypair
+            - github.com/xdspilot/xdspilot/pilot/internal/source/kube/client
+            - github.com/xdspilot/xdspilot/pilot/internal/source/kube/lease
+            - github.com/xdspilot/xdspilot/pilot/internal/state
+            - github.com/xdspilot/xdspilot/pilot/internal/wake
+        lookup:
+          list-mode: lax
+          files: ["**/pilot/internal/source/lookup/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/source$
+            - github.com/xdspilot/xdspilot/pilot/internal/state
+            - github.com/xdspilot/xdspilot/pilot/internal/wake
+        resolvers:
+          list-mode: lax
+          files: ["**/pilot/internal/source/consul/**", "**/pilot/internal/source/dns/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/config
+            - github.com/xdspilot/xdspilot/pilot/internal/source$
+            - github.com/xdspilot/xdspilot/pilot/internal/source/lookup
+            - github.com/xdspilot/xdspilot/pilot/internal/wake
+        certs:
+          list-mode: lax
+          files: ["**/pilot/internal/source/certs/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/source$
+            - github.com/xdspilot/xdspilot/pilot/internal/source/keypair
             - github.com/xdspilot/xdspilot/pilot/internal/wake
         stores:
           list-mode: lax
@@ -161,6 +202,14 @@ linters:
           deny: *up
           allow:
             - github.com/xdspilot/xdspilot/pilot/internal/store$
+        routing:
+          list-mode: lax
+          files: ["**/pilot/internal/routing/**", "!$test"]
+          deny: *up
+          allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/api
+            - github.com/xdspilot/xdspilot/pilot/internal/config
+            - github.com/xdspilot/xdspilot/pilot/internal/revision
         admin:
           list-mode: lax
           files: ["**/pilot/internal/admin/**", "!$test"]
@@ -175,6 +224,7 @@ linters:
             - github.com/xdspilot/xdspilot/pilot/internal/gate
             - github.com/xdspilot/xdspilot/pilot/internal/revision
             - github.com/xdspilot/xdspilot/pilot/internal/rollout
+            - github.com/xdspilot/xdspilot/pilot/internal/routing
             - github.com/xdspilot/xdspilot/pilot/internal/source$
             - github.com/xdspilot/xdspilot/pilot/internal/state
             - github.com/xdspilot/xdspilot/pilot/internal/store$
