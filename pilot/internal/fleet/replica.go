@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 	"github.com/xdspilot/xdspilot/pilot/internal/store"
@@ -50,6 +51,8 @@ type Options struct {
 	Ready func()
 	// Approve is [gate.Gate.Approve].
 	Approve func(documents ...string) []string
+	// Fetched, if set, is given each revision that comes from the store, before it can be served. No lock is held.
+	Fetched func(*revision.Config)
 	Log     *zap.Logger
 }
 

@@ -258,6 +258,9 @@ func (r *Replica) fetchContents(ctx context.Context, d *decision) error {
 		switch {
 		case err == nil:
 			loaded = append(loaded, upload{e.Name, config})
+			if r.opts.Fetched != nil {
+				r.opts.Fetched(config)
+			}
 		case !errors.Is(err, errMissing) || slices.Contains(d.inService(), e.Name):
 			return fmt.Errorf("reading revision %s: %w", e.Name, err)
 		}
