@@ -18,6 +18,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway"
 )
 
 const exitDifferent = 3
@@ -31,7 +32,7 @@ proxies that reaches, and which listeners would drain. Nothing is applied. The p
 served file or directory of the same path, or else for the one with the most alike file names.
 
 With revisions, compare those; the second defaults to the one being served. With two paths, compare
-them offline.
+them offline. Only then may they hold Gateway API manifests.
 
 Exit codes: 0 on success, 1 if the config is invalid or a replica did not answer, 2 for wrong usage,
 and with --exit-code, 3 if there are differences.`,
@@ -109,7 +110,9 @@ func diffOffline(reading readerFlags, externalClusters []string, fromPath, toPat
 		if err := unread.Err(); err != nil {
 			return nil, err
 		}
-		if sides[i] = gate.Check(opts, docs); sides[i].Config == nil {
+		docs, conditions, _ := gateway.Translate(docs, false)
+		sides[i] = gate.Check(opts, docs)
+		if sides[i].Problems = append(conditions, sides[i].Problems...); sides[i].Config == nil {
 			return &api.Diff{Changes: []api.Change{}, Problems: admin.Problems(sides[i].Problems)}, nil
 		}
 	}
@@ -179,6 +182,9 @@ func readPreview(path string, maxFileSize int) (request api.PreviewRequest, err 
 	batch := files.Scan([]string{path}, files.Options{MaxFileSize: int64(maxFileSize)})[0]
 	if batch.Err != nil {
 		return request, batch.Err
+	}
+	if _, _, found := gateway.Translate(batch.Changed, false); found {
+		return request, usageError("%s has Gateway API manifests, which are compared offline: give the old path and the new one", path)
 	}
 	for _, doc := range batch.Changed {
 		name, err := filepath.Rel(path, doc.Name)

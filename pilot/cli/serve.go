@@ -55,6 +55,7 @@ A second signal ends it at once.`,
 	f.registerSources(flags)
 	addKubeFlags(flags, &f.opts.UseKube, &f.opts.Kube, "serve the Services, EnvoyConfigs and TLS Secrets of a Kubernetes cluster")
 	flags.BoolVar(&f.opts.Kube.PreferLocal, "prefer-local", false, "send each proxy to endpoints in its own zone and cluster first, and fail over to the rest")
+	addGatewayFlags(flags, &f.opts.Gateway)
 	f.registerServer(flags)
 	addSecurityFlags(flags, &f.opts.Security)
 	addStoreFlags(flags, &f.opts.Store)
@@ -91,6 +92,9 @@ func (f *serveFlags) options(cmd *cobra.Command) (server.Options, error) {
 		return server.Options{}, err
 	}
 	o := f.opts
+	if err := checkGatewayFlags(cmd.Flags(), &o); err != nil {
+		return o, err
+	}
 	switch percent := o.Gate.Removals.Percent; {
 	case len(o.Paths) == 0 && !o.UseKube:
 		return o, usageError("there is nothing to serve: give --config PATH, --kube or both")

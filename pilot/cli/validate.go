@@ -14,6 +14,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
 )
 
@@ -43,6 +44,9 @@ func newValidateCommand() *cobra.Command {
 		Short: "Check config files as the server would, without one",
 		Long: `Run the server's checks on files and directories, taken together as one config, and print every
 problem with its place. A valid config's revision is the one that a server would give it.
+
+Gateway API manifests are translated as by serve --gateway, and each condition that would be false
+is an error. Gateways, Services, Secrets and ConfigMaps that are not in the files are assumed to exist.
 
 With --envoy, a config that passes is also given to that Envoy, view by view, in its validation mode.
 
@@ -78,7 +82,9 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 			return err
 		}
 
-		docs, unread := scanDocuments(paths, reader)
+		scanned, unread := scanDocuments(paths, reader)
+		docs, conditions, hasGateways := gateway.Translate(scanned, !opts.Secrets.Open)
+		unread = append(unread, conditions...)
 		var result gate.Result
 		if !useKube {
 			result = gate.Check(opts, docs)
@@ -86,7 +92,7 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 			return err
 		}
 		if result.Config != nil && !unread.HasErrors() {
-			if !anyConfig(opts, docs) {
+			if !hasGateways && !anyConfig(opts, docs) {
 				unread = append(unread, nothingToServe(paths))
 			} else if len(envoys) > 0 {
 				said, err := askEnvoys(cmd.Context(), envoys, opts, docs, result.Config)
@@ -96,7 +102,7 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 				result.Problems = append(result.Problems, said...)
 			}
 		}
-		v := newValidation(len(docs), unread, result)
+		v := newValidation(len(scanned), unread, result)
 		if *format == outputJSON {
 			err = printJSON(cmd.OutOrStdout(), v)
 		} else {

@@ -28,6 +28,9 @@ func (s *server) newGuard() (*auth.Guard, error) {
 	o := s.opts.Security
 	o.XDSAddr, o.HTTPAddr, o.Log, o.OnRefusal = s.opts.XDSAddr, s.opts.HTTPAddr, s.log.Named("auth"), s.metrics.AuthFailed
 	o.Proxies, o.Readers, o.Changers = anyGlob(o.AllowProxy), anyGlob(o.AllowRead), anyGlob(o.AllowChange)
+	if allowed := o.Proxies; allowed != nil && s.admits != nil {
+		o.Proxies = func(identity string) bool { return allowed(identity) || s.admits(identity) }
+	}
 	if o.TokenAudience != "" {
 		var err error
 		if o.Tokens, err = s.newTokens(o.TokenAudience, o.Log); err != nil {

@@ -40,6 +40,7 @@ type Options struct {
 	// UseKube makes Kubernetes a source. Token checks find the cluster by Kube even without it.
 	UseKube bool
 	Kube    kube.Options
+	Gateway GatewayOptions
 
 	Gate      gate.Options
 	Rollout   fleet.Options
@@ -66,6 +67,8 @@ type server struct {
 	xds     *discovery.Server
 	gate    *gate.Gate
 	admin   *admin.Server
+	// admits, if set, lets in proxies beyond those of --allow-proxy.
+	admits func(identity string) bool
 
 	// started says that every source has synced, and published that the gate has let a config through.
 	started, published, draining atomic.Bool

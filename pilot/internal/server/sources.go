@@ -33,7 +33,7 @@ func (s *server) openSources() error {
 		}
 		s.sources = append(s.sources, s.kube)
 	}
-	return nil
+	return s.openGateway()
 }
 
 // catchUp returns once what the sources have now has been through the gate.

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway/translate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
@@ -162,15 +163,15 @@ func (f *fallbacks) keepOnly(unrolled map[translate.ID]time.Time) {
 // steer is the leader's part: it sets edits aside after a halt, and ends fallbacks that are over.
 func (f *fallbacks) steer(rollout *Rollout, unrolled map[translate.ID]time.Time, route func(translate.ID) *translate.Object) {
 	for _, fallback := range f.byKey {
-		if !fallback.fits(route(fallback.Route)) || fallback.Reason == reasonWaiting && rollout.Phase == phaseComplete {
+		if !fallback.fits(route(fallback.Route)) || fallback.Reason == reasonWaiting && rollout.Phase == api.Complete {
 			f.queue.Add(fallback.name(), nil, pushqueue.Normal)
 		}
 	}
-	if rollout.Phase == phaseComplete {
+	if rollout.Phase == api.Complete {
 		f.handled, f.blamed = "", nil
 	}
 	halt := fmt.Sprint(rollout.Newest.Revision(), rollout.Since.UnixNano())
-	if rollout.Phase != phaseHalted || halt == f.handled {
+	if rollout.Phase != api.Halted || halt == f.handled {
 		return
 	}
 	f.handled = halt

@@ -9,6 +9,7 @@ import (
 
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway/status"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway/translate"
 )
@@ -17,11 +18,8 @@ import (
 // and each edit costs one write.
 const brief = time.Second
 
-// The phases of a rollout that matter here.
-const phaseComplete, phaseProgressing, phaseHalted = "complete", "progressing", "halted"
-
 // reasonOfPhase gives the reason of the condition [status.RolledOut] while a rollout does not go on.
-var reasonOfPhase = map[string]string{phaseHalted: reasonHalted, "aborted": "Aborted", "paused": "Paused", "frozen": "Frozen", "rolled-back": "RolledBack"}
+var reasonOfPhase = map[api.Phase]string{api.Halted: reasonHalted, api.Aborted: "Aborted", api.Paused: "Paused", api.Frozen: "Frozen", api.RolledBack: "RolledBack"}
 
 // report is what statuses are made from.
 type report struct {
@@ -95,7 +93,7 @@ func (r *run) followRollout() {
 		return
 	}
 	sameRevisions := old != nil && old.Serving.Revision() == now.Serving.Revision() && old.Newest.Revision() == now.Newest.Revision()
-	if !sameRevisions || old.Phase != now.Phase || old.Why != now.Why && now.Phase != phaseProgressing {
+	if !sameRevisions || old.Phase != now.Phase || old.Why != now.Why && now.Phase != api.Progressing {
 		unrolled := map[translate.ID]time.Time{}
 		for id := range translate.Differing(now.Serving, now.Newest) {
 			unrolled[id], r.dirty[id] = cmp.Or(r.unrolled[id], time.Now()), true
@@ -151,7 +149,7 @@ func (r *run) publish() {
 				r.writeStatus(set.ID)
 			}
 		}
-		if since, unrolled := r.unrolled[id]; !unrolled || r.rollout.Phase != phaseProgressing || time.Since(since) >= brief {
+		if since, unrolled := r.unrolled[id]; !unrolled || r.rollout.Phase != api.Progressing || time.Since(since) >= brief {
 			r.writeStatus(id)
 			delete(r.dirty, id)
 		}

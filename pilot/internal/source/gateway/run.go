@@ -17,6 +17,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway/translate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/lease"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 const (
@@ -46,13 +47,8 @@ type run struct {
 
 // Run feeds the gate until ctx ends.
 func (s *Source) Run(ctx context.Context, sink source.Sink) error {
-	wake := make(chan struct{}, 1)
-	r := s.start(sink, func() {
-		select {
-		case wake <- struct{}{}:
-		default:
-		}
-	})
+	news := wake.NewSignal()
+	r := s.start(sink, news.Notify)
 	var leasing sync.WaitGroup
 	leasing.Go(func() { r.member.Run(ctx) })
 	defer func() {
@@ -65,7 +61,7 @@ func (s *Source) Run(ctx context.Context, sink source.Sink) error {
 	ticks, slowTicks := time.Tick(tickPeriod), time.Tick(slowPeriod)
 	for {
 		select {
-		case <-wake:
+		case <-news:
 		case <-ticks:
 		case <-slowTicks:
 			r.lookAround()

@@ -27,11 +27,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/xdspilot/xdspilot/krt"
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway/deploy"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway/status"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway/translate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
 // SourceName is the name of this source in the gate and in status.
@@ -59,9 +61,10 @@ type Options struct {
 type Rollout struct {
 	// Serving is what proxies have unless they are canaries, and Newest what the sources hold.
 	Serving, Newest *source.Config
-	// Phase is one of those that pilot rollout status shows. It began at Since, for the reason Why.
-	Phase, Why string
-	Since      time.Time
+	Phase           api.Phase
+	// Why is the reason for the phase, and Since when the rollout began.
+	Why   string
+	Since time.Time
 }
 
 // Source reads the Gateway API objects of a cluster.
@@ -126,10 +129,8 @@ func (s *Source) CatchUp(ctx context.Context) error {
 		// once is done with, so that steady edits cannot keep this from returning.
 		behind, err := r.behind(ctx, k)
 		for pause := 10 * time.Millisecond; err == nil && len(behind) > 0; pause = min(2*pause, time.Second) {
-			select {
-			case <-ctx.Done():
+			if !wake.Sleep(ctx, pause) {
 				return ctx.Err()
-			case <-time.After(pause):
 			}
 			var still []string
 			still, err = r.behind(ctx, k)
