@@ -130,7 +130,10 @@ func missingNameHolds(r *resolverRig) {
 	}
 	r.awaitStale(false)
 	r.Put("d", 4)
-	harness.Until(r.t, "the edit to be accepted", func() bool { return r.verdict().Accepted() })
+	r.awaitServed("[1 2 4]")
+	if !r.verdict().Accepted() {
+		r.t.Errorf("the service exists, and yet: %+v", r.verdict())
+	}
 	r.wantHistory("[1]", "[1 2]", "[1 2 4]")
 }
 
