@@ -1,5 +1,5 @@
 // Package store is the contract for the system in which the replicas of a fleet
-// keep what they share: etcd, the Kubernetes API or, for a fleet of one, the
+// keep what they share: etcd, Consul, the Kubernetes API or, for a fleet of one, the
 // state directory. Package storetest checks an implementation against it.
 //
 // A key has the form DIR/NAME. DIR is lowercase letters, and NAME is any text of

@@ -114,17 +114,17 @@ func TestTLSAndLogin(t *testing.T) {
 func TestMistakesInTheOptionsAreNamed(t *testing.T) {
 	const url = "etcd://127.0.0.1:2379/fleet"
 	for want, o := range map[string]Options{
-		"is not kubernetes, none or":  {URL: "http://127.0.0.1:2379/fleet"},
-		"lacks the prefix":            {URL: "etcd://127.0.0.1:2379/"},
-		`"etcd-1" is not HOST:PORT`:   {URL: "etcd://etcd-0:2379,etcd-1/fleet"},
-		`"[::1]:99999" is not`:        {URL: "etcd://[::1]:99999/fleet"},
-		"takes no user":               {URL: "etcd://me:hunter2@127.0.0.1:2379/fleet"},
-		"password or query":           {URL: url + "?password=hunter2"},
-		"--store-key need":            {URL: url, CertFile: "tls.crt"},
-		"--store-password-file need":  {URL: url, User: "me"},
-		"holds no PEM certificate":    {URL: url, CAFile: file(t, "hunter2")},
-		"--store-cert and --store-ke": {URL: url, CertFile: file(t, ""), KeyFile: file(t, "hunter2")},
-		"as one line":                 {URL: url, User: "me", PasswordFile: file(t, "me\nhunter2\n")},
+		"is not kubernetes, none, consul:": {URL: "http://127.0.0.1:2379/fleet"},
+		"lacks the prefix":                 {URL: "etcd://127.0.0.1:2379/"},
+		`"etcd-1" is not HOST:PORT`:        {URL: "etcd://etcd-0:2379,etcd-1/fleet"},
+		`"[::1]:99999" is not`:             {URL: "etcd://[::1]:99999/fleet"},
+		"takes no user":                    {URL: "etcd://me:hunter2@127.0.0.1:2379/fleet"},
+		"password or query":                {URL: url + "?password=hunter2"},
+		"--store-key need":                 {URL: url, CertFile: "tls.crt"},
+		"--store-password-file need":       {URL: url, User: "me"},
+		"holds no PEM certificate":         {URL: url, CAFile: file(t, "hunter2")},
+		"--store-cert and --store-ke":      {URL: url, CertFile: file(t, ""), KeyFile: file(t, "hunter2")},
+		"as one line":                      {URL: url, User: "me", PasswordFile: file(t, "me\nhunter2\n")},
 	} {
 		if _, err := New(o); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want an error with %q", err, want)

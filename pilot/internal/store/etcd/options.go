@@ -43,7 +43,7 @@ func parseURL(url string) (address, error) {
 	case strings.ContainsAny(url, "@?"):
 		return a, errors.New("the URL takes no user, password or query; use --store-user and --store-password-file")
 	case scheme != "etcd" && !a.secure:
-		return a, fmt.Errorf("%q is not kubernetes, none or %s", url, urlForm)
+		return a, fmt.Errorf("%q is not kubernetes, none, consul://HOST:PORT/PREFIX or %s", url, urlForm)
 	case a.prefix == "//":
 		return a, fmt.Errorf("%q lacks the prefix that keeps this fleet apart from others; write %s", url, urlForm)
 	}
