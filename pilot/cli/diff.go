@@ -45,7 +45,8 @@ and with --exit-code, 3 if there are differences.`,
 	exitCode := cmd.Flags().Bool("exit-code", false, "exit with 3 if there are differences")
 	var reading readerFlags
 	reading.register(cmd.Flags())
-	external := cmd.Flags().StringSlice("external-cluster", nil, "offline, the `NAME` of a cluster that is defined elsewhere; * is a glob (repeatable)")
+	var offline offlineFlags
+	offline.register(cmd.Flags())
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if revisions, directive := servers.completeRevisions(cmd, args, typed); typed != "" && len(revisions) > 0 {
 			return revisions, directive
@@ -60,7 +61,7 @@ and with --exit-code, 3 if there are differences.`,
 		}
 		var result *api.Diff
 		if paths && len(args) == 2 {
-			result, err = diffOffline(reading, *external, args[0], args[1])
+			result, err = diffOffline(reading, offline, args[0], args[1])
 		} else {
 			result, err = diffOnServers(cmd, servers, reading.limits.FileBytes, args, paths)
 		}
@@ -98,12 +99,12 @@ func hasErrors(problems []api.Problem) bool {
 	return slices.ContainsFunc(problems, func(p api.Problem) bool { return p.Severity == "error" })
 }
 
-func diffOffline(reading readerFlags, externalClusters []string, fromPath, toPath string) (*api.Diff, error) {
+func diffOffline(reading readerFlags, offline offlineFlags, fromPath, toPath string) (*api.Diff, error) {
 	reader, err := reading.reader()
 	if err != nil {
 		return nil, err
 	}
-	opts := gate.Options{Reader: &reader, ExternalClusters: externalClusters, Secrets: revision.SecretPolicy{Open: true}}
+	opts := offline.options(gate.Options{Reader: &reader, Secrets: revision.SecretPolicy{Open: true}})
 	var sides [2]gate.Result
 	for i, path := range []string{fromPath, toPath} {
 		docs, unread := scanDocuments([]string{path}, reader)
@@ -111,7 +112,10 @@ func diffOffline(reading readerFlags, externalClusters []string, fromPath, toPat
 			return nil, err
 		}
 		docs, conditions, _ := gateway.Translate(docs, false)
-		sides[i] = gate.Check(opts, docs)
+		if docs, err = offline.withSecrets(docs); err != nil {
+			return nil, err
+		}
+		sides[i] = offline.noteUnchecked(gate.Check(opts, docs))
 		if sides[i].Problems = append(conditions, sides[i].Problems...); sides[i].Config == nil {
 			return &api.Diff{Changes: []api.Change{}, Problems: admin.Problems(sides[i].Problems)}, nil
 		}

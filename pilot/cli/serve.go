@@ -21,7 +21,7 @@ type serveFlags struct {
 func newServeCommand() *cobra.Command {
 	var f serveFlags
 	cmd := &cobra.Command{
-		Use:   "serve (--config PATH | --kube) [flags]",
+		Use:   "serve (--config PATH | --kube | --consul URL) [flags]",
 		Short: "Serve config to proxies, and follow its edits",
 		Long: `Serve reads config, sends it to the proxies that connect, and pushes each edit to them.
 
@@ -35,6 +35,7 @@ On SIGTERM or SIGINT the server turns unready, ends its streams over --drain-tim
 A second signal ends it at once.`,
 		Example: `  pilot serve --config envoy.yaml
   pilot serve --config /etc/envoy/conf.d --state-dir /var/lib/xdspilot
+  pilot serve --config /etc/envoy/conf.d --consul 127.0.0.1:8500 --secret-dir /etc/letsencrypt/live
   pilot serve --kube --namespace xdspilot`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -56,6 +57,7 @@ A second signal ends it at once.`,
 	addKubeFlags(flags, &f.opts.UseKube, &f.opts.Kube, "serve the Services, EnvoyConfigs and TLS Secrets of a Kubernetes cluster")
 	flags.BoolVar(&f.opts.Kube.PreferLocal, "prefer-local", false, "send each proxy to endpoints in its own zone and cluster first, and fail over to the rest")
 	addGatewayFlags(flags, &f.opts.Gateway)
+	addRegistryFlags(flags, &f.opts)
 	f.registerServer(flags)
 	addSecurityFlags(flags, &f.opts.Security)
 	addStoreFlags(flags, &f.opts.Store)
@@ -96,8 +98,8 @@ func (f *serveFlags) options(cmd *cobra.Command) (server.Options, error) {
 		return o, err
 	}
 	switch percent := o.Gate.Removals.Percent; {
-	case len(o.Paths) == 0 && !o.UseKube:
-		return o, usageError("there is nothing to serve: give --config PATH, --kube or both")
+	case len(o.Paths) == 0 && !o.UseKube && o.Consul.Address == "":
+		return o, usageError("there is nothing to serve: give --config PATH, --kube or --consul URL")
 	case percent < 0 || percent > 100:
 		return o, usageError("--approve-percent is %d; it must be from 0 to 100", percent)
 	case min(o.DrainTime, o.Discovery.MaxConnectionAge, o.Rollout.Pause, o.Rollout.Settle) < 0:

@@ -33,6 +33,7 @@ type validation struct {
 func newValidateCommand() *cobra.Command {
 	var (
 		reading       readerFlags
+		offline       offlineFlags
 		opts          gate.Options
 		authenticated bool
 		useKube       bool
@@ -59,7 +60,7 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 	}
 	format := addOutputFlag(cmd)
 	flags := cmd.Flags()
-	flags.StringSliceVar(&opts.ExternalClusters, "external-cluster", nil, "`NAME` of a cluster that proxies have in their bootstrap; * is a glob (repeatable)")
+	offline.register(flags)
 	flags.BoolVar(&authenticated, "authenticated", false, "check as a server with client authentication does: each secret must be able to reach an identity")
 	flags.StringSliceVar(&opts.Secrets.To, "secrets-to", nil, "`IDENTITY` that may have every secret; implies --authenticated (repeatable)")
 	flags.StringArrayVar(&envoyPaths, "envoy", nil, "`PATH` of an Envoy binary that must accept the config too (repeatable, for a fleet of several releases)")
@@ -75,6 +76,7 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 			return err
 		}
 		reader.Kubectl = useKube
+		opts = offline.options(opts)
 		opts.Reader = &reader
 		opts.Secrets.Open = !authenticated && len(opts.Secrets.To) == 0
 		envoys, err := findEnvoys(cmd.Context(), envoyPaths)
@@ -85,12 +87,17 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 		scanned, unread := scanDocuments(paths, reader)
 		docs, conditions, hasGateways := gateway.Translate(scanned, !opts.Secrets.Open)
 		unread = append(unread, conditions...)
-		var result gate.Result
-		if !useKube {
-			result = gate.Check(opts, docs)
-		} else if result, err = checkInCluster(cmd.Context(), kubeOpts, opts, docs); err != nil {
+		all, err := offline.withSecrets(docs)
+		if err != nil {
 			return err
 		}
+		var result gate.Result
+		if !useKube {
+			result = gate.Check(opts, all)
+		} else if result, err = checkInCluster(cmd.Context(), kubeOpts, opts, all); err != nil {
+			return err
+		}
+		result = offline.noteUnchecked(result)
 		if result.Config != nil && !unread.HasErrors() {
 			if !hasGateways && !anyConfig(opts, docs) {
 				unread = append(unread, nothingToServe(paths))

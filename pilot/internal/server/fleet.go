@@ -16,6 +16,7 @@ func (s *server) newReplica(shared store.Store) *fleet.Replica {
 	opts.Shared, opts.MayGoAlone = shared, s.opts.Store.URL == ""
 	s.traffic, opts.Gates = s.newTraffic(s.opts.Traffic)
 	opts.Approve = func(documents ...string) []string { return s.gate.Approve(documents...) }
+	opts.Fetched = s.resolve
 	opts.Ready = func() {
 		if !s.draining.Load() {
 			s.xds.SetReady(true)

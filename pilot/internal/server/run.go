@@ -34,7 +34,7 @@ func (s *server) run(ctx context.Context, xdsListener, httpListener net.Listener
 	for _, source := range s.sources {
 		parts.Go(func() error { return source.Run(running, s.sinkFor(source)) })
 	}
-	for _, run := range []func(context.Context){s.guard.Run, s.admin.Run, s.traffic.Run, s.startGate} {
+	for _, run := range []func(context.Context){s.guard.Run, s.admin.Run, s.traffic.Run, s.startGate, s.retainNames} {
 		parts.Go(func() error {
 			run(running)
 			return nil

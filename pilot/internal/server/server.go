@@ -20,8 +20,11 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/traffic"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/consul"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/dns"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/lookup"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 
@@ -41,6 +44,10 @@ type Options struct {
 	UseKube bool
 	Kube    kube.Options
 	Gateway GatewayOptions
+	// Consul is a source if it has an Address.
+	Consul     consul.Options
+	DNS        dns.Options
+	SecretDirs []string
 
 	Gate      gate.Options
 	Rollout   fleet.Options
@@ -59,7 +66,8 @@ type server struct {
 	log     *zap.Logger
 	metrics *metrics.Metrics
 	sources []source.Source
-	kube    *kube.Source // nil without Kubernetes
+	kube    *kube.Source     // nil without Kubernetes
+	lookups []*lookup.Source // those of the sources that follow only the names in use
 	state   *state.Dir
 	guard   *auth.Guard
 	traffic *traffic.Monitor

@@ -9,6 +9,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/certs"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
@@ -33,7 +34,18 @@ func (s *server) openSources() error {
 		}
 		s.sources = append(s.sources, s.kube)
 	}
-	return s.openGateway()
+	if err := s.openGateway(); err != nil {
+		return err
+	}
+	if len(s.opts.SecretDirs) > 0 {
+		dirs, err := certs.New(s.opts.SecretDirs, s.log.Named("certificates"))
+		if err != nil {
+			return err
+		}
+		s.sources = append(s.sources, dirs)
+	}
+	// These come last, so that they catch up with the names that the others have just brought.
+	return s.openLookups()
 }
 
 // catchUp returns once what the sources have now has been through the gate.
