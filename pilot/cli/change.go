@@ -148,7 +148,7 @@ func awaitFollowing(ctx context.Context, r *replica, want api.Rollout) api.Rollo
 			return last
 		}
 		last = state
-		follows := state.Phase == want.Phase && state.Serving == want.Serving && (state.Freeze == nil) == (want.Freeze == nil)
+		follows := state.Phase == want.Phase && state.Serving == want.Serving && (state.Freeze == nil) == (want.Freeze == nil) && sameDrains(state, want)
 		if follows || !wake.Sleep(ctx, firstPoll) {
 			return last
 		}

@@ -24,8 +24,9 @@ func newGetCommand() *cobra.Command {
 		Use:   "get TYPE [NAME]",
 		Short: "Print what is served, and where it came from",
 		Long: `Print served resources as YAML that pilot reads back, each under a comment that says where it is
-written and what it overrides. Sensitive values are redacted. Without --proxy, a resource that only
-some proxies get is printed inside an EnvoyConfig with its match.
+written, what it overrides and what patches it. Sensitive values are redacted. Without --proxy, a
+resource that only some proxies get is printed inside an EnvoyConfig with its match, virtual hosts
+are printed apart from the routes that they join, and drains are not shown.
 
 TYPE is one of these, in the singular, the plural or as its xDS name (cds):
   ` + strings.Join(types, ", ") + readExitCodes,
@@ -136,6 +137,12 @@ func (s screen) resources(resources []api.Resource) error {
 		comment(r.Describe())
 		for _, other := range r.Overrides {
 			comment("overrides " + other.Describe())
+		}
+		for _, patch := range r.Patches {
+			comment("patched by " + patch)
+		}
+		for _, host := range r.Hosts {
+			comment("joined by " + host.Describe())
 		}
 		if r.Redacted {
 			comment("sensitive values are redacted")

@@ -111,7 +111,7 @@ func reportRollouts(cmd *cobra.Command, format outputFormat, several bool, answe
 }
 
 func sameDecision(a, b api.Rollout) bool {
-	return a.Phase == b.Phase && a.Wave == b.Wave && slices.Equal(a.Canaries, b.Canaries) && reflect.DeepEqual(a.Freeze, b.Freeze)
+	return a.Phase == b.Phase && a.Wave == b.Wave && slices.Equal(a.Canaries, b.Canaries) && reflect.DeepEqual(a.Freeze, b.Freeze) && sameDrains(a, b)
 }
 
 // rollout says in one line which revision goes to whom.
@@ -144,7 +144,7 @@ func waveOf(r api.Rollout) string {
 	return fmt.Sprintf("wave %d of %d, %d of %d proxies have it, %s", r.Wave, len(r.Waves), r.Acknowledged, r.Concerned, r.Message)
 }
 
-// acts says who rolled back or froze the fleet.
+// acts says who rolled back or froze the fleet, and who drained what.
 func (s screen) acts(r api.Rollout) {
 	if r.Rollback != nil && r.Rollback.By != "" {
 		s.line("Rollback  %s", describeAct(*r.Rollback))
@@ -152,6 +152,7 @@ func (s screen) acts(r api.Rollout) {
 	if r.Freeze != nil {
 		s.line("%s    %s", s.yellow("Frozen"), describeAct(*r.Freeze))
 	}
+	s.drains(r.Drains)
 }
 
 func describeAct(act api.Act) string {

@@ -70,7 +70,7 @@ proxy in an order that fails no request.`,
 
 	addGroup(root, "Operate a running server:", newStatusCommand(), newWaitCommand(), newDiffCommand(), newGetCommand(),
 		newWhyCommand(), newHistoryCommand(), newLogCommand(), newRollbackCommand(), newRolloutCommand(), newApproveCommand(),
-		newFreezeCommand(), newUnfreezeCommand())
+		newFreezeCommand(), newUnfreezeCommand(), newEndpointCommand())
 
 	root.AddCommand(
 		newVersionCommand(),

@@ -25,7 +25,7 @@ func findEnvoys(ctx context.Context, paths []string) ([]*envoycheck.Envoy, error
 func askEnvoys(ctx context.Context, envoys []*envoycheck.Envoy, opts gate.Options, docs []source.Document, accepted *revision.Config) (config.Problems, error) {
 	c := envoycheck.Config{ExternalClusters: opts.ExternalClusters}
 	for view := range accepted.Views() {
-		c.Views = append(c.Views, view.Snapshot())
+		c.Views = append(c.Views, view.Apart())
 	}
 	for _, doc := range docs {
 		if file, _ := opts.Reader.Read(doc.Name, doc.Data); file.Bootstrap == "" {

@@ -31,19 +31,23 @@ func newWaitCommand() *cobra.Command {
 		Long: `Make each replica read its sources now, then wait until every connected proxy that the change
 concerns has acknowledged it, through all waves of a rollout. This is the last line of a deploy script.
 
-It fails at once if a file is held, a proxy refuses its config or lacks something that it needs, a
-rollout has stopped, a rollback or a freeze keeps the config back, or a source or a replica is out of
-reach. Where the config takes time to get to the server, as through git-sync or a ConfigMap, use
---for: without it, the old config would pass.
+It fails at once if a file is held, a patch does not apply, a proxy refuses its config or lacks
+something that it needs, a rollout has stopped, a rollback or a freeze keeps the config back, or a
+source or a replica is out of reach. Where the config takes time to get to the server, as through
+git-sync or a ConfigMap, use --for: without it, the old config would pass.
+
+With --only, what is wrong in other files is no failure, unless it keeps the named ones from a proxy.
 
 Exit codes: 0 when all have it, 1 on a failure, 2 for wrong usage, 3 on --timeout.`,
 		Example: `  cp -r config/. /etc/envoy/ && pilot wait
-  kubectl apply -k . && pilot wait --for ./config --min-proxies 3 --timeout 10m`,
+  kubectl apply -k . && pilot wait --for ./config --min-proxies 3 --timeout 10m
+  cp shop.yaml /etc/envoy/teams/ && pilot wait --only teams/shop.yaml`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	servers, format := addServerFlags(cmd), addOutputFlag(cmd)
 	content := cmd.Flags().String("for", "", "first wait until every replica has accepted this `PATH|REVISION`")
+	only := cmd.Flags().StringArray("only", nil, "wait only for the file, directory or EnvoyConfig at this `PATH`, or whose path ends so; repeatable")
 	timeout := cmd.Flags().Duration("timeout", 5*time.Minute, "give up after this long; 0 for never")
 	minProxies := cmd.Flags().Int("min-proxies", 0, "also wait until this many proxies are connected, over all replicas")
 	allowed := cmd.Flags().Int("allow-unreachable", 0, "go on without this many replicas that do not answer; their proxies are not checked")
@@ -58,6 +62,9 @@ Exit codes: 0 when all have it, 1 on a failure, 2 for wrong usage, 3 on --timeou
 			if want, err = expect(*content); err != nil {
 				return err
 			}
+		}
+		if want.only = *only; slices.Contains(want.only, "") {
+			return usageError("--only is empty")
 		}
 		ctx := cmd.Context()
 		if *timeout > 0 {
@@ -130,7 +137,9 @@ func (w *waiter) await(ctx context.Context, show func(string)) (waitResult, erro
 			return result, err
 		}
 		if result.waitingFor == "" {
-			settle(ctx, groups, result.Revision)
+			if w.want.only == nil { // otherwise another team's deploy may be half done
+				settle(ctx, groups, result.Revision)
+			}
 			return result, nil
 		}
 		show(result.waitingFor)
@@ -209,7 +218,7 @@ func sumUp(answers []answer[standing], replicas []*replica, minProxies int) (res
 		switch revision := progress.Rollout.Serving; {
 		case a.Value.failure != nil:
 			failures = append(failures, replicaError{replica: a.Replica, err: a.Value.failure})
-			result.add(progress.Held, progress.Refusals, progress.Problems, progress.Rollout)
+			result.add(progress.Held, progress.Refusals, slices.Concat(progress.Problems, progress.Incomplete), progress.Rollout)
 			result.addLacks(progress.Lacks)
 		case result.waitingFor != "":
 		case a.Value.waitingFor != "" && name != "":

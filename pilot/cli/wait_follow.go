@@ -14,10 +14,11 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/api"
 )
 
-// An expectation is the content of --for. The zero value expects nothing.
+// An expectation is the content of --for and --only. The zero value expects nothing.
 type expectation struct {
 	name  string              // as given
 	files *api.PreviewRequest // nil if name is a revision
+	only  []string
 }
 
 func expect(name string) (expectation, error) {
@@ -26,7 +27,7 @@ func expect(name string) (expectation, error) {
 		return expectation{name: name}, err
 	}
 	request, err := readPreview(name, math.MaxInt32) // the server has the limit
-	return expectation{name, &request}, err
+	return expectation{name: name, files: &request}, err
 }
 
 // A follower follows a change through one replica: its arrival, its rollout and
@@ -65,6 +66,7 @@ func (f *follower) poll(ctx context.Context) (s standing, err error) {
 		since = reloaded.At
 	}
 	progress := get("/progress", "since", since.Format(time.RFC3339Nano))
+	progress.query["only"] = f.want.only
 	if !f.arrived && f.want.files != nil {
 		progress = progress.with("live", "true")
 	}
@@ -154,6 +156,8 @@ func (f *follower) liveDiffers(progress api.Progress) bool {
 func failureIn(p api.Progress) error {
 	stale := slices.IndexFunc(p.Sources, func(s api.Source) bool { return s.Stale && !s.Unused })
 	switch r := p.Rollout; {
+	case len(p.Unmatched) > 0:
+		return fmt.Errorf("the server has no document at %s; for one that was deleted, give its directory", p.Unmatched[0])
 	case len(p.Held) > 0:
 		return fmt.Errorf("%s is held%s", p.Held[0].Name, firstError(p.Held[0].Problems))
 	case stale >= 0:
@@ -172,6 +176,8 @@ func failureIn(p api.Progress) error {
 		return errors.New(refused(p.Refusals[0]))
 	case len(p.Lacks) > 0 && p.Lacks[0].Needed && r.Phase == api.Complete:
 		return errors.New(lacked(p.Lacks[0]))
+	case len(p.Incomplete) > 0 && r.Phase == api.Complete:
+		return fmt.Errorf("not all of the config is in effect%s", firstError(p.Incomplete))
 	}
 	return nil
 }

@@ -43,6 +43,7 @@ func (b backing) runScenarios(t *testing.T, upgrades map[string]func(*testing.T)
 			"the leader is suspended past its lease":  leaderSuspended,
 			"the leader is killed":                    leaderKilled,
 			"a slow copy is one entry in history":     slowCopy,
+			"a drain and a patch outlast replicas":    drainedAndPatched,
 			"a move to TLS goes out and comes back":   moveToTLS,
 		} {
 			t.Run(name, func(t *testing.T) {

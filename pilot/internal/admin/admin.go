@@ -134,6 +134,8 @@ func (s *Server) routes() []route {
 		{"POST /api/v1/rollout/promote", change, serve(s.command(s.opts.Fleet.Promote)), ""},
 		{"POST /api/v1/freeze", change, serve(s.command(s.opts.Fleet.Freeze)), ""},
 		{"DELETE /api/v1/freeze", change, serve(s.command(s.opts.Fleet.Unfreeze)), ""},
+		{"POST /api/v1/drains", change, serve(s.drain), ""},
+		{"DELETE /api/v1/drains", change, serve(s.restore), ""},
 		{"POST /api/v1/marks", change, serve(s.mark), ""},
 		{"DELETE /api/v1/marks", change, serve(s.mark), ""},
 

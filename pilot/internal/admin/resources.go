@@ -10,6 +10,7 @@ import (
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/diff"
 	"github.com/xdspilot/xdspilot/pilot/internal/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
@@ -24,7 +25,7 @@ func (s *Server) resources(r *http.Request) (list api.ResourceList, err error) {
 		return (typeName == "" || k.Type.String() == typeName) && (name == "" || k.Name == name)
 	}
 	if id := query.Get("proxy"); id != "" {
-		list, err = s.resourcesOf(id, wanted)
+		list, err = s.resourcesOf(id, wanted, typeName == "")
 	} else {
 		list, err = s.allResources(wanted)
 	}
@@ -34,8 +35,9 @@ func (s *Server) resources(r *http.Request) (list api.ResourceList, err error) {
 	return list, err
 }
 
-// resourcesOf lists the view of one proxy, whatever it has subscribed to.
-func (s *Server) resourcesOf(id string, wanted func(discovery.Key) bool) (api.ResourceList, error) {
+// resourcesOf lists the view of one proxy, whatever it has subscribed to. With all
+// types, a virtual host that has joined its route configuration is listed only as a part of that.
+func (s *Server) resourcesOf(id string, wanted func(discovery.Key) bool, allTypes bool) (api.ResourceList, error) {
 	list := api.ResourceList{Resources: []api.Resource{}}
 	streams, err := s.find(id)
 	if err != nil || streams[0].Content == nil {
@@ -45,13 +47,16 @@ func (s *Server) resourcesOf(id string, wanted func(discovery.Key) bool) (api.Re
 	list.Revision = streams[0].Revision
 	for _, t := range discovery.Types() {
 		for r := range content.Snapshot().All(t) {
-			if !wanted(r.Key()) {
+			if !wanted(r.Key()) || allTypes && content.Joins(r.Key()) {
 				continue
 			}
 			definitions := content.Definitions(r.Key())
-			shown, err := resourceOf(definitions[0], definitions[1:])
+			shown, err := resourceOf(r, definitions[0], definitions[1:])
 			if err != nil {
 				return list, err
+			}
+			for host := range content.Hosts(r.Key()) {
+				shown.Hosts = append(shown.Hosts, diff.RefOf(content.Definitions(host.Key())[0]))
 			}
 			list.Resources = append(list.Resources, shown)
 		}
@@ -71,7 +76,11 @@ func (s *Server) allResources(wanted func(discovery.Key) bool) (api.ResourceList
 	}
 	var order []scoped
 	definitions := map[scoped][]revision.Entry{} // the one in effect first, then those that it overrides
+	hosts := map[discovery.Key][]api.Ref{}
 	for entry := range config.All() {
+		if k := entry.Resource.Key(); k.Type == discovery.VirtualHost && wanted(check.RoutesOf(k.Name)) {
+			hosts[check.RoutesOf(k.Name)] = append(hosts[check.RoutesOf(k.Name)], diff.RefOf(entry.Resource))
+		}
 		if id := (scoped{entry.Selector, entry.Resource.Key()}); wanted(id.key) {
 			if definitions[id] == nil {
 				order = append(order, id)
@@ -79,26 +88,42 @@ func (s *Server) allResources(wanted func(discovery.Key) bool) (api.ResourceList
 			definitions[id] = append(definitions[id], entry)
 		}
 	}
+	patched := map[scoped]revision.Case{}
+	for c := range config.Patched() {
+		if id := (scoped{c.Selector.ID, c.Result.Key()}); wanted(id.key) && c.Definition.Rank.Tier <= revision.Generated {
+			if patched[id] = c; definitions[id] == nil {
+				order = append(order, id)
+			}
+		}
+	}
 
 	list := api.ResourceList{Revision: config.Revision(), Resources: []api.Resource{}}
 	for _, id := range order {
-		winner := definitions[id][0]
+		c, isPatched := patched[id]
+		if !isPatched {
+			winner := definitions[id][0]
+			c.Selector, c.Result = revision.NewSelector(config.Match(id.selector)), winner.Resource
+			c.Definition.Resource, c.Definition.Rank.Priority = winner.Resource, winner.Priority
+		}
+		priority := c.Definition.Rank.Priority
 		var overridden []*discovery.Resource
-		for _, entry := range definitions[id][1:] {
+		for _, entry := range definitions[id] {
 			overridden = append(overridden, entry.Resource)
 		}
 		for _, entry := range definitions[scoped{"", id.key}] {
-			if id.selector != "" && (entry.Generated || entry.Priority <= winner.Priority) {
+			if id.selector != "" && (entry.Generated || entry.Priority <= priority) {
 				overridden = append(overridden, entry.Resource)
 			}
 		}
-		shown, err := resourceOf(winner.Resource, overridden)
+		shown, err := resourceOf(c.Result, c.Definition.Resource, slices.DeleteFunc(overridden, func(r *discovery.Resource) bool { return r == c.Definition.Resource }))
 		if err != nil {
 			return list, err
 		}
-		shown.Scope, shown.Priority = diff.Scope(winner.Selector, winner.Priority), winner.Priority
+		if shown.Scope, shown.Priority = diff.Scope(id.selector, priority), priority; !c.Result.OnDemand() {
+			shown.Hosts = hosts[id.key]
+		}
 		if id.selector != "" {
-			if shown.Match, err = json.Marshal(config.Match(id.selector)); err != nil {
+			if shown.Match, err = json.Marshal(c.Selector.Match); err != nil {
 				return list, err
 			}
 		}
@@ -107,12 +132,16 @@ func (s *Server) allResources(wanted func(discovery.Key) bool) (api.ResourceList
 	return list, nil
 }
 
-func resourceOf(r *discovery.Resource, overridden []*discovery.Resource) (api.Resource, error) {
+// resourceOf shows r, which was made from a definition.
+func resourceOf(r, definition *discovery.Resource, overridden []*discovery.Resource) (api.Resource, error) {
 	body, err := diff.Body(r)
 	if err != nil {
 		return api.Resource{}, fmt.Errorf("%s: %w", r.Key(), err)
 	}
-	shown := api.Resource{Ref: diff.RefOf(r), Version: r.Version(), Redacted: r.Sensitive(), Body: body}
+	shown := api.Resource{Ref: diff.RefOf(definition), Version: r.Version(), Redacted: r.Sensitive(), Body: body}
+	for _, patch := range revision.PatchesOf(r) {
+		shown.Patches = append(shown.Patches, diff.RefOf(patch).Origin)
+	}
 	for _, other := range overridden {
 		shown.Overrides = append(shown.Overrides, diff.RefOf(other))
 	}

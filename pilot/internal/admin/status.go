@@ -51,7 +51,9 @@ func (s *Server) Status() api.Status {
 	}
 	var expiries []api.Problem
 	status.Certificates, expiries = summarizeCertificates(s.certificatesInService(), time.Now())
-	status.Problems = slices.Concat(progress.Problems, expiries, s.stateWarnings(), agentWarnings(status.Agents))
+	status.Rollout.Drains = s.opts.Fleet.Drains()
+	incomplete := s.incomplete(gate, func(string) bool { return true })
+	status.Problems = slices.Concat(progress.Problems, incomplete, expiries, s.stateWarnings(), agentWarnings(status.Agents), drainWarnings(status.Rollout.Drains))
 	replicas := s.opts.Fleet.Fleet()
 	status.Fleet = s.describeFleet(replicas.Fleet)
 	for _, message := range firstOf(slices.Concat(replicas.Warnings, gate.Warnings), maxProblems) {
@@ -67,7 +69,9 @@ func (s *Server) Status() api.Status {
 	}
 	for _, doc := range gate.Documents {
 		if !doc.Held && len(status.Problems) < maxProblems {
-			status.Problems = append(status.Problems, Problems(doc.Problems)...)
+			status.Problems = append(status.Problems, Problems(slices.DeleteFunc(slices.Clone(doc.Problems), func(p config.Problem) bool {
+				return slices.Contains(doc.Lacking, p)
+			}))...)
 		}
 	}
 	if served, err := s.opts.Fleet.Config(""); err == nil {
@@ -111,8 +115,20 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 	// reported as synced under a complete rollout.
 	state := s.opts.Fleet.State()
 	streams := s.streams(since)
-	progress := s.progressOf(s.opts.Gate.Status(), streams)
-	progress.Rollout = state
+	only, counts := newFocus(r.URL.Query()["only"]), func(string) bool { return true }
+	if only.paths != nil {
+		state, counts = s.narrowRollout(only, state), only.has
+		for i := range streams {
+			streams[i] = only.narrowStream(streams[i])
+		}
+	}
+	gate := s.opts.Gate.Status()
+	progress := s.progressOf(gate, streams)
+	progress.Rollout, progress.Incomplete = state, s.incomplete(gate, counts)
+	if only.paths != nil {
+		only.narrowProblems(&progress)
+		progress.Unmatched = only.unmatched(s.opts.Gate.Documents())
+	}
 	if r.URL.Query().Has("live") {
 		if read, err := s.opts.Fleet.Config(state.Read); err == nil {
 			progress.Live = writtenLiveDigest(read)
@@ -150,6 +166,27 @@ func (s *Server) progressOf(gate gate.Status, streams []stream) api.Progress {
 		}
 	}
 	return progress
+}
+
+// incomplete lists, as errors, what some of the accepted documents ask for and proxies go without.
+func (s *Server) incomplete(gate gate.Status, counts func(document string) bool) []api.Problem {
+	var found config.Problems
+	add := func(problems config.Problems) {
+		for _, p := range problems {
+			// A view finds again most of what the config gate has.
+			known := func(other config.Problem) bool { return other.Position == p.Position && other.Path == p.Path }
+			if p.Severity = config.Error; len(found) < maxProblems && counts(p.File) && !slices.ContainsFunc(found, known) {
+				found = append(found, p)
+			}
+		}
+	}
+	for _, doc := range gate.Documents {
+		add(doc.Lacking)
+	}
+	for _, view := range s.opts.Fleet.Views() {
+		add(view.Ignored())
+	}
+	return Problems(found)
 }
 
 // groupNACKs merges equal NACKs from different proxies, and puts the most common first.

@@ -54,6 +54,8 @@ type Rollout struct {
 	Hold     bool `json:"hold,omitempty"`
 	// Freeze is set while new revisions are not served.
 	Freeze *Act `json:"freeze,omitempty"`
+	// Drains are the endpoints that operators have taken out of rotation, oldest first.
+	Drains []Drain `json:"drains,omitempty"`
 	// Unshared counts the commands and halts that hold only on this replica,
 	// because it could not write them to the store.
 	Unshared int `json:"unshared,omitempty"`
@@ -207,6 +209,10 @@ type Resource struct {
 	Priority  int             `json:"priority,omitempty"`
 	Overrides []Ref           `json:"overrides,omitempty"`
 	Redacted  bool            `json:"redacted,omitempty"`
+	// Patches says where each patch that was applied to it is written.
+	Patches []string `json:"patches,omitempty"`
+	// Hosts are the virtual hosts that join it. They are in its Body only in the view of one proxy.
+	Hosts []Ref `json:"hosts,omitempty"`
 	// Body is the resource as it would be written in a config file, with its "@type".
 	Body json.RawMessage `json:"body"`
 }

@@ -18,8 +18,8 @@ type Status struct {
 	Held      []Document     `json:"held,omitempty"`
 	Refusals  []RefusalGroup `json:"refusals,omitempty"`
 	Lacks     []LackGroup    `json:"lacks,omitempty"`
-	// Problems are the warnings on accepted documents, and the errors of
-	// views that cannot be served.
+	// Problems are the warnings on accepted documents, and errors for views that
+	// cannot be served and for what is Incomplete in Progress.
 	Problems []Problem `json:"problems,omitempty"`
 	// Agents are the releases that the proxies run.
 	Agents       []Agent      `json:"agents,omitempty"`
@@ -143,6 +143,11 @@ type Progress struct {
 	Lacks    []LackGroup    `json:"lacks,omitempty"`
 	// Problems are the errors of views that cannot be served.
 	Problems []Problem `json:"problems,omitempty"`
+	// Incomplete is what accepted documents ask for and proxies go without, such as a patch that
+	// does not apply or a service that has vanished.
+	Incomplete []Problem `json:"incomplete,omitempty"`
+	// Unmatched lists the paths of the request's "only" that have no document.
+	Unmatched []string `json:"unmatched,omitempty"`
 	// Behind is a few of the proxies that are pending or stuck.
 	Behind []Proxy `json:"behind,omitempty"`
 	// Live is a digest of the endpoints and secrets in the accepted documents,

@@ -74,6 +74,9 @@ func NewHost(r *discovery.Resource) *Host {
 	return host
 }
 
+// Domains returns the host's domains, which must not be modified.
+func (h *Host) Domains() []string { return h.domains }
+
 // Serves reports whether the host fits the name that gRPC clients dial for a listener.
 func (h *Host) Serves(listener string) bool { return servesListener(h.domains, listener) }
 

@@ -136,7 +136,7 @@ func (s static) addUnused(resources object) {
 		if !s.inlined[p.Key] {
 			filters = append(filters, extension("filters.network.http_connection_manager.v3.HttpConnectionManager", object{
 				"stat_prefix":  scratchName,
-				"route_config": clone(p.body),
+				"route_config": s.joined(s.take(discovery.Route, p.Name)),
 				"http_filters": []any{extension("filters.http.router.v3.Router", object{})},
 			}))
 		}
@@ -156,7 +156,7 @@ func (s static) inline(root object) object {
 	for path, o := range objects(root) {
 		if rds := child(o, "rds"); servedHere(rds, "config_source") {
 			if routes := s.take(discovery.Route, text(rds, "route_config_name")); routes != nil {
-				replace(o, "rds", "route_config", routes)
+				replace(o, "rds", "route_config", s.joined(routes))
 			}
 		}
 		if eds := child(o, "eds_cluster_config"); servedHere(eds, "eds_config") && o["type"] == "EDS" {
@@ -177,7 +177,7 @@ func (s static) inline(root object) object {
 			delete(o, "sds_config") // the name is now that of a static secret
 		}
 		if servedHere(child(o, "vhds"), "config_source") {
-			replace(o, "vhds", "virtual_hosts", append(list(o, "virtual_hosts"), s.takeAll(discovery.VirtualHost, text(o, "name")+"/")...))
+			replace(o, "vhds", "virtual_hosts", append(list(o, "virtual_hosts"), s.takeHosts(text(o, "name"))...))
 		}
 		if servedHere(child(o, "scoped_rds"), "scoped_rds_config_source") && len(s.ofType[discovery.ScopedRoute]) > 0 {
 			replace(o, "scoped_rds", "scoped_route_configurations_list", object{"scoped_route_configurations": s.scopes()})
@@ -224,6 +224,25 @@ func (s static) take(t discovery.Type, name string) object {
 	}
 	s.inlined[key] = true
 	return clone(p.body)
+}
+
+// joined adds their virtual hosts to routes that do not use VHDS.
+func (s static) joined(routes object) object {
+	if child(routes, "vhds") == nil {
+		for _, host := range s.takeHosts(text(routes, "name")) {
+			add(routes, "virtual_hosts", host)
+		}
+	}
+	return routes
+}
+
+func (s static) takeHosts(routes string) (hosts []any) {
+	for _, p := range s.ofType[discovery.VirtualHost] {
+		if p.Name[:strings.LastIndexByte(p.Name, '/')+1] == routes+"/" {
+			hosts = append(hosts, s.take(discovery.VirtualHost, p.Name))
+		}
+	}
+	return hosts
 }
 
 func (s static) takeAll(t discovery.Type, prefix string) []any {

@@ -22,11 +22,12 @@ type command struct {
 	Rollout  *wave.State `json:"rollout,omitempty"` // as a halt or an abort leaves it
 	Entry    *entry      `json:"entry,omitempty"`   // of a rollback's revision, in case history lacks it
 	Approved []approval  `json:"approved,omitempty"`
+	Drain    *drain      `json:"drain,omitempty"` // to begin, or what those to end have in common
 }
 
 // worksOffline reports whether a replica can take the command while the store is away.
 func (c command) worksOffline() bool {
-	return slices.Contains([]string{"halt", "abort", "rollback", "clear", "settle", "command"}, c.Kind)
+	return slices.Contains([]string{"halt", "abort", "rollback", "clear", "settle", "command", "drain", "restore"}, c.Kind)
 }
 
 // apply carries out a command once. With an error, the decision is as it was.
@@ -48,6 +49,10 @@ func (d *decision) apply(p policy, c command) (err error) {
 		d.freeze(p, c)
 	case "mark-bad", "unmark":
 		err = d.mark(p, c)
+	case "drain":
+		err = d.drain(c)
+	case "restore":
+		d.endDrains(c.Act, "", c.restores)
 	case "settle":
 		if i := slices.IndexFunc(d.History, func(e entry) bool { return e.Name == c.Revision }); i >= 0 {
 			d.settle(i)

@@ -43,6 +43,7 @@ type decision struct {
 	Freeze    *Act           `json:"freeze,omitempty"`
 	Marks     map[string]Act `json:"marks,omitempty"` // by the revision that is bad
 	Approvals []approval     `json:"approvals,omitempty"`
+	Drains    []drain        `json:"drains,omitempty"` // oldest first; replaced, never modified
 
 	Log []Entry `json:"log,omitempty"` // oldest first
 	// Applied has the ids of the last commands, for a replica whose write went unanswered.

@@ -59,6 +59,9 @@ func (r *Replica) observe() *wave.Report {
 	if d == nil {
 		return nil
 	}
+	if r.followDrains(d) { // the time of one is up
+		r.serve(drainReason)
+	}
 	if waves != nil && now.Before(r.reconnectBy) {
 		waves.Starting = waves.Rollout == r.startedRollout || d.Rollout != nil && d.Rollout.Revision == r.startedWith
 	}
@@ -121,6 +124,7 @@ func (r *Replica) judge(ctx context.Context) {
 		now.takeReports(reports)
 		now.settleIfDue(r.policy, stamp())
 		now.expireApprovals(reports, stamp())
+		now.expireDrains(stamp())
 		// A step is good only for the state that it was worked out from.
 		if d.Rollout.Running() && reflect.DeepEqual(now.Rollout, d.Rollout) && (now.Freeze == nil) == (d.Freeze == nil) {
 			now.takeStep(r.policy, step, stamp())

@@ -72,6 +72,8 @@ type Replica struct {
 	saver  saver  // to the state directory
 	secret secret // to servers of the first release
 
+	reaches reaches
+
 	approving sync.Mutex // comes before the config gate's lock
 
 	mu    sync.Mutex
@@ -86,6 +88,7 @@ type Replica struct {
 	awaySince time.Time // of storeErr
 
 	library  library
+	drains   *revision.Drains // those that library.today has
 	position position
 	edit     entry // what the sources hold, as it would be proposed
 	// startedWith is the revision that the sources held at the start, until they hold another.
@@ -134,6 +137,7 @@ func newName() string {
 func (r *Replica) Publish(update gate.Update) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	update.Config = update.Config.Draining(r.drains, r.library.today)
 	name, first := update.Config.Revision(), r.library.today == nil
 	if first {
 		r.recallSaved(update.Config)
@@ -233,6 +237,9 @@ func (r *Replica) serve(reason string) {
 	}
 	before := r.decision
 	r.decision = d
+	if r.followDrains(d) && before != nil {
+		reason = cmp.Or(reason, drainReason)
+	}
 
 	order := rollout.Order{Stable: d.Stable, Rollout: d.Rollout, Reason: cmp.Or(reason, d.reasonAfter(before))}
 	for i, e := range d.History {

@@ -64,6 +64,7 @@ func (r *Replica) State() api.Rollout {
 			s.Message = fmt.Sprintf("waiting for the store to take revision %s", s.Read)
 		}
 	}
+	s.Drains = showDrains(d.drainsAt(stamp()))
 	return s
 }
 
@@ -178,7 +179,7 @@ func (r *Replica) Log() []Entry {
 // logMessages has the messages of the log lines that are worth a warning, or that have always had their words.
 var logMessages = map[string]string{
 	"halt": "rollout halted", "abort": "rollout aborted", "rollback": "rolled back",
-	"complete": "rollout complete", "clear": "rollback cleared",
+	"complete": "rollout complete", "clear": "rollback cleared", "drain": "endpoints drained", "restore": "endpoints restored",
 }
 
 // logNews writes a log line for each entry that d has and the decision before it lacks. A replica
@@ -189,7 +190,7 @@ func (r *Replica) logNews(before, d *decision) {
 			continue
 		}
 		level := zap.InfoLevel
-		if e.Kind == "halt" || e.Kind == "abort" || e.Kind == "rollback" {
+		if e.Kind == "halt" || e.Kind == "abort" || e.Kind == "rollback" || e.Kind == "drain" {
 			level = zap.WarnLevel
 		}
 		r.log.Log(level, cmp.Or(logMessages[e.Kind], "fleet log"), zap.String("kind", e.Kind), zap.String("revision", e.Revision),

@@ -194,17 +194,21 @@ func stillUsedHint(k discovery.Key) string {
 	return "put it back, or remove this use too"
 }
 
-// missingWarnings lists what an accepted document names and has to do without.
-func (g *Gate) missingWarnings(c *content) config.Problems {
-	var warnings config.Problems
+// missing lists what an accepted document names and has to do without. That is only a warning where
+// a proxy may have it from elsewhere.
+func (g *Gate) missing(c *content) (problems config.Problems) {
 	for _, e := range c.all() {
 		for _, ref := range g.unresolved(e, g.mustExist) {
 			message := g.describeMissing(ref.Key)
 			if ref.Key.Type != discovery.Secret && g.isDiscoverable(ref.Key) {
 				message += "; it is served with no endpoints"
 			}
-			warnings = append(warnings, e.origin().Warnf(ref.Path, "%s", message))
+			problem := e.origin().Errorf(ref.Path, "%s", message)
+			if ref.Optional {
+				problem.Severity = config.Warning
+			}
+			problems = append(problems, problem)
 		}
 	}
-	return warnings
+	return problems
 }

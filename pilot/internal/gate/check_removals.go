@@ -1,11 +1,13 @@
 package gate
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 )
@@ -32,29 +34,59 @@ var guardedTypes = []discovery.Type{discovery.Cluster, discovery.Listener, disco
 // checkHalfMoves holds removals made together with an edit that is held, since what they remove may
 // have been moved there.
 func (t *trial) checkHalfMoves() {
-	blockers := map[*change]*pending{}
+	held := map[*change][]*pending{}
 	for _, p := range t.members {
-		i := slices.IndexFunc(p.gone, func(e *entry) bool { return !t.moved(e) })
-		if i < 0 {
+		lost := slices.DeleteFunc(slices.Clone(p.gone), t.moved)
+		if len(lost) == 0 {
 			continue
 		}
 		for _, c := range p.changes {
-			blocker, known := blockers[c]
-			if !known {
-				if j := slices.IndexFunc(c.members, func(m *pending) bool { return !m.over && t.byDoc[m.doc.docID] == nil }); j >= 0 {
-					blocker = c.members[j]
-				}
-				blockers[c] = blocker
+			if _, known := held[c]; !known {
+				held[c] = slices.DeleteFunc(slices.Clone(c.members), func(m *pending) bool { return m.over || t.byDoc[m.doc.docID] != nil })
 			}
-			if blocker != nil {
-				other := blocker.doc.name
-				message := fmt.Sprintf("the removal of %s waits for %s, which changed at the same time and is held", describe(p.gone[i].key), other)
+			if e, other := halfMove(p, lost, held[c]); e != nil {
+				message := fmt.Sprintf("the removal of %s waits for %s, which changed at the same time and is held", e.describe(), other)
 				t.blame(p.doc.docID, documentProblem(config.Error, p.doc.name, message, ""),
 					"it may be half of a move; mend "+other+" or undo its edit").waitsFor = other
 				break
 			}
 		}
 	}
+}
+
+// halfMove returns one of the entries that p loses, and a held document that may have gained it. Any
+// may have, even under another name. But teams must not hold each other up, so where either document
+// has a virtual host, there has to be a sign of it.
+func halfMove(p *pending, lost []*entry, held []*pending) (*entry, string) {
+	for _, other := range held {
+		ofTeams := p.hasHost() || other.hasHost()
+		for _, e := range lost {
+			if !ofTeams || other.content.mayHave(e) {
+				return e, other.doc.name
+			}
+		}
+	}
+	return nil, ""
+}
+
+func (p *pending) hasHost() bool {
+	isHost := func(e *entry) bool { return e.key.Type == discovery.VirtualHost }
+	return slices.ContainsFunc(p.out, isHost) || slices.ContainsFunc(p.in, isHost)
+}
+
+// mayHave reports whether c has the name of e or one of its domains, or could not be read at all.
+func (c *content) mayHave(e *entry) bool {
+	if !c.deleted && !c.isConfig && c.unread == nil || c.mayDefine(e.subject().Name) {
+		return true
+	}
+	if e.key.Type == discovery.VirtualHost && slices.ContainsFunc(e.host().Domains(), func(domain string) bool { return bytes.Contains(c.unread, []byte(domain)) }) {
+		return true
+	}
+	return slices.ContainsFunc(c.entries, func(other *entry) bool {
+		return other.subject() == e.subject() || slices.ContainsFunc(other.claims, func(claim check.Claim) bool {
+			return slices.ContainsFunc(e.claims, func(own check.Claim) bool { return own.Name == claim.Name })
+		})
+	})
 }
 
 const approveHint = "if that is meant, run pilot approve"

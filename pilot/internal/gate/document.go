@@ -107,6 +107,13 @@ func (e *entry) subject() discovery.Key {
 	return e.key
 }
 
+func (e *entry) describe() string {
+	if e.isPatch() {
+		return "a patch of " + describe(e.target)
+	}
+	return describe(e.key)
+}
+
 // built reports whether a source made e from something else. What people write is on a line of a
 // file, or in an EnvoyConfig.
 func (e *entry) built() bool {

@@ -105,6 +105,29 @@ func TestAHostThatDoesNotFitHoldsOnlyItsFile(t *testing.T) {
 	}
 }
 
+func TestATeamsRemovalWaitsOnlyForAFileThatMayHaveGainedIt(t *testing.T) {
+	renamed := team("renamed", "a.test")
+	for name, c := range map[string]struct {
+		other string
+		waits bool
+	}{
+		"unrelated":            {team("b", "b.test") + broken, false},
+		"broken, same name":    {team("a", "new.test") + broken, true},
+		"broken, same domain":  {renamed + broken, true},
+		"refused, same domain": {conf.File(host("main/renamed", "a.test", conf.To("missing"))), true},
+		"half written":         {"", true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := started(t, docs{"main": conf.File(routes()), "a": team("a", "a.test"), "b": team("b", "b.test")})
+			if r.apply(docs{"a": deleted, "b": c.other}); c.waits {
+				r.wantHeld("a: waits for b", "b: ")
+			} else {
+				r.wantHeld("b: ")
+			}
+		})
+	}
+}
+
 func TestADomainMovesBetweenTheRoutesAndATeam(t *testing.T) {
 	r := started(t, docs{"main": conf.File(routes(ownHost))})
 	r.apply(docs{"a": team("a", "own.test")})

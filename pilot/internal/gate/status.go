@@ -153,11 +153,7 @@ func (g *Gate) statusOf(doc *document) source.Verdict {
 	}
 	g.watchValidity(doc.newest())
 	if p := doc.pending; p == nil {
-		lacks, warnings := g.problemsInService(doc.accepted)
-		if len(lacks) > 0 {
-			status.Lacks, status.Lacking = lacks[0].Message, lacks
-		}
-		status.Problems = slices.Concat(status.Problems, lacks, warnings)
+		g.judgeInService(doc.accepted, &status)
 	} else if p.held() {
 		status.Held, status.Since, status.NeedsApproval = true, p.since, p.needsApproval
 		status.Problems = append(status.Problems, p.problems...)
@@ -166,19 +162,18 @@ func (g *Gate) statusOf(doc *document) source.Verdict {
 	return status
 }
 
-// problemsInService returns what accepted content has to do without, and its other warnings.
-func (g *Gate) problemsInService(c *content) (lacks, warnings config.Problems) {
+// judgeInService adds to a verdict what accepted content has to do without, and its other warnings.
+func (g *Gate) judgeInService(c *content, status *source.Verdict) {
 	patching, results := g.patchProblems(c)
-	for _, problem := range patching {
-		if problem.Severity == config.Error {
-			lacks = append(lacks, problem)
-		} else {
-			warnings = append(warnings, problem)
-		}
-	}
 	if results != nil {
 		c = &content{entries: slices.Concat(c.entries, results)}
 	}
-	return asWarnings(slices.Concat(lacks, g.hostProblems(c), g.missingWarnings(c), expiryWarnings(c))...),
-		slices.Concat(warnings, g.mismatchWarnings(c), g.grpcWarnings(c))
+	isWarning := func(p config.Problem) bool { return p.Severity == config.Warning }
+	lacks := slices.Concat(slices.DeleteFunc(slices.Clone(patching), isWarning), g.hostProblems(c), g.missing(c), expiryWarnings(c))
+	if len(lacks) > 0 {
+		status.Lacks = lacks[0].Message
+	}
+	status.Lacking = asWarnings(slices.DeleteFunc(slices.Clone(lacks), isWarning)...)
+	status.Problems = slices.Concat(status.Problems, asWarnings(lacks...),
+		slices.DeleteFunc(patching, func(p config.Problem) bool { return !isWarning(p) }), g.mismatchWarnings(c), g.grpcWarnings(c))
 }

@@ -191,11 +191,11 @@ func (t *trial) checkDuplicates() {
 		e := r.new
 		for _, other := range t.gate.index.providers[e.key] {
 			if other != e && other.slot() == e.slot() && (!t.isNew(other) || follows(e, other)) {
-				what, hint := describe(e.key), "rename or remove one, or let one override the other by an EnvoyConfig with a higher priority"
+				hint := "rename or remove one, or let one override the other by an EnvoyConfig with a higher priority"
 				if e.isPatch() {
-					what, hint = "a patch of "+describe(e.target), "their EnvoyConfigs have one name, so neither goes first; rename one"
+					hint = "their EnvoyConfigs have one name, so neither goes first; rename one"
 				}
-				t.blame(e.doc, e.origin().Errorf("", "%s is defined twice: here and at %s", what, other.origin()), hint).clashes = true
+				t.blame(e.doc, e.origin().Errorf("", "%s is defined twice: here and at %s", e.describe(), other.origin()), hint).clashes = true
 				break
 			}
 		}

@@ -3,6 +3,7 @@ package revision
 import (
 	"iter"
 	"runtime"
+	"slices"
 	"sync"
 	"weak"
 
@@ -71,14 +72,8 @@ func Parts(r, earlier *discovery.Resource) iter.Seq[*discovery.Resource] {
 func yieldParts(r, earlier *discovery.Resource, yield func(*discovery.Resource) bool) bool {
 	parts, hosts := takeApart(r)
 	had, hadHosts := takeApart(earlier)
-parts:
 	for _, part := range parts {
-		for _, old := range had {
-			if part.Equal(old) {
-				continue parts
-			}
-		}
-		if !yield(part) {
+		if !slices.ContainsFunc(had, part.Equal) && !yield(part) {
 			return false
 		}
 	}
@@ -88,6 +83,12 @@ parts:
 		}
 	}
 	return true
+}
+
+// PatchesOf returns the patches that were applied to a served resource, in their order.
+func PatchesOf(r *discovery.Resource) []*discovery.Resource {
+	parts, _ := takeApart(r)
+	return parts[1:]
 }
 
 // takeApart returns the definition of r followed by its patches, and the hosts that joined it.

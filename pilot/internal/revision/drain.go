@@ -65,18 +65,6 @@ func (d Drain) Address() string {
 	return net.JoinHostPort(d.Host, strconv.Itoa(int(d.Port)))
 }
 
-// String describes the endpoints, as in "10.0.0.7 in zone a of cluster web".
-func (d Drain) String() string {
-	text := d.Address()
-	if d.Zone != "" {
-		text += " in zone " + d.Zone
-	}
-	if d.Cluster != "" {
-		text += " of cluster " + d.Cluster
-	}
-	return strings.TrimPrefix(text, " in ")
-}
-
 func (d Drain) covers(name string, locality *corev3.Locality, e *endpointv3.LbEndpoint) bool {
 	if d.Cluster != "" && d.Cluster != name && !slices.Contains(d.Assignments, name) || d.Zone != "" && d.Zone != locality.GetZone() {
 		return false

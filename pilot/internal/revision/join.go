@@ -2,6 +2,7 @@ package revision
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 
@@ -61,6 +62,21 @@ func joinHosts(routes *discovery.Resource, hosts discovery.Snapshot) *discovery.
 		joined, d.leftOut = discovery.JoinVirtualHosts(routes, slices.Collect(hosts.All(discovery.VirtualHost)), d)
 		return joined
 	})
+}
+
+// Joins reports whether k is a virtual host that is served as a part of its route configuration.
+func (v *View) Joins(k discovery.Key) bool {
+	if k.Type != discovery.VirtualHost {
+		return false
+	}
+	routes := v.served.Get(check.RoutesOf(k.Name))
+	return routes != nil && !routes.OnDemand()
+}
+
+// Hosts yields, by name, the virtual hosts that join the route configuration with key k.
+func (v *View) Hosts(k discovery.Key) iter.Seq[*discovery.Resource] {
+	_, hosts := takeApart(v.served.Get(k))
+	return hosts.All(discovery.VirtualHost)
 }
 
 // leftOut returns an error for each host that could not join. The gate holds such a host, unless the

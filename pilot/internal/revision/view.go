@@ -249,10 +249,8 @@ func (v *View) Carrier(written *discovery.Resource) *discovery.Resource {
 	if !slices.ContainsFunc(parts, func(r *discovery.Resource) bool { return r.Equal(written) && config.OriginOf(r).Address().File == file }) {
 		return nil
 	}
-	if k.Type == discovery.VirtualHost {
-		if routes := v.served.Get(check.RoutesOf(k.Name)); routes != nil && !routes.OnDemand() {
-			return routes
-		}
+	if v.Joins(k) {
+		k = check.RoutesOf(k.Name)
 	}
 	return v.served.Get(k)
 }

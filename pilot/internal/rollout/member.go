@@ -114,6 +114,7 @@ func (c *Controller) refused(m *member, event discovery.Event) {
 			}
 		}
 	}
+	held := m.proxy.Held()
 	c.mu.Lock()
 	defer c.unlock()
 	v := m.view
@@ -121,7 +122,7 @@ func (c *Controller) refused(m *member, event discovery.Event) {
 		return
 	}
 	if previous := v.refusal; !previous.explains(event) {
-		v.refusal = explain(event, v.content)
+		v.refusal = explain(event, held, v.content)
 		if !previous.overlaps(v.refusal) {
 			c.log.Warn("a proxy refused its config", zap.String("proxy", NodeID(m.proxy)),
 				zap.Stringer("type", event.Type), zap.Stringer("resources", v.refusal.Suspects),

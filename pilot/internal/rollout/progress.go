@@ -42,14 +42,14 @@ func (a *demand) wants(r *discovery.Resource) bool {
 // those that are behind cost more than a look at their status.
 func Progress(latest *revision.Config, documents map[string][]*discovery.Resource, proxies []Proxy) map[string]source.Progress {
 	reports := map[string]source.Progress{}
-	targets := map[revision.ViewKey]discovery.Snapshot{}
+	targets := map[revision.ViewKey]*revision.View{}
 	withheld := map[revision.ViewKey]map[discovery.Key]string{} // with the reason
 	demands := map[demand]int{}
 	for _, proxy := range proxies {
 		a := demand{view: latest.Key(revision.Client{Node: proxy.Node(), Identity: proxy.Identity()})}
 		if _, ok := targets[a.view]; !ok {
 			view := latest.View(a.view)
-			targets[a.view], withheld[a.view] = view.Snapshot(), map[discovery.Key]string{}
+			targets[a.view], withheld[a.view] = view, map[discovery.Key]string{}
 			for _, w := range view.Withheld() {
 				withheld[a.view][w.Key] = w.Reason
 			}
@@ -60,7 +60,7 @@ func Progress(latest *revision.Config, documents map[string][]*discovery.Resourc
 		if a.isEnvoy() {
 			demands[a]++
 		}
-		for name, s := range standings(proxy, &a, targets[a.view], latest.Revision()) {
+		for name, s := range standings(proxy, &a, targets[a.view].Snapshot(), latest.Revision()) {
 			report := reports[name]
 			if a.isEnvoy() {
 				report.Applied--
@@ -81,11 +81,11 @@ func Progress(latest *revision.Config, documents map[string][]*discovery.Resourc
 		report := reports[name]
 		for a, envoys := range demands {
 			target := targets[a.view]
-			if slices.ContainsFunc(resources, func(r *discovery.Resource) bool { return a.wants(r) && documentOf(target.Get(r.Key())) == name }) {
+			if slices.ContainsFunc(resources, func(r *discovery.Resource) bool { return a.wants(target.Carrier(r)) }) {
 				report.Applied += envoys
 			}
 			if len(withheld[a.view]) > 0 {
-				report.Withheld = max(report.Withheld, a.withheldOf(name, resources, latest.View(a.view), withheld[a.view]))
+				report.Withheld = max(report.Withheld, a.withheldOf(resources, target, withheld[a.view]))
 			}
 		}
 		reports[name] = report
@@ -95,16 +95,14 @@ func Progress(latest *revision.Config, documents map[string][]*discovery.Resourc
 
 // withheldOf describes something that these Envoys need of a document and that the secret policy
 // keeps from them: a listener or cluster of the document, or whatever one of its resources refers to.
-func (a *demand) withheldOf(document string, resources []*discovery.Resource, view *revision.View, withheld map[discovery.Key]string) string {
+func (a *demand) withheldOf(resources []*discovery.Resource, view *revision.View, withheld map[discovery.Key]string) string {
 	for _, r := range resources {
-		needed := r.References()
+		needed, sent := r.References(), view.Carrier(r)
 		if _, isWithheld := withheld[r.Key()]; isWithheld && slices.Contains(view.Definitions(r.Key()), r) {
-			needed = []discovery.Key{r.Key()}
-		} else if documentOf(view.Snapshot().Get(r.Key())) != document {
-			continue // it is for other proxies, or is overridden
+			needed, sent = []discovery.Key{r.Key()}, r
 		}
 		for _, key := range needed {
-			if reason, isWithheld := withheld[key]; isWithheld && a.wants(r) {
+			if reason, isWithheld := withheld[key]; isWithheld && a.wants(sent) {
 				return fmt.Sprintf("%s %q is withheld from a proxy: %s", key.Type, key.Name, reason)
 			}
 		}
@@ -119,8 +117,9 @@ func NoteUnfinished(progress map[string]source.Progress, serving, latest *revisi
 		return
 	}
 	for change := range serving.Changes(latest) {
-		name := documentOf(cmp.Or(change.New, change.Old))
-		if p, known := progress[name]; known && !cmp.Or(change.New, change.Old).Key().Type.Live() {
+		changed := cmp.Or(change.Patch, change.New, change.Old)
+		name := documentOf(changed)
+		if p, known := progress[name]; known && !changed.Key().Type.Live() {
 			p.Stopped, p.StoppedWhy = phase, why
 			progress[name] = p
 		}
@@ -129,17 +128,28 @@ func NoteUnfinished(progress map[string]source.Progress, serving, latest *revisi
 
 // standings returns the documents that an Envoy is behind with. For a client
 // that asks by name, it returns all those that it uses.
-func standings(proxy Proxy, a *demand, target discovery.Snapshot, revision string) map[string]standing {
+func standings(proxy Proxy, a *demand, target discovery.Snapshot, latest string) map[string]standing {
 	status := proxy.Status()
-	upToDate := status.Synced() && proxy.Revision == revision
+	upToDate := status.Synced() && proxy.Revision == latest
 	if a.isEnvoy() && upToDate {
 		return nil
 	}
 	documents := map[string]standing{}
 	has := proxy.Held()
 	note := func(r *discovery.Resource) {
-		if name := documentOf(r); name != "" {
-			documents[name] = standing{pending: documents[name].pending || !upToDate && !r.Equal(has.Get(r.Key()))}
+		if r == nil {
+			return
+		}
+		if !a.isEnvoy() {
+			for part := range revision.Parts(r, nil) {
+				name := documentOf(part)
+				documents[name] = standing{pending: documents[name].pending}
+			}
+		}
+		if held := has.Get(r.Key()); !upToDate && !r.Equal(held) {
+			for part := range revision.Parts(r, held) {
+				documents[documentOf(part)] = standing{pending: true}
+			}
 		}
 	}
 	if a.isEnvoy() {
@@ -155,6 +165,7 @@ func standings(proxy Proxy, a *demand, target discovery.Snapshot, revision strin
 			}
 		}
 	}
+	delete(documents, "") // what no document has
 	for _, refusal := range proxy.Refusals(status) {
 		for _, suspect := range refusal.Suspects {
 			for name, s := range documents {

@@ -22,6 +22,7 @@ type Refusal struct {
 	Suspects Suspects  `json:"suspects,omitempty"`
 
 	source *discovery.Refusal
+	held   discovery.Snapshot // what the proxy had accepted of that type
 }
 
 // A ProxyRefusal is a Refusal and the id of a node that made it.
@@ -80,10 +81,11 @@ func (r *Refusal) about(status *discovery.Refusal, content *revision.View) *Refu
 	return now.In(content)
 }
 
-func explain(event discovery.Event, content *revision.View) *Refusal {
+func explain(event discovery.Event, held discovery.Snapshot, content *revision.View) *Refusal {
 	source := event.Refusal
 	message := strings.TrimSpace(PrintableUpTo(source.Message, maxMessage))
-	return (&Refusal{Type: event.Type.String(), Message: message, At: source.At, source: source}).In(content)
+	held = discovery.Snapshot{}.WithType(event.Type, held)
+	return (&Refusal{Type: event.Type.String(), Message: message, At: source.At, source: source, held: held}).In(content)
 }
 
 // In returns r with the places that its suspects have in content, where they
@@ -91,10 +93,31 @@ func explain(event discovery.Event, content *revision.View) *Refusal {
 func (r *Refusal) In(content *revision.View) *Refusal {
 	located := *r
 	located.Suspects = nil
-	for _, suspect := range r.source.Resources[:min(len(r.source.Resources), maxSuspects)] {
-		located.Suspects = append(located.Suspects, Suspect{Name: suspect.Key().Name, Origin: locate(suspect, content)})
+	for _, refused := range r.source.Resources[:min(len(r.source.Resources), maxSuspects)] {
+		for _, part := range r.newParts(refused) {
+			suspect := Suspect{Name: refused.Key().Name, Origin: locate(part, content)}
+			if part.Key().Type == discovery.VirtualHost {
+				suspect.Name = part.Key().Name
+			}
+			located.Suspects = append(located.Suspects, suspect)
+		}
 	}
+	located.Suspects = located.Suspects[:min(len(located.Suspects), maxSuspects)]
 	return &located
+}
+
+// newParts returns the definition, patches and virtual hosts of a refused resource that the proxy had
+// not accepted before. If it has only lost parts, that is the resource itself.
+func (r *Refusal) newParts(refused *discovery.Resource) (parts []*discovery.Resource) {
+	for part := range revision.Parts(refused, r.held.Get(refused.Key())) {
+		if parts = append(parts, part); len(parts) == maxSuspects {
+			break
+		}
+	}
+	if parts == nil {
+		return []*discovery.Resource{refused}
+	}
+	return parts
 }
 
 // locate returns where r is written now. An edit above it moves it without

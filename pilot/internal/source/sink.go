@@ -52,7 +52,8 @@ type Verdict struct {
 	Problems config.Problems // of the newest content, warnings included
 	// Lacks names something that the content in service needs and has to do without, if anything.
 	Lacks string
-	// Lacking has all such problems, a patch that does not apply among them. They are in Problems too.
+	// Lacking has those of the Problems that are sure to leave proxies without something: a patch that
+	// does not apply, a virtual host that joins nothing, or a name that has vanished.
 	Lacking config.Problems
 }
 

@@ -24,7 +24,7 @@ func Configs(from, to *revision.Config, live bool) (api.Diff, error) {
 	var changes []revision.Change
 	added := map[discovery.Key]*discovery.Resource{}
 	for change := range from.Changes(to) {
-		if live || !keyOf(change).Type.Live() {
+		if live || !keyOf(change).Type.Live() || change.Patch != nil {
 			changes = append(changes, change)
 		}
 		if change.Old == nil {
@@ -46,6 +46,9 @@ func Configs(from, to *revision.Config, live bool) (api.Diff, error) {
 			Scope: Scope(change.Selector, change.Priority), Fields: fields,
 			// A resource whose match or priority changes is removed and added.
 			Drains: drains(change.Old, cmp.Or(change.New, added[keyOf(change)])),
+		}
+		if change.Patch != nil {
+			shown.Origin = config.OriginOf(change.Patch).String()
 		}
 		switch {
 		case change.Old == nil:

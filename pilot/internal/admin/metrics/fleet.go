@@ -10,6 +10,7 @@ import (
 func (out sink) fleet(s api.Status) {
 	f := s.Fleet
 	out.gauge("pilot_frozen", "1 while new revisions wait for pilot unfreeze.", oneIf(s.Rollout.Freeze != nil))
+	out.gauge("pilot_endpoint_drains", "Drains of endpoints that are in force.", len(s.Rollout.Drains))
 	digests := map[string]int{}
 	for typeName, label := range map[string]string{"endpoint": "eds", "secret": "sds"} {
 		// Anyone may read metrics, so 16 bits: enough to compare, and too few to confirm a guessed secret.

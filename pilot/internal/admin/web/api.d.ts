@@ -4,6 +4,29 @@ export interface Error {
   error: string;
 }
 
+export interface Endpoints {
+  address?: string;
+  zone?: string;
+  cluster?: string;
+}
+
+export interface DrainRequest extends Endpoints {
+  for?: string;
+  force?: boolean;
+}
+
+export interface Drain extends Act {
+  until?: string;
+  force?: boolean;
+  reach?: DrainReach;
+}
+
+export interface DrainReach {
+  endpoints: number;
+  clusters?: string[];
+  suspended?: string[];
+}
+
 export interface Fleet {
   id?: string;
   self?: string;
@@ -201,6 +224,7 @@ export interface Rollout {
   rollback?: Act;
   hold?: boolean;
   freeze?: Act;
+  drains?: Drain[];
   unshared?: number;
 }
 
@@ -298,6 +322,8 @@ export interface Resource extends Ref {
   priority?: number;
   overrides?: Ref[];
   redacted?: boolean;
+  patches?: string[];
+  hosts?: Ref[];
   body: unknown;
 }
 
@@ -392,6 +418,8 @@ export interface Progress {
   refusals?: RefusalGroup[];
   lacks?: LackGroup[];
   problems?: Problem[];
+  incomplete?: Problem[];
+  unmatched?: string[];
   behind?: Proxy[];
   live?: string;
 }

@@ -79,6 +79,11 @@ function summary(status) {
     meter(states.map((state) => [tone(state), fleet[state]])));
 }
 
+/** @param {import("../api.js").Drain} drain */
+function drainText({ address, zone, cluster, reason }) {
+  return [address, zone && `zone ${zone}`, cluster && `of ${cluster}`, reason && `(${reason})`].filter(Boolean).join(" ");
+}
+
 /** @param {Status} status */
 function rolloutCard({ rollout, proxies: fleet }) {
   const { phase, waves = [], wave } = rollout;
@@ -98,6 +103,7 @@ function rolloutCard({ rollout, proxies: fleet }) {
       Serving: revisionLink(rollout.serving),
       Latest: rollout.latest !== rollout.serving && revisionLink(rollout.latest),
       Began: ago(rollout.since),
+      Drained: rollout.drains && rollout.drains.map(drainText).join("; "),
       "Next wave": untilNext > 0 && `in ${duration(Math.ceil(untilNext / 1000) * 1000)}`,
     }),
     waves.length > 0 && h("ol.waves", { "aria-label": "Waves" }, waves.map((size, i) =>
