@@ -205,6 +205,9 @@ func upperBound(s signal, c counts) float64 {
 func (t *totals) latencyFactor(in scope, i int, c, others counts) factor {
 	own, n := t.Canaries.Scopes[in], c[timed]
 	reference := max(latency.of(own.Usual), latency.of(own.Latest))
+	if whole := t.Others.Scopes[in.whole()]; whole != nil { // a slowdown that the others share
+		reference += max(0, latency.of(t.othersAround(in.whole(), latency, i))-latency.of(whole.usual(latency)))
+	}
 	if m := others[timed]; m > 0 {
 		reference, n = latency.of(others)+t.excuse(in, latency, i), n*m/(n+m)
 	} else if own.Usual[timed] < fewRequests {

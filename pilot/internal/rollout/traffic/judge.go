@@ -79,6 +79,10 @@ func (j *judge) weigh(t *totals) {
 		t.Others = t.Earlier
 	}
 	j.comparisons = t.compare(j.edit.keepsTraffic)
+	if j.alone != nil {
+		// Where the earlier canaries had no traffic, nothing shows that the new ones are alone in their trouble.
+		j.comparisons = slices.DeleteFunc(j.comparisons, func(c comparison) bool { return t.Others.Scopes[c.scope].sum()[c.signal.whole] == 0 })
+	}
 }
 
 // merge adds up the reports that are about the present wave.

@@ -209,6 +209,44 @@ func TestOthersThatSeldomUseAServiceStillTellAnOutageFromHarm(t *testing.T) {
 	}
 }
 
+func TestASlowdownOfEverythingIsNoHarmWhereOnlyCanariesHaveTraffic(t *testing.T) {
+	fleet := func(milliseconds float64) traffic {
+		return func(proxy int) sample {
+			clusters := map[string]counts{"rest": taking(50, milliseconds)}
+			if proxy == 0 {
+				clusters["payments"] = taking(50, milliseconds)
+			}
+			return served(clusters)
+		}
+	}
+	if verdict, _ := newScene(t, 2, fleet(20)).wave(fleet(500), "edge-1"); verdict.Answer != wave.Pass {
+		t.Errorf("%s: %s", verdict.Answer, verdict.Reason)
+	}
+}
+
+func TestTheLastWaveWaitsOutTroubleWhereEarlierCanariesHaveNoTraffic(t *testing.T) {
+	var s *scene
+	fleet := func(troubleUntil float64) traffic {
+		return func(proxy int) sample {
+			clusters := map[string]counts{"rest": ok(1000)}
+			if proxy == 0 && s != nil && s.second < troubleUntil {
+				clusters["payments"] = failing(2, 2)
+			} else if proxy == 0 {
+				clusters["payments"] = ok(2)
+			}
+			return served(clusters)
+		}
+	}
+	for length, want := range map[float64]wave.Answer{15: wave.Pass, 200: wave.Halt} {
+		s = nil
+		s = newScene(t, 2, fleet(0))
+		s.wave(fleet(0), "edge-2")
+		if verdict, took := s.wave(fleet(s.second+length), "edge-1"); verdict.Answer != want {
+			t.Errorf("with trouble for %v s, after %v: %s: %s", length, took, verdict.Answer, verdict.Reason)
+		}
+	}
+}
+
 func TestAProxyThatSaysItWillReportIsWaitedFor(t *testing.T) {
 	s := newScene(t, 0, nil)
 	s.replicas[1].expect(&corev3.Node{Id: "edge-1", ClientFeatures: []string{bootstrap.ReportsFeature}}, "", true)
