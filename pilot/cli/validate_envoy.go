@@ -23,7 +23,7 @@ func findEnvoys(ctx context.Context, paths []string) ([]*envoycheck.Envoy, error
 
 // askEnvoys returns what the Envoys say of a config that has passed our own checks.
 func askEnvoys(ctx context.Context, envoys []*envoycheck.Envoy, opts gate.Options, docs []source.Document, accepted *revision.Config) (config.Problems, error) {
-	c := envoycheck.Config{ExternalClusters: opts.ExternalClusters}
+	c := envoycheck.Config{ExternalClusters: opts.ExternalClusters, ExternalSecrets: opts.ExternalSecrets}
 	for view := range accepted.Views() {
 		c.Views = append(c.Views, view.Apart())
 	}

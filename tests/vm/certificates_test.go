@@ -13,6 +13,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/tests/harness"
 	"github.com/xdspilot/xdspilot/tests/harness/conf"
+	"github.com/xdspilot/xdspilot/tests/tools"
 )
 
 // A secured site terminates TLS with a certificate from a directory, and wants one from each client.
@@ -148,7 +149,7 @@ func TestASecretInTheProxysBootstrap(t *testing.T) {
 		"common_tls_context: {tls_certificate_sds_secret_configs: [{name: host-cert}]}") + "}"
 	harness.WriteFile(t, file, conf.File(conf.Listener("web", addr, conf.HTTP(conf.Inline(conf.Reply("ok"))), socket)))
 	must(t, hasOutput(harness.RunPilot(t, "validate", file), 0, "site.yaml:2", "--external-secret", "1 warning"))
-	must(t, hasOutput(harness.RunPilot(t, "validate", file, "--external-secret", "host-*"), 0, "valid: 1 listener in"))
+	must(t, hasOutput(harness.RunPilot(t, "validate", file, "--external-secret", "host-*", "--envoy", tools.Find(t, "envoy")), 0, "valid: 1 listener in"))
 
 	pilot, cert := harness.StartPilot(t, "--config", file, "--external-secret", "host-*"), ca.Issue("127.0.0.1")
 	secrets := fmt.Sprintf("  secrets: [{name: host-cert, tls_certificate: {certificate_chain: {filename: %q}, private_key: {filename: %q}}}]", cert.CertFile, cert.KeyFile)

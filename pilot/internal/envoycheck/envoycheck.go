@@ -28,8 +28,8 @@ type Config struct {
 	// Bootstraps has the parts of bootstrap files that stay with the proxy. Each is checked by
 	// itself, and the views are checked on top of the first that Envoy accepts.
 	Bootstraps []Bootstrap
-	// ExternalClusters has globs of the clusters that proxies have in bootstraps of their own.
-	ExternalClusters []string
+	// ExternalClusters and ExternalSecrets have globs of what proxies have in bootstraps of their own.
+	ExternalClusters, ExternalSecrets []string
 }
 
 // A Bootstrap is the part of a file that is not served.
@@ -55,7 +55,7 @@ func Check(ctx context.Context, c Config, envoys ...*Envoy) (config.Problems, er
 		if err != nil {
 			return nil, err
 		}
-		problems = append(problems, faults...)
+		problems, base.externalSecrets = append(problems, faults...), c.ExternalSecrets
 		for j, view := range c.Views {
 			if !slices.ContainsFunc(c.Views[:j], view.Equal) {
 				searches.Go(func() (err error) {

@@ -26,6 +26,8 @@ type base struct {
 	clusters []string // those that it names
 	external []string // globs of clusters that it may lack
 	secrets  []string
+
+	externalSecrets []string // globs of secrets that it may lack
 }
 
 func newBase(unserved *bootstrapv3.Bootstrap, external []string, local *localFiles) (*base, error) {
@@ -74,6 +76,7 @@ func (b *base) with(parts []*part) object {
 	}
 	s.addUnused(resources)
 	b.addClusters(bootstrap, parts)
+	b.deferSecrets(resources)
 	for _, p := range s.ofType[discovery.Runtime] {
 		add(ensure(bootstrap, "layered_runtime"), "layers", object{"name": scratchName + "/" + p.Name, "static_layer": clone(child(p.body, "layer"))})
 	}
@@ -121,6 +124,21 @@ func (b *base) addClusters(bootstrap object, parts []*part) {
 		}
 	}
 	resources["clusters"] = append(empty, list(resources, "clusters")...)
+}
+
+// deferSecrets has Envoy wait for the secrets that only the proxies' bootstraps have, rather than miss them.
+func (b *base) deferSecrets(resources object) {
+	if b.externalSecrets == nil {
+		return
+	}
+	present := namesIn(list(resources, "secrets"))
+	for path, o := range objects(resources) {
+		name, field := text(o, "name"), path[strings.LastIndex(path, ".")+1:]
+		external := slices.ContainsFunc(b.externalSecrets, func(glob string) bool { return config.Glob(glob, name) })
+		if strings.Contains(field, "sds_secret_config") && external && !present[name] && o["sds_config"] == nil {
+			o["sds_config"] = object{"ads": object{}}
+		}
+	}
 }
 
 // addUnused gives a place to the assignments and routes that nothing has taken in, so that a fault
