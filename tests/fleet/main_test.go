@@ -1,5 +1,5 @@
 // Package fleet_test runs three replicas that share a real store, with real Envoys
-// under traffic. Each scenario runs on etcd and on a Kubernetes API server.
+// under traffic. Each scenario runs on etcd, on Consul and on a Kubernetes API server.
 package fleet_test
 
 import (
@@ -14,6 +14,7 @@ import (
 
 	"github.com/xdspilot/xdspilot/tests/harness"
 	"github.com/xdspilot/xdspilot/tests/harness/controlplane"
+	"github.com/xdspilot/xdspilot/tests/harness/registry"
 	"github.com/xdspilot/xdspilot/tests/tools"
 )
 
@@ -71,6 +72,16 @@ func TestOnEtcd(t *testing.T) {
 	b.runScenarios(t, map[string]func(*testing.T){
 		"an upgrade keeps a rollback": func(t *testing.T) { upgradeToEtcd(t, b.newStore(t)) },
 	})
+}
+
+func TestOnConsul(t *testing.T) {
+	consul := registry.StartConsul(t, registry.ConsulOptions{})
+	b := backing{
+		newStore: func(*testing.T) []string { return []string{"--store", "consul://" + consul.Addr + "/" + rand.Text()} },
+		stop:     func() { consul.Kill() },
+		start:    func(t *testing.T) { consul.Restart(t) },
+	}
+	b.runScenarios(t, nil)
 }
 
 func TestOnKubernetes(t *testing.T) {
