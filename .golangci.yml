@@ -59,7 +59,7 @@ linters:
         # Each rule below denies all of pilot, but for the packages that it allows. A $ leaves out subpackages.
         leaves:
           list-mode: lax
-          files: ["**/pilot/internal/api/**", "**/pilot/internal/wake/**", "**/pilot/internal/source/keypair/**", "!$test"]
+          files: ["**/pilot/internal/api/**", "**/pilot/internal/wake/**", "**/pilot/internal/consulagent/**", "**/pilot/internal/source/keypair/**", "!$test"]
           deny: &up
             - pkg: github.com/xdspilot/xdspilot/pilot
               desc: imports point down; see docs/architecture.md
@@ -77,7 +77,7 @@ linters:
             - github.com/xdspilot/xdspilot/pilot/internal/config
         check:
           list-mode: lax
-          files: ["**/pilot/internal/check/**", "**/pilot/internal/envoycheck/**", "**/pilot/internal/importer/**", "!$test"]
+          files: ["**/pilot/internal/check/**", "**/pilot/internal/envoycheck/**", "**/pilot/internal/importer/**", "**/pilot/internal/source/generate/**", "!$test"]
           deny: *up
           allow:
             - github.com/xdspilot/xdspilot/pilot/internal/config
@@ -162,6 +162,7 @@ linters:
           files: ["**/pilot/internal/source/gateway/**", "!$test"]
           deny: *up
           allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/api
             - github.com/xdspilot/xdspilot/pilot/internal/check
             - github.com/xdspilot/xdspilot/pilot/internal/config
             - github.com/xdspilot/xdspilot/pilot/internal/source$
@@ -185,7 +186,9 @@ linters:
           deny: *up
           allow:
             - github.com/xdspilot/xdspilot/pilot/internal/config
+            - github.com/xdspilot/xdspilot/pilot/internal/consulagent
             - github.com/xdspilot/xdspilot/pilot/internal/source$
+            - github.com/xdspilot/xdspilot/pilot/internal/source/generate
             - github.com/xdspilot/xdspilot/pilot/internal/source/lookup
             - github.com/xdspilot/xdspilot/pilot/internal/wake
         certs:
@@ -201,6 +204,7 @@ linters:
           files: ["**/pilot/internal/store/*/**", "!$test"]
           deny: *up
           allow:
+            - github.com/xdspilot/xdspilot/pilot/internal/consulagent
             - github.com/xdspilot/xdspilot/pilot/internal/store$
         routing:
           list-mode: lax

@@ -2,13 +2,13 @@ package discovery
 
 import (
 	"errors"
-	"regexp"
 	"slices"
-	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/xdspilot/xdspilot/internal/match"
 )
 
 type nodeTest func(*corev3.Node) bool
@@ -19,7 +19,7 @@ func compileNodeMatchers(matchers []*matcherv3.NodeMatcher) (nodeTest, error) {
 	alternatives := make([][]nodeTest, len(matchers))
 	for i, m := range matchers {
 		if m.GetNodeId() != nil {
-			matches, err := compileString(m.GetNodeId())
+			matches, err := match.String(m.GetNodeId())
 			if err != nil {
 				return nil, err
 			}
@@ -44,7 +44,7 @@ func compileMetadata(m *matcherv3.StructMatcher) (nodeTest, error) {
 	var matches func(*structpb.Value) bool
 	switch pattern := m.GetValue().GetMatchPattern().(type) {
 	case *matcherv3.ValueMatcher_StringMatch:
-		text, err := compileString(pattern.StringMatch)
+		text, err := match.String(pattern.StringMatch)
 		if err != nil {
 			return nil, err
 		}
@@ -63,27 +63,4 @@ func compileMetadata(m *matcherv3.StructMatcher) (nodeTest, error) {
 		}
 		return matches(v)
 	}, nil
-}
-
-func compileString(m *matcherv3.StringMatcher) (func(string) bool, error) {
-	by := func(test func(s, pattern string) bool, pattern string) (func(string) bool, error) {
-		if m.GetIgnoreCase() {
-			return func(s string) bool { return test(strings.ToLower(s), strings.ToLower(pattern)) }, nil
-		}
-		return func(s string) bool { return test(s, pattern) }, nil
-	}
-	switch pattern := m.GetMatchPattern().(type) {
-	case *matcherv3.StringMatcher_Exact:
-		return by(func(s, pattern string) bool { return s == pattern }, pattern.Exact)
-	case *matcherv3.StringMatcher_Prefix:
-		return by(strings.HasPrefix, pattern.Prefix)
-	case *matcherv3.StringMatcher_Suffix:
-		return by(strings.HasSuffix, pattern.Suffix)
-	case *matcherv3.StringMatcher_Contains:
-		return by(strings.Contains, pattern.Contains)
-	case *matcherv3.StringMatcher_SafeRegex:
-		re, err := regexp.Compile("^(?:" + pattern.SafeRegex.GetRegex() + ")$")
-		return re.MatchString, err
-	}
-	return nil, errors.New("a string can be matched only by exact, prefix, suffix, contains or safe_regex")
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+
+	"github.com/xdspilot/xdspilot/internal/match"
 )
 
 // resolveVirtualHosts answers on-demand requests, each for
@@ -89,39 +91,15 @@ func emptyHost(name, version string, aliases []string) *Resource {
 	return r
 }
 
-// bestVirtualHost picks as Envoy and gRPC do: an exact domain, then the longest
-// "*suffix", then the longest "prefix*", then "*".
-func bestVirtualHost(hosts []*routev3.VirtualHost, authority string) *routev3.VirtualHost {
-	authority = strings.ToLower(authority)
-	var (
-		best              *routev3.VirtualHost
-		bestRank, longest int
-	)
+// bestVirtualHost picks as Envoy and gRPC do.
+func bestVirtualHost(hosts []*routev3.VirtualHost, authority string) (best *routev3.VirtualHost) {
+	bestFit := 0
 	for _, host := range hosts {
 		for _, domain := range host.GetDomains() {
-			rank := rankDomain(strings.ToLower(domain), authority)
-			if rank > bestRank || rank > 0 && rank == bestRank && len(domain) > longest {
-				best, bestRank, longest = host, rank, len(domain)
+			if fit := match.Domain(domain, authority); fit > bestFit {
+				best, bestFit = host, fit
 			}
 		}
 	}
 	return best
-}
-
-func rankDomain(domain, authority string) int {
-	suffix, isSuffix := strings.CutPrefix(domain, "*")
-	prefix, isPrefix := strings.CutSuffix(domain, "*")
-	switch {
-	case domain == authority:
-		return 4
-	case domain == "*":
-		return 1
-	case len(authority) < len(domain): // the star stands for at least one character
-		return 0
-	case isSuffix && strings.HasSuffix(authority, suffix):
-		return 3
-	case isPrefix && strings.HasPrefix(authority, prefix):
-		return 2
-	}
-	return 0
 }

@@ -69,7 +69,7 @@ proxy in an order that fails no request.`,
 	addGroup(root, "Write config:", newInitCommand(), newValidateCommand(), newBootstrapCommand(), newSchemaCommand(), newImportCommand())
 
 	addGroup(root, "Operate a running server:", newStatusCommand(), newWaitCommand(), newDiffCommand(), newGetCommand(),
-		newWhyCommand(), newHistoryCommand(), newLogCommand(), newRollbackCommand(), newRolloutCommand(), newApproveCommand(),
+		newWhyCommand(), newRouteCommand(), newHistoryCommand(), newLogCommand(), newRollbackCommand(), newRolloutCommand(), newApproveCommand(),
 		newFreezeCommand(), newUnfreezeCommand(), newEndpointCommand())
 
 	root.AddCommand(

@@ -111,6 +111,7 @@ func (s *Server) routes() []route {
 		{"GET /api/v1/graph", read, serve(s.graph), ""},
 		{"GET /api/v1/convergence", read, show(s.opts.Metrics.Convergence), ""},
 		{"GET /api/v1/resources", read, serve(s.resources), ""},
+		{"GET /api/v1/route", read, serve(s.traceAnywhere), ""},
 		{"GET /api/v1/history", read, show(s.opts.Fleet.History), ""},
 		{"GET /api/v1/diff", read, serve(s.diff), ""},
 		{"GET /api/v1/rollout", read, show(s.opts.Fleet.State), ""},

@@ -76,6 +76,8 @@ func (s *Server) answerLocally(r *http.Request, route string) (any, error) {
 		return s.listRoster(r)
 	case "GET /resources":
 		return s.resources(r)
+	case "GET /route":
+		return s.trace(r)
 	case "GET /history":
 		return s.opts.Fleet.History(), nil
 	case "GET /diff":
@@ -99,7 +101,12 @@ type peerAnswer struct {
 
 // forward answers a request as the replica that its path names would.
 func (s *Server) forward(r *http.Request) (any, error) {
-	name, route, f := r.PathValue("name"), r.PathValue("route"), s.opts.Fleet.Fleet()
+	return s.askMember(r, r.PathValue("name"), r.PathValue("route"))
+}
+
+// askMember has one replica of the fleet answer the query of r at a route.
+func (s *Server) askMember(r *http.Request, name, route string) (any, error) {
+	f := s.opts.Fleet.Fleet()
 	unreachable := func(format string, args ...any) error {
 		return requestError{http.StatusBadGateway, fmt.Errorf("unreachable: "+format, args...)}
 	}

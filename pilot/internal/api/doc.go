@@ -14,6 +14,7 @@
 //	GET /api/v1/graph?id=&q=                              Graph
 //	GET /api/v1/convergence                               Convergence
 //	GET /api/v1/resources?type=&name=&proxy=              ResourceList
+//	GET /api/v1/route?proxy=&url=&method=&header=         Trace, for a proxy of any replica
 //	GET /api/v1/history                                   History
 //	GET /api/v1/diff?from=&to=                            Diff
 //	GET /api/v1/rollout                                   Rollout
@@ -43,8 +44,8 @@
 //
 // A replica answers for its own proxies and sources. To ask another replica of
 // its fleet, put /replicas/NAME after /api/v1. That works for status, proxies,
-// proxy, roster, resources, history, diff, progress, reload and GET rollback. It
-// gives 502 if that replica does not answer, and 410 if it has left.
+// proxy, roster, resources, route, history, diff, progress, reload and GET rollback.
+// It gives 502 if that replica does not answer, and 410 if it has left.
 //
 // Any other status than 200 comes with an Error.
 package api

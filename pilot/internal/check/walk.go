@@ -4,14 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/known/anypb"
-	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
@@ -90,44 +86,7 @@ func sortedKeys(m protoreflect.Map) []protoreflect.MapKey {
 	return keys
 }
 
-// typedStruct is xds.type.v3.TypedStruct or its older twin in udpa.
-type typedStruct interface {
-	GetTypeUrl() string
-	GetValue() *structpb.Struct
-}
-
-// unpack returns the content of an Any, looking through a TypedStruct. It
-// returns nil if the Any is empty or its type is unknown.
-func unpack(packed *anypb.Any) proto.Message {
-	m, _ := packed.UnmarshalNew()
-	ts, ok := m.(typedStruct)
-	if !ok {
-		return m
-	}
-	mt, err := protoregistry.GlobalTypes.FindMessageByURL(ts.GetTypeUrl())
-	if err != nil {
-		return nil
-	}
-	m = mt.New().Interface()
-	text, err := protojson.Marshal(ts.GetValue())
-	if err != nil || (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(text, m) != nil {
-		return nil
-	}
-	return m
-}
-
-// typeName returns the name of the type in an Any, looking through a TypedStruct.
-func typeName(packed *anypb.Any) string {
-	if packed.MessageName().Name() == "TypedStruct" {
-		m, _ := packed.UnmarshalNew()
-		if ts, ok := m.(typedStruct); ok {
-			return nameInURL(ts.GetTypeUrl())
-		}
-	}
-	return string(packed.MessageName())
-}
-
-func nameInURL(url string) string { return url[strings.LastIndexByte(url, '/')+1:] }
+var unpack, typeName, nameInURL = config.Unpack, config.TypeName, config.NameInURL
 
 // decode returns the message of r, or nil if r is nil or has no content.
 func decode(r *discovery.Resource) proto.Message {

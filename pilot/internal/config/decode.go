@@ -224,7 +224,7 @@ func misplacedHint(name string, md protoreflect.MessageDescriptor) string {
 func (d *decoder) fields(readers map[string]func()) {
 	n, known := d.trail.node(), slices.Sorted(maps.Keys(readers))
 	if n.Kind != yaml.MappingNode && !isNull(n) {
-		d.mismatch("a mapping with " + listOf(known))
+		d.mismatch("a mapping with " + ListOf(known))
 	}
 	for key, value := range entries(n) {
 		d.push(step{key: key, value: value})
@@ -257,7 +257,7 @@ func oneOf(name string, choices []string) string {
 	if hint := Suggest(name, slices.Values(choices)); hint != "" {
 		return hint
 	}
-	return "use one of " + listOf(choices)
+	return "use one of " + ListOf(choices)
 }
 
 // mismatch reports a node of the wrong kind. It may be a secret in the wrong

@@ -195,7 +195,7 @@ func (b *fileBuilder) serveAs(m proto.Message, url string) {
 		for _, t := range discovery.Types() {
 			served = append(served, strings.TrimPrefix(t.URL(), typePrefix))
 		}
-		b.flag(Error, typeKey, fmt.Sprintf("%s is not a resource that xDS serves", strings.TrimPrefix(url, typePrefix)), "use one of "+listOf(served))
+		b.flag(Error, typeKey, fmt.Sprintf("%s is not a resource that xDS serves", strings.TrimPrefix(url, typePrefix)), "use one of "+ListOf(served))
 		return
 	}
 	r, err := discovery.NewResource(m, b.origin())

@@ -38,7 +38,7 @@ type Locality struct {
 // was verified.
 func (m Match) Matches(node *corev3.Node, identity string) bool {
 	for key, patterns := range m.Metadata {
-		if !valueFits(patterns, metadataValue(node.GetMetadata(), key)) {
+		if !valueFits(patterns, NestedValue(node.GetMetadata(), key)) {
 			return false
 		}
 	}
@@ -156,9 +156,9 @@ func valueFits(patterns []string, v *structpb.Value) bool {
 	return false
 }
 
-// metadataValue looks up a key whose dots may be part of a field's name, as in
+// NestedValue looks up a key whose dots may be part of a field's name, as in
 // "labels.app.kubernetes.io/name", or may lead into a nested mapping.
-func metadataValue(s *structpb.Struct, key string) *structpb.Value {
+func NestedValue(s *structpb.Struct, key string) *structpb.Value {
 	if v, ok := s.GetFields()[key]; ok || s == nil {
 		return v
 	}
@@ -166,7 +166,7 @@ func metadataValue(s *structpb.Struct, key string) *structpb.Value {
 		if c != '.' {
 			continue
 		}
-		if v := metadataValue(s.GetFields()[key[:i]].GetStructValue(), key[i+1:]); v != nil {
+		if v := NestedValue(s.GetFields()[key[:i]].GetStructValue(), key[i+1:]); v != nil {
 			return v
 		}
 	}

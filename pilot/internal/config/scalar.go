@@ -191,7 +191,8 @@ func parseBase64(s string) ([]byte, bool) {
 	return b, err == nil
 }
 
-func listOf(words []string) string {
+// ListOf joins words for a message, and leaves out those after the first dozen.
+func ListOf(words []string) string {
 	const most = 12
 	if len(words) > most {
 		return strings.Join(words[:most], ", ") + ", …"

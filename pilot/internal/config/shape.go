@@ -65,7 +65,7 @@ func names[D protoreflect.Descriptor](list descriptors[D]) []string {
 }
 
 // FieldList names fields for a message to the author, cutting a long list short.
-func FieldList(fields protoreflect.FieldDescriptors) string { return listOf(names(fields)) }
+func FieldList(fields protoreflect.FieldDescriptors) string { return ListOf(names(fields)) }
 
 func closestField(name string, md protoreflect.MessageDescriptor) string {
 	return closest(name, slices.Values(names(md.Fields())))

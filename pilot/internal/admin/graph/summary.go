@@ -3,8 +3,6 @@ package graph
 import (
 	"cmp"
 	"fmt"
-	"net"
-	"strconv"
 	"strings"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
@@ -14,6 +12,7 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
 // summarize gives one line on a resource, and one on the endpoints that a cluster holds inline.
@@ -27,7 +26,7 @@ func summarize(r *discovery.Resource) (summary, inlineEndpoints string) {
 		if m.GetApiListener() != nil {
 			return "gRPC client", ""
 		}
-		return address(m.GetAddress()), ""
+		return config.DescribeAddress(m.GetAddress()), ""
 	case *routev3.RouteConfiguration:
 		routes := 0
 		for _, host := range m.GetVirtualHosts() {
@@ -55,7 +54,7 @@ func endpoints(assignment *endpointv3.ClusterLoadAssignment) string {
 		}
 		for _, endpoint := range locality.GetLbEndpoints() {
 			if total++; total <= mostAddresses {
-				addresses = append(addresses, address(endpoint.GetEndpoint().GetAddress()))
+				addresses = append(addresses, config.DescribeAddress(endpoint.GetEndpoint().GetAddress()))
 			}
 			switch endpoint.GetHealthStatus() {
 			case corev3.HealthStatus_UNHEALTHY, corev3.HealthStatus_DRAINING, corev3.HealthStatus_TIMEOUT:
@@ -74,13 +73,6 @@ func endpoints(assignment *endpointv3.ClusterLoadAssignment) string {
 		text += fmt.Sprintf(", %d out of service", unusable)
 	}
 	return text + ": " + strings.Join(addresses, ", ")
-}
-
-func address(a *corev3.Address) string {
-	if socket := a.GetSocketAddress(); socket != nil {
-		return net.JoinHostPort(socket.GetAddress(), cmp.Or(socket.GetNamedPort(), strconv.Itoa(int(socket.GetPortValue()))))
-	}
-	return cmp.Or(a.GetPipe().GetPath(), a.GetEnvoyInternalAddress().GetServerListenerName(), "internal")
 }
 
 func counted(n int, noun string) string {

@@ -431,3 +431,49 @@ export interface ApproveRequest {
 export interface Approved {
   documents: string[];
 }
+
+export interface Trace {
+  proxy?: string;
+  revision?: string;
+  view?: string;
+  ways: Way[];
+  notes?: string[];
+}
+
+export type Outcome = "forwarded" | "answered" | "closed" | "unknown";
+
+export interface Way {
+  if?: string[];
+  share: number;
+  steps?: Step[];
+  outcome: Outcome;
+  reason?: string;
+  status?: number;
+  location?: string;
+  cluster?: string;
+  host?: string;
+  path?: string;
+  mirrors?: string[];
+  endpoints?: Endpoint[];
+  endpointCount?: number;
+}
+
+export interface Step extends Ref {
+  detail?: string;
+  doubt?: boolean;
+  misses?: Miss[];
+  missCount?: number;
+}
+
+export interface Miss extends Ref {
+  why: string;
+}
+
+export interface Endpoint {
+  address: string;
+  origin?: string;
+  health?: string;
+  locality?: string;
+  priority?: number;
+  weight?: number;
+}
