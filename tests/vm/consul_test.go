@@ -137,6 +137,20 @@ func TestANameThatConsulLacksIsNeverGreen(t *testing.T) {
 	harness.AwaitBody(t, "http://"+s.addr, "web")
 }
 
+func TestGRPCStopsCallingTheLastInstanceOnceItHasLeft(t *testing.T) {
+	t.Parallel()
+	agent := registry.StartConsul(t, registry.ConsulOptions{})
+	first, second := xdsgrpc.StartBackend(t, "first"), xdsgrpc.StartBackend(t, "second")
+	agent.Register("rpc", first.Addr)
+	pilot := harness.StartPilot(t, "--consul", agent.Addr)
+	traffic := harness.StartTraffic(t, xdsgrpc.Caller(xdsgrpc.Dial(t, xdsgrpc.Bootstrap(pilot.XDSAddr, "client"), "rpc.service.consul")))
+	awaitOnly(t, traffic, "first")
+	agent.Deregister(first.Addr)
+	harness.Until(t, "calls to fail", func() bool { return traffic.Report().Failed > 0 })
+	agent.Register("rpc", second.Addr)
+	awaitOnly(t, traffic, "second")
+}
+
 func TestAReplicaFindsTheEndpointsOfARevisionThatItHasNotRead(t *testing.T) {
 	t.Parallel()
 	agent := registry.StartConsul(t, registry.ConsulOptions{})

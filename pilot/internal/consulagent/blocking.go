@@ -21,9 +21,6 @@ type Query func(*api.QueryOptions) (*api.QueryMeta, error)
 
 // A Cursor repeats a query by Consul's rules for blocking queries. It is for one goroutine.
 type Cursor struct {
-	// Rewound says that the index of the last answer went backwards, so Consul has lost data.
-	Rewound bool
-
 	index uint64 // zero if the next query must not block
 	pace  *rate.Limiter
 }
@@ -57,12 +54,12 @@ func (c *Cursor) Next(ctx context.Context, wait time.Duration, query Query) erro
 		c.index = 0
 		return Explain(err)
 	}
-	// An index of zero would never block.
-	index := max(meta.LastIndex, 1)
-	if c.Rewound = index < c.index; c.Rewound {
-		index = 0
+	// An index of zero would never block, and one that has gone backwards could hide changes.
+	if index := max(meta.LastIndex, 1); index >= c.index {
+		c.index = index
+	} else {
+		c.index = 0
 	}
-	c.index = index
 	return nil
 }
 

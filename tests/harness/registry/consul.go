@@ -29,6 +29,10 @@ type ConsulOptions struct {
 	ACLs bool
 	// TLS, if set, issues the certificate for [Consul.TLSAddr].
 	TLS *harness.CA
+	// VerifyClients lets in there only clients with a certificate of the same authority.
+	VerifyClients bool
+	// Socket, if set, is the path of a Unix socket on which it listens too.
+	Socket string
 }
 
 // A Consul is an agent that is the one server of its datacenter. It keeps its data when it is restarted.
@@ -69,6 +73,10 @@ func StartConsul(t testing.TB, o ConsulOptions) *Consul {
 	if o.TLS != nil {
 		cert := o.TLS.Issue("127.0.0.1")
 		ports["https"], config["cert_file"], config["key_file"] = https, cert.CertFile, cert.KeyFile
+		config["ca_file"], config["verify_incoming_https"] = o.TLS.CertFile, o.VerifyClients
+	}
+	if o.Socket != "" {
+		config["addresses"] = object{"http": "127.0.0.1 unix://" + o.Socket}
 	}
 	text, err := json.Marshal(config)
 	c.must(err)

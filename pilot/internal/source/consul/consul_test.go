@@ -3,6 +3,7 @@ package consul_test
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -181,6 +182,28 @@ func TestAnAgentThatIsJustBackIsNotBelievedToHaveNothing(t *testing.T) {
 	agent.Register("web", "127.0.0.1:2")
 	f.Await(name, "dc1/ 1: 127.0.0.1:2 1 HEALTHY")
 	f.WantHistory(name, one, "dc1/ 1: 127.0.0.1:2 1 HEALTHY")
+}
+
+func TestWaysToReachAnAgent(t *testing.T) {
+	const name, one = "web.service.consul", "dc1/ 1: 127.0.0.1:1 1 HEALTHY"
+	ca, socket := harness.NewCA(t), filepath.Join(t.TempDir(), "s")
+	agent := registry.StartConsul(t, registry.ConsulOptions{TLS: ca, VerifyClients: true, Socket: socket})
+	agent.Register("web", "127.0.0.1:1")
+	for _, address := range []string{"unix://" + socket, " http://" + agent.Addr + "/"} {
+		sourcetest.Follow(t, open(t, consul.Options{Address: address}), name).Await(name, one)
+	}
+
+	stranger, member := harness.NewCA(t).Issue("pilot"), ca.Issue("pilot")
+	for variable, value := range map[string]string{
+		"CONSUL_HTTP_SSL": "true", "CONSUL_CACERT": ca.CertFile, "CONSUL_CLIENT_CERT": stranger.CertFile, "CONSUL_CLIENT_KEY": stranger.KeyFile,
+	} {
+		t.Setenv(variable, value)
+	}
+	f := sourcetest.Follow(t, open(t, consul.Options{Address: agent.TLSAddr}), name)
+	f.AwaitMissing(name, "gives no answer")
+	harness.WriteFile(t, stranger.KeyFile, member.KeyPEM)
+	harness.WriteFile(t, stranger.CertFile, member.CertPEM)
+	f.Await(name, one)
 }
 
 func TestNames(t *testing.T) {

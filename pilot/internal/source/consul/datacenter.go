@@ -104,7 +104,7 @@ func (c *catalog) repeat(ctx context.Context, dc *datacenter, query consulagent.
 			q.Datacenter = dc.name
 			return query(q)
 		})
-		if err != nil && !consulagent.Denied(err) || cursor.Rewound {
+		if err != nil && !consulagent.Denied(err) {
 			dc.noteOutage()
 		}
 		if afresh || err != nil {

@@ -78,7 +78,7 @@ func (w *watch) read(ctx context.Context, last *lookup.Assignment) (lookup.Answe
 		instances, meta, err = w.catalog.client.Health().Service(w.service, w.tag, false, q)
 		return meta, err
 	})
-	if err != nil && ctx.Err() == nil && !consulagent.Denied(err) || w.cursor.Rewound {
+	if err != nil && ctx.Err() == nil && !consulagent.Denied(err) {
 		w.dc.noteOutage()
 	}
 	if err != nil {

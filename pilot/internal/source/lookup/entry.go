@@ -23,6 +23,9 @@ type entry struct {
 	answer   Answer // the last one
 	answered bool   // now or before a restart
 	err      error  // of the last read
+	// existed says that the name has had endpoints, and emptied that the sink has empty resources for it.
+	existed, emptied bool
+	dirty            bool // it is in Source.dirty
 	// submitted is set while somebody waits for a read, and is closed once the sink has its outcome.
 	submitted      chan struct{}
 	used           time.Time
@@ -30,9 +33,9 @@ type entry struct {
 }
 
 // follow starts to read a name, with the answer that was saved for it if there is one. The caller holds mu.
-func (s *Source) follow(name string, saved *Answer) *entry {
+func (s *Source) follow(name string, saved *Answer, existed bool) *entry {
 	ctx, stop := context.WithCancel(s.running)
-	e := &entry{name: name, stop: stop, again: wake.NewSignal(), submitted: make(chan struct{}), used: time.Now()}
+	e := &entry{name: name, stop: stop, again: wake.NewSignal(), submitted: make(chan struct{}), used: time.Now(), existed: existed}
 	if s.entries[name] = e; saved != nil {
 		e.answer, e.answered = *saved, true
 	}
@@ -74,7 +77,7 @@ func (s *Source) record(ctx context.Context, e *entry, answer Answer, err error)
 			news, s.unsaved[e.name] = true, true
 		}
 		s.logWarning(e, answer.Warning)
-		e.answer, e.answered = answer, true
+		e.answer, e.answered, e.existed = answer, true, e.existed || answer.Assignment != nil
 	}
 	s.setError(e, err)
 	if news {
@@ -87,7 +90,7 @@ func (s *Source) giveUpOn(awaited []awaiting) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, a := range awaited {
-		if a.submitted == a.done && s.dirty[a.name] != a.entry && s.entries[a.name] == a.entry {
+		if a.submitted == a.done && !a.dirty {
 			if a.err == nil {
 				s.setError(a.entry, errSilent)
 			}
@@ -99,17 +102,15 @@ func (s *Source) giveUpOn(awaited []awaiting) {
 // drop stops following a name, and takes its resources away. The caller holds mu.
 func (s *Source) drop(e *entry) {
 	e.stop()
-	e.answer, s.unsaved[e.name] = Answer{}, true
+	e.answer, e.existed, s.unsaved[e.name] = Answer{}, false, true
 	delete(s.entries, e.name)
 	delete(s.troubled, e)
 	s.submitSoon(e)
 }
 
 func (s *Source) submitSoon(e *entry) {
-	if dropped := s.dirty[e.name]; dropped != nil && dropped != e && dropped.submitted != nil {
-		close(dropped.submitted)
-		dropped.submitted = nil
+	if !e.dirty {
+		e.dirty, s.dirty = true, append(s.dirty, e)
 	}
-	s.dirty[e.name] = e
 	s.changed.Notify()
 }

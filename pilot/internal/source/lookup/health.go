@@ -68,7 +68,7 @@ func (s *Source) setError(e *entry, err error) {
 	}
 	level, message := zap.InfoLevel, s.system.Title+" answers again"
 	if err != nil {
-		level, message = zap.WarnLevel, s.system.Title+" gives no answer; the last endpoints stay in service"
+		level, message = zap.WarnLevel, s.system.Title+" gives no answer; any endpoints that it gave stay in service"
 	}
 	for other := range s.troubled {
 		if other != e && other.err != nil && other.answered {

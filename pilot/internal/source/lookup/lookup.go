@@ -79,8 +79,8 @@ type Source struct {
 	// mu is taken with the config gate locked, so the sink is never called under it.
 	mu       sync.Mutex
 	entries  map[string]*entry
-	troubled map[*entry]bool   // those with an error or a warning
-	dirty    map[string]*entry // those that the sink has yet to hear of
+	troubled map[*entry]bool // those with an error or a warning
+	dirty    []*entry        // those that the sink has yet to hear of
 	unsaved  map[string]bool
 }
 
@@ -89,7 +89,7 @@ func New(system System) *Source {
 	return &Source{
 		system: system, log: cmp.Or(system.Log, zap.NewNop()),
 		synced: source.NewLatch(), changed: wake.NewSignal(), started: make(chan struct{}),
-		entries: map[string]*entry{}, troubled: map[*entry]bool{}, dirty: map[string]*entry{}, unsaved: map[string]bool{},
+		entries: map[string]*entry{}, troubled: map[*entry]bool{}, unsaved: map[string]bool{},
 	}
 }
 

@@ -56,7 +56,7 @@ func (s *Source) need(names []string, mark func(*entry), bounded bool) {
 			s.log.Debug("a name is not followed", zap.String("name", name), zap.Int("followed", len(s.entries)))
 			continue
 		} else if e == nil {
-			e = s.follow(name, nil)
+			e = s.follow(name, nil, false)
 		}
 		if mark(e); e.submitted != nil {
 			awaited = append(awaited, awaiting{e, e.submitted})

@@ -4,8 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -57,10 +55,10 @@ func (s *Source) submit(sink source.Sink, wasBlocked bool) (blocked bool) {
 	sink.SubmitLive(func() source.LiveBatch {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		entries := slices.Collect(maps.Values(s.dirty))
-		s.dirty = map[string]*entry{}
+		entries := s.dirty
+		s.dirty = nil
 		for _, e := range entries {
-			if e.submitted != nil {
+			if e.dirty = false; e.submitted != nil {
 				waiters, e.submitted = append(waiters, e.submitted), nil
 			}
 		}
@@ -88,22 +86,21 @@ func (o origin) String() string { return o.system + " " + o.name }
 
 func (s *Source) batchOf(entries []*entry) (batch source.LiveBatch) {
 	for _, e := range entries {
-		assignment, list := e.answer.Assignment, &batch.Set
-		if assignment == nil {
-			assignment, list = &Assignment{ClusterName: e.name}, &batch.Removed
+		empty := &Assignment{ClusterName: e.name}
+		if e.answer.Assignment != nil {
+			batch.Set = append(batch.Set, s.resources(e.answer.Assignment, 0)...)
+		} else {
+			batch.Removed = append(batch.Removed, s.resources(empty, 0)...)
 		}
-		messages := []proto.Message{assignment}
-		if s.system.Companions != nil {
-			messages = append(messages, s.system.Companions(e.name)...)
+		// A gRPC client goes on using what is removed, so a name that has vanished is left with no
+		// endpoints instead. The gate counts only what has priority 0, and so still reports it missing.
+		emptied := e.existed && e.answer.Assignment == nil
+		if emptied && !e.emptied {
+			batch.Set = append(batch.Set, s.resources(empty, -1)...)
+		} else if e.emptied && !emptied {
+			batch.Removed = append(batch.Removed, s.resources(empty, -1)...)
 		}
-		for _, m := range messages {
-			r, err := discovery.NewResource(m, origin{s.system.Title, e.name})
-			if err != nil {
-				s.log.Error("an answer cannot be served", zap.String("name", e.name), zap.Error(err))
-				break
-			}
-			*list = append(*list, source.Live{Resource: r})
-		}
+		e.emptied = emptied
 	}
 	switch batch.Reason = "endpoints: " + s.system.Title; len(entries) {
 	case 1:
@@ -114,10 +111,27 @@ func (s *Source) batchOf(entries []*entry) (batch source.LiveBatch) {
 	return batch
 }
 
+func (s *Source) resources(assignment *Assignment, priority int) (all []source.Live) {
+	name, messages := assignment.GetClusterName(), []proto.Message{assignment}
+	if s.system.Companions != nil {
+		messages = append(messages, s.system.Companions(name)...)
+	}
+	for _, m := range messages {
+		r, err := discovery.NewResource(m, origin{s.system.Title, name})
+		if err != nil {
+			s.log.Error("an answer cannot be served", zap.String("name", name), zap.Error(err))
+			return nil
+		}
+		all = append(all, source.Live{Resource: r, Priority: priority})
+	}
+	return all
+}
+
 // savedAnswer is the value of a name in the source's bucket. It is part of the state directory's format.
 type savedAnswer struct {
 	Assignment []byte `json:"assignment,omitempty"`
 	Missing    string `json:"missing,omitempty"`
+	Existed    bool   `json:"existed,omitempty"`
 }
 
 // restore follows the names that were followed before a restart, and returns their last answers.
@@ -137,7 +151,7 @@ func (s *Source) restore(bucket *state.Bucket) source.LiveBatch {
 			s.log.Warn("a saved answer is unreadable", zap.String("name", name), zap.Error(err))
 			answer = nil
 		}
-		entries = append(entries, s.follow(name, answer))
+		entries = append(entries, s.follow(name, answer, saved.Existed))
 	}
 	return s.batchOf(entries)
 }
@@ -150,10 +164,10 @@ func (s *Source) save(bucket *state.Bucket) {
 	}
 	changes := map[string][]byte{}
 	for name := range s.unsaved {
-		if changes[name] = nil; s.entries[name] != nil {
-			answer := s.entries[name].answer
-			assignment, _ := proto.Marshal(answer.Assignment) // what cannot be encoded was not served either
-			changes[name], _ = json.Marshal(savedAnswer{assignment, answer.Missing})
+		changes[name] = nil
+		if e := s.entries[name]; e != nil {
+			assignment, _ := proto.Marshal(e.answer.Assignment) // what cannot be encoded was not served either
+			changes[name], _ = json.Marshal(savedAnswer{assignment, e.answer.Missing, e.existed})
 		}
 	}
 	s.unsaved = map[string]bool{}
