@@ -7,4 +7,4 @@ run-vm: ## Run examples/vm: Consul, two replicas and two Envoys on this machine
 
 bench-consul: ## Measure one change in Consul, with 100 and with 1,000 services in use
 	@$(TOOLS) consul
-	go test -run '^$$' -bench OneChange -benchtime 40x -timeout 20m ./tests/vm
+	go test -run '^$$' -bench OneChange -benchtime 20x -timeout 20m ./tests/vm

@@ -127,7 +127,13 @@ func TestCertificatesFromFilesAreCheckedAndOutlastTheirFiles(t *testing.T) {
 	s.Run("wait").OK(t)
 	must(t, hasOutput(s.Run("status"), 0, "certificates in service: 2", s.path("fullchain.pem"), `"test certificate" expires at`))
 
-	s.write(t, s.ca.IssueUntil(time.Now().Add(-time.Hour), "127.0.0.1"))
+	// An old certificate that nothing uses is only worth a warning.
+	expired := s.ca.IssueUntil(time.Now().Add(-time.Hour), "127.0.0.1")
+	harness.WriteFile(t, filepath.Join(s.dir, "retired.pem"), expired.CertPEM+expired.KeyPEM)
+	s.Run("wait").OK(t)
+	must(t, hasOutput(s.Run("status"), 0, "retired.pem", "expired at"))
+
+	s.write(t, expired)
 	must(t, hasOutput(s.Run("wait"), 1, s.path("fullchain.pem")+" is held", "expired at"))
 	harness.WriteFile(t, s.path("privkey.pem"), soon.KeyPEM)
 	must(t, hasOutput(s.Run("wait"), 1, "cannot be served with the key in privkey.pem"))

@@ -131,6 +131,7 @@ func TestANameThatConsulLacksIsNeverGreen(t *testing.T) {
 	traffic.RequireNoFailures()
 
 	agent.Deregister(added.Addr)
+	awaitOutput(t, pilot, "wait", 1, `Consul has no instance of the service "new"`)
 	awaitOutput(t, pilot, "status", 0, "site.yaml:3", "it is served with no endpoints")
 	s.routeTo("web.service.consul")
 	pilot.Run("wait").OK(t)
