@@ -135,7 +135,7 @@ func locate(name string) (id translate.ID, apiVersion, apiPath string) {
 	if id.Namespace != "" {
 		apiPath += "/namespaces/" + id.Namespace
 	}
-	return id, apiVersion, path.Join(apiPath, strings.Replace(strings.ToLower(id.Kind)+"s", "sss", "sses", 1), id.Name)
+	return id, apiVersion, path.Join(apiPath, strings.NewReplacer("sss", "sses", "cys", "cies").Replace(strings.ToLower(id.Kind)+"s"), id.Name)
 }
 
 func (c *cluster) request(method, apiPath, body string) (string, error) {

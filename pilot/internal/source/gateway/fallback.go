@@ -6,248 +6,195 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
-	"time"
 
-	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
-	"github.com/xdspilot/xdspilot/pilot/internal/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway/translate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
-	"github.com/xdspilot/xdspilot/pilot/internal/state"
 	"github.com/xdspilot/xdspilot/pushqueue"
 )
 
 const (
 	fallbackLabel, fallbackKey = "xdspilot.dev/fallback", "fallback.json"
-	// lastGoodPrefix begins the keys, in the state directory, of the last good specs of routes.
-	lastGoodPrefix = "last good "
 
 	reasonHalted  = "Halted"  // the edit halted a rollout by itself
 	reasonWaiting = "Waiting" // it was part of a halted rollout, and will be tried apart from the rest
 )
 
-// A fallback sets one generation of a route aside. It is stored as JSON in a ConfigMap.
+// ofTeam reports whether an object is of a kind that teams own, and so can fall back.
+func ofTeam(id translate.ID) bool {
+	return id.IsRoute() || id.Kind == translate.KindListenerSet || id.Kind == translate.KindBackendTLSPolicy
+}
+
+// A version is one generation of an object, or its absence. It is stored as JSON, so never rename a field.
+type version struct {
+	UID         types.UID
+	Generation  int64
+	Created     int64
+	Route       *translate.RouteSpec            `json:",omitempty"`
+	ListenerSet *gatewayv1.ListenerSetSpec      `json:",omitempty"`
+	Policy      *gatewayv1.BackendTLSPolicySpec `json:",omitempty"`
+}
+
+// versionOf returns what is served of an object, which may be nil.
+func versionOf(o *translate.Object) (v version) {
+	if o != nil {
+		v = version{UID: o.UID, Generation: o.Generation, Created: o.Created}
+		route, _ := o.Spec.(*translate.RouteSpec)
+		v.Route = cmp.Or(o.Fallback, route)
+		v.ListenerSet, _ = o.Spec.(*gatewayv1.ListenerSetSpec)
+		v.Policy, _ = o.Spec.(*gatewayv1.BackendTLSPolicySpec)
+	}
+	return v
+}
+
+func (v version) object(id translate.ID) *translate.Object {
+	o := &translate.Object{ID: id, UID: v.UID, Generation: v.Generation, Created: v.Created}
+	switch {
+	case id.IsRoute() && v.Route != nil:
+		o.Spec = v.Route
+	case id.Kind == translate.KindListenerSet && v.ListenerSet != nil:
+		o.Spec = v.ListenerSet
+	case id.Kind == translate.KindBackendTLSPolicy && v.Policy != nil:
+		o.Spec = v.Policy
+	default:
+		return nil
+	}
+	return o
+}
+
+// A fallback sets one edit of an object aside. It is stored as JSON, so never rename a field.
 type fallback struct {
-	Route           translate.ID
+	Object translate.ID
+	// UID and Generation name the edit. They are empty for a deletion.
 	UID             types.UID
 	Generation      int64
 	Reason, Message string
-	// Spec is served meanwhile. It is empty for a route that is new.
-	Spec translate.RouteSpec
+	// LastGood is served meanwhile.
+	LastGood version
 }
 
-func (f *fallback) name() string { return "xdspilot-fallback-" + string(f.UID) }
-
-func (f *fallback) fits(route *translate.Object) bool {
-	return f != nil && route != nil && f.UID == route.UID && f.Generation == route.Generation
+// fits reports whether an object, which is nil if deleted, is still as the edit left it.
+func (f *fallback) fits(o *translate.Object) bool {
+	v := versionOf(o)
+	return f != nil && f.UID == v.UID && f.Generation == v.Generation
 }
 
-// fallbacks keeps one team's bad edit from halting every later rollout.
-//
-// A revision has the edits of all routes, so each revision after a bad edit would halt too. After a
-// halt, the leader therefore sets the edit aside. If several routes were edited, it sets half of them
-// aside until the rest have rolled out, and so on until one is left.
-//
-// All replicas must serve the same, a new one too, so each fallback is a ConfigMap that they all watch.
+// apply returns what to translate of an object, or nil for nothing.
+func (f *fallback) apply(o *translate.Object) *translate.Object {
+	if !f.fits(o) {
+		return o
+	}
+	if o == nil || !o.IsRoute() {
+		return f.LastGood.object(f.Object)
+	}
+	o = new(*o)
+	o.Fallback = cmp.Or(f.LastGood.Route, &translate.RouteSpec{})
+	return o
+}
+
+// fallbacks are those that all replicas serve. A new replica must too, so each is a ConfigMap.
 type fallbacks struct {
 	client    *client.Client
 	kind      *client.Kind
 	namespace string
-	saved     *state.Bucket
-	log       *zap.Logger
 	informer  *client.Informer[fallback]
-	queue     *pushqueue.Queue[string, *fallback] // by the ConfigMap's name; nil deletes
-	failure   atomic.Pointer[string]              // of the last write
+	queue     *pushqueue.Queue[translate.ID, *fallback] // nil deletes
+	failure   atomic.Pointer[string]                    // of the last write
 
-	byKey   map[string]*fallback
-	byRoute map[translate.ID]*fallback
-	// lastGood has what the fleet serves of each route that has been edited since.
-	lastGood map[translate.ID]*lastGood
-	// retried has the generations whose fallback an operator deleted. They are not set aside again.
-	retried map[translate.ID]*fallback
-
-	handled string    // the last halt
-	blamed  *fallback // for that halt, until a rollout completes
+	byKey map[string]*fallback
 }
 
-type lastGood struct {
-	spec  translate.RouteSpec
-	saved bool
-}
-
-func newFallbacks(c *client.Client, watcher *client.Watcher, namespace string, saved *state.Bucket, log *zap.Logger) *fallbacks {
+func newFallbacks(c *client.Client, watcher *client.Watcher, namespace string) *fallbacks {
 	f := &fallbacks{
-		client: c, namespace: namespace, saved: saved, log: log,
-		kind:  client.NewKind(corev1.SchemeGroupVersion, "configmaps", &corev1.ConfigMap{}, &corev1.ConfigMapList{}),
-		byKey: map[string]*fallback{}, byRoute: map[translate.ID]*fallback{}, lastGood: map[translate.ID]*lastGood{}, retried: map[translate.ID]*fallback{},
+		client: c, namespace: namespace, byKey: map[string]*fallback{},
+		kind: client.NewKind(corev1.SchemeGroupVersion, "configmaps", &corev1.ConfigMap{}, &corev1.ConfigMapList{}),
 	}
 	f.informer = client.Watch(watcher, client.Query{Kind: f.kind, Namespaces: []string{namespace}, Labels: fallbackLabel}, func(m *corev1.ConfigMap) *fallback {
 		var read fallback
-		if json.Unmarshal([]byte(m.Data[fallbackKey]), &read) != nil || !read.Route.IsRoute() || read.name() != m.Name {
+		if json.Unmarshal([]byte(m.Data[fallbackKey]), &read) != nil || f.configMap(read.Object).Name != m.Name ||
+			!ofTeam(read.Object) || !slices.ContainsFunc(kinds, func(k kind) bool { return k.name == read.Object.Kind }) {
 			return nil
 		}
 		return &read
 	})
 	f.queue = pushqueue.NewQueue(pushqueue.QueueConfig{}, func(_, newer *fallback) *fallback { return newer }, f.write)
-	for key, value := range saved.All() {
-		good := &lastGood{saved: true}
-		if route, ok := strings.CutPrefix(key, lastGoodPrefix); ok && json.Unmarshal(value, &good.spec) == nil {
-			f.lastGood[translate.ParseID(route)] = good
-		}
-	}
 	return f
 }
 
 func (f *fallbacks) close(ctx context.Context) { _ = f.queue.Shutdown(ctx) }
 
-// take follows the ConfigMaps. It calls touch with each route before its fallback changes.
-func (f *fallbacks) take(touch func(translate.ID)) {
+func (f *fallbacks) configMap(id translate.ID) types.NamespacedName {
+	return types.NamespacedName{Namespace: f.namespace, Name: "xdspilot-fallback-" + source.Digest([]byte(id.String()))[:20]}
+}
+
+// of returns the fallback of an object, or nil. It may be for an earlier edit.
+func (f *fallbacks) of(id translate.ID) *fallback {
+	if len(f.byKey) == 0 {
+		return nil
+	}
+	return f.byKey[f.configMap(id).String()]
+}
+
+// take follows the ConfigMaps. It calls changing before each change; one of old and now may be nil.
+func (f *fallbacks) take(changing func(old, now *fallback)) {
 	for key, now := range client.Against(f.informer.Take(), f.byKey) {
-		if old := f.byKey[key]; old != nil {
-			touch(old.Route)
-			if delete(f.byKey, key); f.byRoute[old.Route] == old {
-				delete(f.byRoute, old.Route)
-			}
-			if now == nil && old.Reason == reasonHalted {
-				f.retried[old.Route] = old
-			}
+		if old := f.byKey[key]; old != nil || now != nil {
+			changing(old, now)
 		}
-		if now != nil {
-			touch(now.Route)
-			f.byKey[key], f.byRoute[now.Route] = now, now
+		if f.byKey[key] = now; now == nil {
+			delete(f.byKey, key)
 		}
 	}
 }
 
-// apply returns an object with its fallback, if it has one.
-func (f *fallbacks) apply(o *translate.Object) *translate.Object {
-	if fallback := f.byRoute[o.ID]; fallback.fits(o) {
-		o = new(*o)
-		o.Fallback = &fallback.Spec
-	}
-	return o
+// put has the fallback of an object written or, if it is nil, deleted.
+func (f *fallbacks) put(id translate.ID, fallback *fallback) {
+	f.queue.Add(id, fallback, pushqueue.Normal)
 }
 
-// noteEdit is told what was served of a route before it changed, which is nil for a new one.
-func (f *fallbacks) noteEdit(id translate.ID, before *translate.Object) {
-	if f.lastGood[id] == nil {
-		if f.lastGood[id] = (&lastGood{}); before != nil {
-			f.lastGood[id].spec = *cmp.Or(before.Fallback, before.Spec.(*translate.RouteSpec))
-		}
-	}
-}
-
-// keepOnly forgets the last good specs of the routes that have rolled out, and saves those that take long.
-func (f *fallbacks) keepOnly(unrolled map[translate.ID]time.Time) {
-	for id, good := range f.lastGood {
-		switch since, ok := unrolled[id]; {
-		case !ok:
-			delete(f.lastGood, id)
-			delete(f.retried, id)
-			if good.saved {
-				f.saved.Put(lastGoodPrefix+id.String(), nil)
-			}
-		case !good.saved && time.Since(since) >= brief:
-			text, _ := json.Marshal(good.spec) // it was decoded from JSON
-			f.saved.Put(lastGoodPrefix+id.String(), text)
-			good.saved = true
-		}
-	}
-}
-
-// steer is the leader's part: it sets edits aside after a halt, and ends fallbacks that are over.
-func (f *fallbacks) steer(rollout *Rollout, unrolled map[translate.ID]time.Time, route func(translate.ID) *translate.Object) {
-	for _, fallback := range f.byKey {
-		if !fallback.fits(route(fallback.Route)) || fallback.Reason == reasonWaiting && rollout.Phase == api.Complete {
-			f.queue.Add(fallback.name(), nil, pushqueue.Normal)
-		}
-	}
-	if rollout.Phase == api.Complete {
-		f.handled, f.blamed = "", nil
-	}
-	halt := fmt.Sprint(rollout.Newest.Revision(), rollout.Since.UnixNano())
-	if rollout.Phase != api.Halted || halt == f.handled {
-		return
-	}
-	f.handled = halt
-	for _, fallback := range f.afterHalt(rollout.Why, unrolled, route) {
-		f.log.Warn("an edit of a route is set aside", zap.Stringer("route", fallback.Route), zap.String("reason", fallback.Message))
-		f.queue.Add(fallback.name(), fallback, pushqueue.Normal)
-	}
-}
-
-// afterHalt returns the fallbacks that the next rollout should go with.
-func (f *fallbacks) afterHalt(why string, unrolled map[translate.ID]time.Time, route func(translate.ID) *translate.Object) []*fallback {
-	var suspects []*fallback
-	others := false // something that cannot be set aside may be the cause, such as a deletion
-	for id := range unrolled {
-		if !id.IsRoute() {
-			continue
-		}
-		if o, good := route(id), f.lastGood[id]; o == nil || good == nil || o.Fallback != nil || f.retried[id].fits(o) {
-			others = true
-		} else {
-			suspects = append(suspects, &fallback{Route: id, UID: o.UID, Generation: o.Generation, Spec: good.spec})
-		}
-	}
-	slices.SortFunc(suspects, func(a, b *fallback) int {
-		return cmp.Or(unrolled[a.Route].Compare(unrolled[b.Route]), strings.Compare(a.Route.String(), b.Route.String()))
-	})
-	switch {
-	case len(suspects) == 1 && !others:
-		f.blamed = suspects[0]
-		f.blamed.Reason, f.blamed.Message = reasonHalted, "this edit halted at its canaries: "+why
-		return suspects
-	case len(suspects) == 0 && f.blamed != nil: // it halts without that edit too
-		suspects, f.blamed = []*fallback{new(*f.blamed)}, nil
-	case !others:
-		suspects = suspects[len(suspects)/2:]
-	}
-	for _, s := range suspects {
-		s.Reason, s.Message = reasonWaiting, "this edit was one of several in a rollout that halted, and will be tried once the others are done"
-	}
-	return suspects
-}
-
-func (f *fallbacks) write(ctx context.Context, name string, fallback *fallback) (err error) {
-	at := types.NamespacedName{Namespace: f.namespace, Name: name}
+func (f *fallbacks) write(ctx context.Context, id translate.ID, fallback *fallback) (err error) {
+	at := f.configMap(id)
 	if fallback == nil {
 		err = f.client.Delete(ctx, f.kind, at, "")
 	} else {
 		text, _ := json.Marshal(fallback) // it was decoded from JSON
 		err = f.client.Patch(ctx, f.kind, types.ApplyPatchType, at, &corev1.ConfigMap{
 			TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
-			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{fallbackLabel: "true"}},
+			ObjectMeta: metav1.ObjectMeta{Name: at.Name, Labels: map[string]string{fallbackLabel: "true"}},
 			Data:       map[string]string{fallbackKey: string(text)},
 		})
 	}
 	if f.failure.Store(nil); err != nil {
-		f.failure.Store(new(fmt.Sprintf("writing ConfigMap %s, the fallback of a route: %v", at, err)))
+		f.failure.Store(new(fmt.Sprintf("writing ConfigMap %s, the fallback of %s: %v", at, id, err)))
 	}
 	return err
 }
 
-// fault says why a route is not served as it is written, or is nil.
-func (f *fallbacks) fault(route *translate.Object) *translate.Fault {
-	fallback := f.byRoute[route.ID]
-	switch {
-	case !fallback.fits(route):
-		return nil
-	case fallback.Reason == reasonWaiting:
-		return translate.Faultf(reasonWaiting, "%s", fallback.Message)
+func (f *fallbacks) explain(fallback *fallback) string {
+	if fallback.Reason == reasonWaiting {
+		return fallback.Message
 	}
-	return translate.Faultf(reasonHalted, "%s. What was served before stays in service. Edit the route, or to try it again as it is, delete ConfigMap %s/%s",
-		fallback.Message, f.namespace, fallback.name())
+	return fmt.Sprintf("%s. What was served before stays in service. Edit the object, or to try this again, delete ConfigMap %s",
+		fallback.Message, f.configMap(fallback.Object))
+}
+
+// fault says why an object is not served as it is written, or is nil.
+func (f *fallbacks) fault(o *translate.Object) *translate.Fault {
+	if fallback := f.of(o.ID); fallback.fits(o) {
+		return translate.Faultf(fallback.Reason, "%s", f.explain(fallback))
+	}
+	return nil
 }
 
 func (f *fallbacks) warnings() (warnings []string) {
-	for _, fallback := range f.byRoute {
-		warnings = append(warnings, fmt.Sprintf("%s is served as it was before its last edit: %s", fallback.Route, fallback.Message))
+	for _, fallback := range f.byKey {
+		warnings = append(warnings, fmt.Sprintf("%s: %s", fallback.Object, f.explain(fallback)))
 	}
 	slices.Sort(warnings)
 	if failure := f.failure.Load(); failure != nil {

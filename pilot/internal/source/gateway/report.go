@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"go.uber.org/zap"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/api"
@@ -103,7 +104,7 @@ func (r *run) followRollout() {
 		}
 		r.unrolled = unrolled
 	}
-	r.fallbacks.keepOnly(r.unrolled)
+	r.blame.settle(now, r.unrolled)
 }
 
 // followVerdicts finds the documents that the gate holds. That is rare, since what it checks of one
@@ -141,7 +142,7 @@ func (r *run) publish() {
 		clear(r.dirty)
 		return
 	}
-	r.fallbacks.steer(r.rollout, r.unrolled, r.toTranslate)
+	r.steerFallbacks()
 	for id := range r.dirty {
 		if id.Kind == translate.KindGateway {
 			r.deployer.Reconcile(id, r.gateways[id], r.ca)
@@ -156,6 +157,19 @@ func (r *run) publish() {
 	}
 	if len(r.dirty) == 0 {
 		r.dirty = map[translate.ID]bool{} // a map that was large once is slow to range over
+	}
+}
+
+// steerFallbacks ends the fallbacks that are over, and sets edits aside after a halt.
+func (r *run) steerFallbacks() {
+	for _, f := range r.fallbacks.byKey {
+		if o, _ := r.standing(f.Object); !f.fits(o) || f.Reason == reasonWaiting && r.rollout.Phase == api.Complete {
+			r.fallbacks.put(f.Object, nil)
+		}
+	}
+	for _, f := range r.blame.judge(r.rollout, len(r.fallbacks.byKey), r.standing) {
+		r.options.Log.Warn("an edit is set aside", zap.Stringer("object", f.Object), zap.String("reason", f.Message))
+		r.fallbacks.put(f.Object, f)
 	}
 }
 
@@ -189,6 +203,10 @@ func (r *run) writeStatus(id translate.ID) {
 
 // statusOf returns the status that an object should have, or nil if that is another controller's to say.
 func (r *run) statusOf(w *watched) any {
+	aside := r.fallbacks.fault(w.Object)
+	if aside != nil && !w.IsRoute() {
+		return status.SetAside(w.Status, w.Generation, aside)
+	}
 	switch old := w.Status.(type) {
 	case gatewayv1.GatewayClassStatus:
 		var crds *translate.Fault
@@ -209,7 +227,7 @@ func (r *run) statusOf(w *watched) any {
 		}
 	case gatewayv1.RouteStatus:
 		route, _ := r.outcomes[w.ID].(*translate.Route)
-		return status.Route(route, old, cmp.Or(r.fallbacks.fault(w.Object), r.rolloutFault(w.ID)))
+		return status.Route(route, old, cmp.Or(aside, r.rolloutFault(w.ID)))
 	case gatewayv1.PolicyStatus:
 		policy, _ := r.outcomes[w.ID].(*translate.Policy)
 		return status.Policy(policy, old)

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway/status"
 	"github.com/xdspilot/xdspilot/tests/harness"
@@ -51,8 +52,9 @@ func testRevocation(c *cluster) {
 }
 
 func testFallback(c *cluster) {
+	var watching atomic.Bool
 	check := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if answer("shop") == "a/broken" {
+		if got := answer("shop"); watching.Load() && got != "a/old" && got != "a/new" {
 			http.Error(w, "the shop is broken", http.StatusConflict)
 		}
 	}))
@@ -66,6 +68,7 @@ func testFallback(c *cluster) {
 	p := c.serve("--rollout", "100%", "--rollout-pause", "2500ms", "--rollout-check", check.URL)
 	c.envoy(p)
 	c.awaitAnswer("shop", "a/old")
+	watching.Store(true)
 
 	// Both edits are in one revision. The good one is the later, so it is the one that has to wait.
 	p.Run("freeze").OK(c.t)
@@ -79,12 +82,31 @@ func testFallback(c *cluster) {
 	c.awaitAnswer("shop", "a/old")
 	message := c.awaitReason("HTTPRoute a/shop", status.RolledOut, "Halted")
 	wantIn(c.t, message, "the shop is broken", "delete ConfigMap xdspilot/")
-	wantIn(c.t, p.Run("status").Stdout, "HTTPRoute a/shop is served as it was before its last edit")
+	wantIn(c.t, p.Run("status").Stdout, "HTTPRoute a/shop: its edit halted")
 
 	replica := c.serve()
 	wantIn(c.t, replica.Run("get", "virtual-host", "http-80/shop").Stdout, "a/old:80")
 
+	configMap := "ConfigMap " + message[strings.LastIndexByte(message, ' ')+1:]
 	c.route("a/shop", "name: new")
+	c.awaitGone(configMap)
+	c.awaitReason("HTTPRoute a/shop", status.RolledOut, "RolledOut")
+
+	awaitWarning := func(text string) {
+		harness.Until(c.t, text, func() bool { return strings.Contains(p.Run("status").Stdout, text) })
+	}
+	c.put("BackendTLSPolicy a/tls", `spec: {targetRefs: [{group: "", kind: Service, name: new}],
+		validation: {hostname: shop, caCertificateRefs: [{group: "", kind: ConfigMap, name: gone}]}}`)
+	awaitWarning("BackendTLSPolicy a/tls: its edit halted")
+	c.delete("HTTPRoute a/shop")
+	awaitWarning("HTTPRoute a/shop: its deletion halted")
+	c.route("b/blog", "name: old")
+	c.awaitReason("HTTPRoute b/blog", status.RolledOut, "RolledOut")
 	c.awaitAnswer("shop", "a/new")
-	c.awaitGone("ConfigMap " + message[strings.LastIndexByte(message, ' ')+1:])
+
+	// The deletion was meant.
+	c.delete(configMap)
+	harness.Until(c.t, "the rollout to halt", func() bool { return strings.Contains(p.Run("rollout", "status").Stdout, "the shop is broken") })
+	p.Run("rollout", "promote").OK(c.t)
+	c.awaitAnswer("shop", "404")
 }

@@ -39,6 +39,7 @@ type run struct {
 	deployer  *deploy.Deployer
 	writer    *status.Writer
 	fallbacks *fallbacks
+	blame     *blame
 	report
 
 	mu      sync.Mutex
@@ -86,7 +87,7 @@ func (s *Source) start(sink source.Sink, notify func()) *run {
 		r.informers[k.name], clientKinds[k.name] = client.Watch(r.watcher, query, strip), query.Kind
 	}
 	r.deployer, r.writer = deploy.New(s.client, r.watcher, s.options.Envoys), status.NewWriter(s.client, clientKinds)
-	r.fallbacks = newFallbacks(s.client, r.watcher, s.options.Namespace, sink.Saved(), s.options.Log)
+	r.fallbacks, r.blame = newFallbacks(s.client, r.watcher, s.options.Namespace), newBlame(sink.Saved())
 	s.identities.Store(new(strings.Fields(string(sink.Saved().Get(identitiesKey)))))
 	r.lookAround()
 	return r
@@ -144,7 +145,13 @@ func (r *run) takeChanges() map[translate.ID]*translate.Object {
 			before[id] = r.toTranslate(id)
 		}
 	}
-	r.fallbacks.take(touch)
+	r.fallbacks.take(func(old, now *fallback) {
+		id := cmp.Or(old, now).Object
+		touch(id)
+		if r.dirty[id] = true; now == nil && old.Reason == reasonHalted {
+			r.blame.noteEdit(id, before[id]).retried = old
+		}
+	})
 	for _, k := range kinds {
 		if first {
 			r.objects[k.name] = map[string]*watched{}
@@ -167,8 +174,8 @@ func (r *run) takeChanges() map[translate.ID]*translate.Object {
 	}
 	changes := make(map[translate.ID]*translate.Object, len(before))
 	for id, old := range before {
-		if changes[id] = r.toTranslate(id); id.IsRoute() && !first {
-			r.fallbacks.noteEdit(id, old)
+		if changes[id] = r.toTranslate(id); ofTeam(id) && !first {
+			r.blame.noteEdit(id, old)
 		}
 	}
 	return changes
@@ -176,11 +183,14 @@ func (r *run) takeChanges() map[translate.ID]*translate.Object {
 
 func (r *run) object(id translate.ID) *watched { return r.objects[id.Kind][id.Key()] }
 
+// standing returns an object as the cluster has it, and its fallback. Either may be nil.
+func (r *run) standing(id translate.ID) (*translate.Object, *fallback) {
+	return cmp.Or(r.object(id), &watched{}).Object, r.fallbacks.of(id)
+}
+
 func (r *run) toTranslate(id translate.ID) *translate.Object {
-	if w := r.object(id); w != nil {
-		return r.fallbacks.apply(w.Object)
-	}
-	return nil
+	o, fallback := r.standing(id)
+	return fallback.apply(o)
 }
 
 // admit lets in the Envoys of the Gateways that there are now.

@@ -10,8 +10,8 @@
 //
 //   - Every replica translates and serves. One, elected by a Lease, writes to the cluster.
 //   - A kind whose CRD is missing or too old counts as having no objects, with a warning.
-//   - A route whose edit halts a rollout falls back to its last good spec on every replica, so that
-//     the edits of other routes can roll out without it.
+//   - A team's object whose edit halts a rollout falls back to its last good version on every
+//     replica, so that the edits of other teams can roll out without it.
 package gateway
 
 import (
@@ -43,7 +43,7 @@ var errNotListed = errors.New("the API server has not listed everything yet")
 
 // Options configures a Source.
 type Options struct {
-	// Namespace is the server's own: that of the Lease, and of the fallbacks of routes.
+	// Namespace is the server's own: that of the Lease, and of the fallbacks.
 	Namespace string
 	// ServiceNamespaces are those whose endpoints the server reads. It is empty for all.
 	ServiceNamespaces []string

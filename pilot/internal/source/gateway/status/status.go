@@ -199,6 +199,31 @@ func Policy(p *translate.Policy, old gatewayv1.PolicyStatus) gatewayv1.PolicySta
 	return status
 }
 
+// SetAside returns the status of a ListenerSet or a policy whose spec is not translated, because its
+// edit has been set aside. It adds why to what the status said before.
+func SetAside(old any, generation int64, why *translate.Fault) any {
+	add := func(conditions *[]metav1.Condition) {
+		rolledOut := judged(nil, RolledOut, why)[0]
+		rolledOut.ObservedGeneration = generation
+		meta.SetStatusCondition(conditions, rolledOut)
+	}
+	switch old := old.(type) {
+	case gatewayv1.ListenerSetStatus:
+		status := old.DeepCopy()
+		add(&status.Conditions)
+		return *status
+	case gatewayv1.PolicyStatus:
+		status := old.DeepCopy()
+		for i, a := range status.Ancestors {
+			if a.ControllerName == translate.ControllerName {
+				add(&status.Ancestors[i].Conditions)
+			}
+		}
+		return *status
+	}
+	return old
+}
+
 func parents(all []translate.Parent, generation int64, old []gatewayv1.RouteParentStatus, extend func(translate.Conditions) translate.Conditions) []gatewayv1.RouteParentStatus {
 	statuses := make([]gatewayv1.RouteParentStatus, len(all))
 	for i, p := range all {

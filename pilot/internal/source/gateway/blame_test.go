@@ -1,0 +1,61 @@
+package gateway
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway/translate"
+)
+
+// The test plays the fleet: a rollout halts if it has a bad edit, and else takes all its edits along.
+func TestJustTheBadEditsEndUpSetAside(t *testing.T) {
+	random, config := rand.New(rand.NewPCG(1, 1)), revision.Empty(revision.Policy{})
+	for range 200 {
+		b := &blame{edits: map[translate.ID]*edit{}}
+		objects, bad, aside := map[translate.ID]*translate.Object{}, map[translate.ID]bool{}, map[translate.ID]*fallback{}
+		for i := range 1 + random.IntN(9) {
+			id := translate.ID{Kind: translate.KindHTTPRoute, Namespace: "a", Name: fmt.Sprint(i)}
+			if random.IntN(4) > 0 { // else it was deleted
+				objects[id] = &translate.Object{ID: id, UID: "uid", Generation: 2}
+			}
+			bad[id] = random.IntN(3) == 0
+			b.noteEdit(id, nil)
+		}
+		brokenFor := random.IntN(2) * 8 // rollouts, by something that cannot be set aside
+		for round := 0; len(b.edits) > 0 || round < brokenFor; round++ {
+			rollout := &Rollout{Newest: config, Phase: api.Complete, Since: time.Unix(int64(round), 0)}
+			for id := range b.edits {
+				if bad[id] && aside[id] == nil {
+					rollout.Phase = api.Halted
+				}
+			}
+			if round < brokenFor {
+				rollout.Phase = api.Halted
+			}
+			if rollout.Phase == api.Complete {
+				clear(b.edits)
+				for id, f := range aside {
+					if f.Reason == reasonWaiting {
+						delete(aside, id)
+						b.noteEdit(id, nil)
+					}
+				}
+			}
+			for _, f := range b.judge(rollout, len(aside), func(id translate.ID) (*translate.Object, *fallback) { return objects[id], aside[id] }) {
+				aside[f.Object] = f
+			}
+			if round > 100 {
+				t.Fatalf("there is no end to it: %v", bad)
+			}
+		}
+		for id := range bad {
+			if (aside[id] != nil) != bad[id] {
+				t.Fatalf("%s is set aside as %+v; the bad edits are %v", id, aside[id], bad)
+			}
+		}
+	}
+}
