@@ -19,8 +19,9 @@ const lastGoodPrefix = "last good "
 // blame keeps one team's bad edit from halting every later rollout.
 //
 // A revision has the edits of all teams, so each revision after a bad edit would halt too. After a
-// halt, the leader therefore sets the edit aside. If there were several, it sets half of them aside
-// until the rest have rolled out, and so on until one is left.
+// halt, the leader therefore sets the edit aside. Of several, that is the one whose cluster the halt
+// names. Failing that, it sets half of them aside until the rest have rolled out, and so on until one
+// is left.
 type blame struct {
 	saved *state.Bucket
 	// edits are those that have not rolled out. Every replica keeps them, as any may come to lead.
@@ -76,45 +77,68 @@ func (b *blame) settle(rollout *Rollout, unrolled map[translate.ID]time.Time) {
 	}
 }
 
-// A standing is an object as the cluster has it, and its fallback. Either may be nil.
-type standing func(translate.ID) (*translate.Object, *fallback)
+// A scene is what is known of the objects when a rollout halts.
+type scene struct {
+	// standing returns an object as the cluster has it, and its fallback. Either may be nil.
+	standing func(translate.ID) (*translate.Object, *fallback)
+	// named reports whether the reason for the halt names a cluster of an object.
+	named     func(translate.ID) bool
+	fallbacks int
+}
 
-// judge returns the fallbacks to add, once for each halt. inForce counts those that there are.
-func (b *blame) judge(rollout *Rollout, inForce int, of standing) []*fallback {
+// judge returns the fallbacks to write, once for each halt.
+func (b *blame) judge(rollout *Rollout, s scene) []*fallback {
 	if rollout.Phase == api.Complete {
 		b.handled, b.blamed = "", nil
 	}
 	// An edit may have changed nothing that is served. Setting it aside then starts no new rollout.
-	halt := fmt.Sprintln(rollout.Newest.Revision(), rollout.Since.UnixNano(), inForce)
+	halt := fmt.Sprintln(rollout.Newest.Revision(), rollout.Since.UnixNano(), s.fallbacks)
 	if rollout.Phase != api.Halted || halt == b.handled {
 		return nil
 	}
-	b.handled = halt
-	suspects, retried := b.suspects(of)
-	switch {
-	case len(suspects) == 1 && !retried:
-		b.blamed = suspects[0]
-		what := "edit"
-		if b.blamed.UID == "" {
-			what = "deletion"
+	var waiting []*fallback
+	if b.blamed != nil { // it halts without that edit too, so the blame may have been wrong
+		if o, _ := s.standing(b.blamed.Object); b.blamed.fits(o) {
+			waiting = []*fallback{new(*b.blamed)}
 		}
-		b.blamed.Reason, b.blamed.Message = reasonHalted, fmt.Sprintf("its %s halted at the canaries: %s", what, rollout.Why)
-		return suspects
-	case len(suspects) == 0 && b.blamed != nil: // it halts without that edit too
-		suspects, b.blamed = []*fallback{new(*b.blamed)}, nil
-	case !retried:
-		suspects = suspects[len(suspects)/2:]
 	}
-	for _, s := range suspects {
-		s.Reason, s.Message = reasonWaiting, "its edit was one of several in a rollout that halted, and will be tried once the others are done"
+	b.handled, b.blamed = halt, nil
+	suspects, retried := b.suspects(s)
+	named := slices.DeleteFunc(slices.Clone(suspects), func(f *fallback) bool { return !s.named(f.Object) })
+	switch {
+	case retried:
+		waiting = append(waiting, suspects...)
+	case len(suspects) == 1:
+		b.blamed = suspects[0]
+	case len(named) == 1:
+		b.blamed = named[0]
+	default:
+		waiting = append(waiting, suspects[len(suspects)/2:]...)
 	}
-	return suspects
+	for _, f := range waiting {
+		f.Reason, f.Message = reasonWaiting, "its edit was one of several in a rollout that halted, and will be tried once the others are done"
+	}
+	if b.blamed == nil {
+		return waiting
+	}
+	what := "edit"
+	if b.blamed.UID == "" {
+		what = "deletion"
+	}
+	b.blamed.Reason, b.blamed.Message = reasonHalted, fmt.Sprintf("its %s halted at the canaries: %s", what, rollout.Why)
+	return append(waiting, b.blamed)
+}
+
+// undecided reports whether an edit is in a halted rollout only until it has been judged.
+func (b *blame) undecided(o *translate.Object) bool {
+	e := b.edits[o.ID]
+	return e != nil && !e.retried.fits(o)
 }
 
 // suspects returns the edits that can be set aside, oldest first, and whether an operator has retried another.
-func (b *blame) suspects(of standing) (suspects []*fallback, retried bool) {
+func (b *blame) suspects(s scene) (suspects []*fallback, retried bool) {
 	for id, e := range b.edits {
-		switch o, aside := of(id); {
+		switch o, aside := s.standing(id); {
 		case aside.fits(o):
 		case e.retried.fits(o):
 			retried = true

@@ -25,15 +25,15 @@ func TestJustTheBadEditsEndUpSetAside(t *testing.T) {
 			bad[id] = random.IntN(3) == 0
 			b.noteEdit(id, nil)
 		}
-		brokenFor := random.IntN(2) * 8 // rollouts, by something that cannot be set aside
-		for round := 0; len(b.edits) > 0 || round < brokenFor; round++ {
+		broken := random.IntN(2) == 0 // by something that cannot be set aside, and is mended once the halt stands
+		for round := 0; len(b.edits) > 0 || broken; round++ {
 			rollout := &Rollout{Newest: config, Phase: api.Complete, Since: time.Unix(int64(round), 0)}
 			for id := range b.edits {
 				if bad[id] && aside[id] == nil {
 					rollout.Phase = api.Halted
 				}
 			}
-			if round < brokenFor {
+			if broken {
 				rollout.Phase = api.Halted
 			}
 			if rollout.Phase == api.Complete {
@@ -45,7 +45,11 @@ func TestJustTheBadEditsEndUpSetAside(t *testing.T) {
 					}
 				}
 			}
-			for _, f := range b.judge(rollout, len(aside), func(id translate.ID) (*translate.Object, *fallback) { return objects[id], aside[id] }) {
+			standing := func(id translate.ID) (*translate.Object, *fallback) { return objects[id], aside[id] }
+			named := fmt.Sprint(random.IntN(9)) // rightly or wrongly
+			verdict := b.judge(rollout, scene{standing, func(id translate.ID) bool { return id.Name == named }, len(aside)})
+			broken = broken && len(verdict) > 0
+			for _, f := range verdict {
 				aside[f.Object] = f
 			}
 			if round > 100 {

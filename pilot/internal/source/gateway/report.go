@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -167,7 +168,11 @@ func (r *run) steerFallbacks() {
 			r.fallbacks.put(f.Object, nil)
 		}
 	}
-	for _, f := range r.blame.judge(r.rollout, len(r.fallbacks.byKey), r.standing) {
+	named := func(id translate.ID) bool {
+		route, _ := r.outcomes[id].(*translate.Route)
+		return route != nil && slices.ContainsFunc(strings.Fields(r.rollout.Why), route.SendsTo)
+	}
+	for _, f := range r.blame.judge(r.rollout, scene{r.standing, named, len(r.fallbacks.byKey)}) {
 		r.options.Log.Warn("an edit is set aside", zap.Stringer("object", f.Object), zap.String("reason", f.Message))
 		r.fallbacks.put(f.Object, f)
 	}
@@ -227,7 +232,7 @@ func (r *run) statusOf(w *watched) any {
 		}
 	case gatewayv1.RouteStatus:
 		route, _ := r.outcomes[w.ID].(*translate.Route)
-		return status.Route(route, old, cmp.Or(aside, r.rolloutFault(w.ID)))
+		return status.Route(route, old, cmp.Or(aside, r.rolloutFault(w.Object)))
 	case gatewayv1.PolicyStatus:
 		policy, _ := r.outcomes[w.ID].(*translate.Policy)
 		return status.Policy(policy, old)
@@ -236,7 +241,7 @@ func (r *run) statusOf(w *watched) any {
 }
 
 func (r *run) runningOf(g *translate.Gateway) status.Running {
-	running := status.Running{Attached: r.translator.Attached, Rollout: r.rolloutFault(g.ID)}
+	running := status.Running{Attached: r.translator.Attached, Rollout: r.rolloutFault(g.Object)}
 	running.Addresses, running.Envoys = r.deployer.State(g)
 	if message, refused := r.refusals[g.Key()]; refused {
 		running.Rollout = translate.Faultf("Refused", "an Envoy refuses its config: %s", message)
@@ -249,11 +254,11 @@ func (r *run) runningOf(g *translate.Gateway) status.Running {
 	return running
 }
 
-func (r *run) rolloutFault(id translate.ID) *translate.Fault {
-	if _, unrolled := r.unrolled[id]; !unrolled {
+func (r *run) rolloutFault(o *translate.Object) *translate.Fault {
+	if _, unrolled := r.unrolled[o.ID]; !unrolled {
 		return nil
 	}
-	if reason, stopped := reasonOfPhase[r.rollout.Phase]; stopped {
+	if reason, stopped := reasonOfPhase[r.rollout.Phase]; stopped && (reason != reasonHalted || !r.blame.undecided(o)) {
 		return translate.Faultf(reason, "%s", r.rollout.Why)
 	}
 	return translate.Faultf(gatewayv1.RouteReasonPending, "its rollout is under way")

@@ -24,7 +24,7 @@ const RolledOut = "xdspilot.dev/RolledOut"
 // The most entries that the API takes.
 const maxParents, maxAncestors, maxAddresses = 32, 16, 16
 
-// features are those of the API that the conformance suite shows to work, in order.
+// features are the optional parts of the API that are implemented, in order.
 var features = strings.Fields(`
 	BackendTLSPolicy BackendTLSPolicySANValidation GRPCRoute GRPCRouteNamedRouteRule Gateway GatewayAddressEmpty
 	GatewayBackendClientCertificate GatewayFrontendClientCertificateValidation

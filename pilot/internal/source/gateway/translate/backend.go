@@ -28,6 +28,11 @@ type backend struct {
 
 func (b backend) key() string { return b.gateway.String() + " " + b.cluster }
 
+// SendsTo reports whether a route uses a cluster.
+func (r *Route) SendsTo(cluster string) bool {
+	return slices.ContainsFunc(r.backends, func(b backend) bool { return b.cluster == cluster })
+}
+
 // payload is what goes to a backend. It ends the name of the cluster.
 type payload string
 
