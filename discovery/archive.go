@@ -12,6 +12,11 @@ import (
 // archiveBudget is how many bytes may be added before old sets are dropped.
 const archiveBudget = 4 << 20
 
+// maxArchivedRoute bounds a route configuration that is archived. A larger one, as thousands of
+// joined hosts make, would be written out whole for each edit of a host. A reconnecting proxy's
+// version of it is then unknown, so all clusters that it may name are kept until it is replaced.
+const maxArchivedRoute = 256 << 10
+
 // A record describes one set by how it differs from one in an earlier record.
 // It is a protobuf message with these fields.
 const (
@@ -93,6 +98,13 @@ func (a *archive) remember(t Type, s, base *set, identity string) {
 		a.clock++
 		known.used = a.clock
 		return
+	}
+	if t == Route {
+		for _, r := range a.nearest(id, s, base).changes(s) {
+			if r != nil && len(r.wire.value()) > maxArchivedRoute {
+				return
+			}
+		}
 	}
 	write := journalWrite{records: [][]byte{a.add(id, s, a.nearest(id, s, base))}}
 	if a.size > a.limit {

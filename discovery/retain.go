@@ -164,6 +164,9 @@ func lostReferences(t Type, before, after *set) (func(*Resource) bool, int) {
 		if !old.known() {
 			return func(r *Resource) bool { return t.mayName(r.key.Type) }, 0
 		}
+		if now != nil && slices.Equal(old.refs, now.refs) {
+			continue
+		}
 		for _, ref := range old.refs {
 			if now == nil || !containsKey(now.refs, ref) {
 				lost = append(lost, ref)
