@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -43,8 +44,18 @@ func (s *source) quoted(p Problem) Problem {
 	return p
 }
 
-// excerpt returns a line as it may be shown.
+// excerpt returns a line as it may be shown. That is worked out once for each line, since a JSON
+// file may have all of its text, and all of its problems, on one.
 func (s *source) excerpt(number int) string {
+	line, known := s.excerpts.Load(number)
+	if !known {
+		line = s.redactedLine(number)
+		s.excerpts.Store(number, line)
+	}
+	return line.(string)
+}
+
+func (s *source) redactedLine(number int) string {
 	const maxWidth = 200
 	line := strings.TrimRight(s.line(number), " \t")
 	key := leadingKey.FindString(line)
@@ -57,7 +68,7 @@ func (s *source) excerpt(number int) string {
 		}
 		line = strings.TrimRight(key, " \t") + " [redacted]"
 	}
-	if runes := []rune(line); len(runes) > maxWidth {
+	if runes := []rune(line[:min(len(line), utf8.UTFMax*(maxWidth+1))]); len(runes) > maxWidth {
 		line = string(runes[:maxWidth]) + "…"
 	}
 	return strings.ReplaceAll(line, "\t", " ")

@@ -22,6 +22,8 @@ type source struct {
 	unparsed  int          // the line of a syntax error
 	hidden    map[int]bool // lines that hold, or may hold, a sensitive value
 
+	excerpts sync.Map // by line number
+
 	mu         sync.Mutex
 	lineStarts []int
 	secretive  *bool                      // what mayHoldSecrets found
