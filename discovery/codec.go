@@ -1,6 +1,7 @@
 package discovery
 
 import (
+	"slices"
 	"sync"
 
 	"google.golang.org/grpc/encoding"
@@ -37,16 +38,24 @@ func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 }
 
 func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
-	in, ok := v.(*inbound)
-	if !ok {
+	switch v := v.(type) {
+	case *inbound:
+		buf := scratch.Get().(*[]byte)
+		defer scratch.Put(buf)
+		joinFrames(buf, data)
+		v.request, v.err = decodeRequest(*buf, v.framing, v.wantNode, v.maxNames)
+	case *[]byte: // for another service on the same server that reads its messages off the wire
+		joinFrames(v, data)
+	default:
 		return c.CodecV2.Unmarshal(data, v)
 	}
-	buf := scratch.Get().(*[]byte)
-	defer scratch.Put(buf)
-	*buf = (*buf)[:0]
-	for _, frame := range data {
+	return nil
+}
+
+// joinFrames puts the frames of a message in buf, whose memory it reuses.
+func joinFrames(buf *[]byte, frames mem.BufferSlice) {
+	*buf = slices.Grow((*buf)[:0], frames.Len())
+	for _, frame := range frames {
 		*buf = append(*buf, frame.ReadOnlyData()...)
 	}
-	in.request, in.err = decodeRequest(*buf, in.framing, in.wantNode, in.maxNames)
-	return nil
 }

@@ -19,7 +19,9 @@ import (
 const (
 	// idleSample is how many proxies a replica asks outside a rollout: those that the first wave
 	// would take, so that their past is known and the wave need not wait for it.
-	idleSample = 8
+	idleSample = 4
+	// smallFleet is the number of proxies up to which a replica asks them all, all the time.
+	smallFleet = 8
 	// rolloutSample is how many canaries it asks during a rollout, and how many other proxies.
 	// The others are those that the next wave will take.
 	rolloutSample = 32
@@ -159,7 +161,7 @@ func (m *Monitor) leave(r *reporter) {
 }
 
 // asksAll reports whether the fleet is so small that the past of every proxy can be known.
-func (m *Monitor) asksAll() bool { return !m.opts.NoWaves && len(m.reporters) <= idleSample }
+func (m *Monitor) asksAll() bool { return !m.opts.NoWaves && len(m.reporters) <= smallFleet }
 
 func (m *Monitor) isCanary(r *reporter) bool {
 	return m.watch.Candidate != nil && m.watch.Wave > 0 && r.place.Joined == m.watch.Wave

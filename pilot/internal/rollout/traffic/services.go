@@ -10,12 +10,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/emptypb"
 )
 
 var errNoNode = status.Error(codes.InvalidArgument, "the first report must name its node")
 
-// Register adds Envoy's metrics service and LRS to a server that was made with [Monitor.ServerOption].
+// Register adds Envoy's metrics service and LRS to a server that package discovery has made, with
+// [Monitor.ServerOption].
 func (m *Monitor) Register(server grpc.ServiceRegistrar) {
 	metricsv3.RegisterMetricsServiceServer(server, services{m})
 	loadv3.RegisterLoadReportingServiceServer(server, services{m})
@@ -26,11 +26,11 @@ type services struct{ *Monitor }
 // StreamMetrics takes the reports of Envoy's metrics sink.
 func (m services) StreamMetrics(transport metricsv3.MetricsService_StreamMetricsServer) error {
 	return m.serve(transport.Context(), func(s *stream) error {
-		var message emptypb.Empty // which keeps the whole report as unknown fields, undecoded
+		var message []byte // which the codec of package discovery fills without decoding it
 		if err := s.receive(transport, &message); err != nil {
 			return err
 		}
-		node := nodeIn(message.ProtoReflect().GetUnknown())
+		node := nodeIn(message)
 		if node == nil {
 			return errNoNode
 		}
@@ -51,7 +51,7 @@ func (m services) StreamMetrics(transport metricsv3.MetricsService_StreamMetrics
 				if reader == nil {
 					reader = newSink(m.opts.Limits.Names)
 				}
-				samples, err := reader.read(message.ProtoReflect().GetUnknown())
+				samples, err := reader.read(message)
 				if errors.Is(err, errTooManyStats) {
 					return m.exceeded("names", "the reports are over the limit of %d statistics", m.opts.Limits.Names)
 				} else if err != nil {
@@ -63,9 +63,8 @@ func (m services) StreamMetrics(transport metricsv3.MetricsService_StreamMetrics
 			case sw != nil:
 				return nil
 			default:
-				reader = nil // this Envoy cannot be stopped, so its reports are dropped unread
+				reader, message = nil, nil // this Envoy cannot be stopped, so its reports are dropped unread
 			}
-			message.Reset()
 			if err := s.receive(transport, &message); err != nil {
 				return err
 			}
