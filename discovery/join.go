@@ -2,9 +2,11 @@ package discovery
 
 import (
 	"bytes"
+	"cmp"
 	"hash/maphash"
 	"iter"
 	"slices"
+	"strings"
 	"unicode"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -18,52 +20,128 @@ const (
 // OnDemand reports whether r is a route configuration that uses VHDS.
 func (r *Resource) OnDemand() bool { return r.key.Type == Route && r.awaits != nil }
 
-// JoinVirtualHosts returns a route configuration with hosts added after its own. It
-// copies their bytes and decodes nothing. A host that has a domain of an earlier one
-// is left out and returned, since a proxy would refuse them all.
-//
-// If routes uses VHDS, its hosts are sent on demand, and the result is routes itself.
-func JoinVirtualHosts(routes *Resource, hosts []*Resource, origin any) (joined *Resource, leftOut []*Resource) {
-	if routes.key.Type != Route || routes.OnDemand() {
-		return routes, nil
+// A Join is a route configuration with virtual hosts added after its own, by name. It is immutable.
+type Join struct {
+	routes  *Resource
+	members *set
+	leftOut []*Resource
+
+	// These are sorted, and have an item as often as it occurs, so that an edit can be spliced in.
+	hosts   []*Resource
+	domains []uint64 // see hashDomain
+	refs    []Key
+}
+
+// NewJoin returns a route configuration that no host has joined yet. It must not use VHDS.
+func NewJoin(routes *Resource) *Join {
+	j := &Join{routes: routes, refs: routes.refs}
+	for host := range bytesFields(routes.wire.value(), routeHosts) {
+		j.domains = appendDomains(j.domains, host)
 	}
-	taken := make(map[uint64]bool, len(hosts))
-	var domains []uint64
-	claim := func(host []byte) bool {
-		domains = domains[:0]
-		for domain := range bytesFields(host, hostDomains) {
-			if domains = append(domains, hashDomain(domain)); taken[domains[len(domains)-1]] {
-				return false
-			}
+	slices.Sort(j.domains)
+	return j
+}
+
+// With returns the join of the same route configuration with the virtual hosts of a snapshot. It
+// decodes none, and looks only at those that differ.
+func (j *Join) With(hosts Snapshot) *Join {
+	members := hosts.sets[VirtualHost]
+	if next, clash := j.with(members); !clash {
+		return next
+	}
+	bare := NewJoin(j.routes)
+	taken := map[uint64]bool{}
+	for _, domain := range bare.domains {
+		taken[domain] = true
+	}
+	var kept, leftOut []*Resource
+	for _, host := range byName(members) {
+		domains := appendDomains(nil, host.wire.value())
+		if slices.ContainsFunc(domains, func(domain uint64) bool { return taken[domain] }) {
+			leftOut = append(leftOut, host)
+			continue
 		}
 		for _, domain := range domains {
 			taken[domain] = true
 		}
-		return true
+		kept = append(kept, host)
 	}
-	for host := range bytesFields(routes.wire.value(), routeHosts) {
-		claim(host)
-	}
+	next, _ := bare.with(newSet(kept...))
+	next.leftOut = leftOut
+	return next
+}
 
-	size := len(routes.wire.value())
-	for _, host := range hosts {
+func (j *Join) with(members *set) (next *Join, clash bool) {
+	var out, in Join
+	for before, after := range j.members.changes(members) {
+		out.add(before)
+		in.add(after)
+	}
+	next = &Join{
+		routes: j.routes, members: members,
+		hosts:   splice(j.hosts, out.hosts, in.hosts, func(a, b *Resource) int { return strings.Compare(a.key.Name, b.key.Name) }),
+		domains: splice(j.domains, out.domains, in.domains, cmp.Compare),
+		refs:    splice(j.refs, out.refs, in.refs, compareKeys),
+	}
+	return next, slices.ContainsFunc(in.domains, func(domain uint64) bool {
+		i, _ := slices.BinarySearch(next.domains, domain)
+		return i+1 < len(next.domains) && next.domains[i+1] == domain
+	})
+}
+
+func (j *Join) add(host *Resource) {
+	if host != nil {
+		j.hosts, j.refs, j.domains = append(j.hosts, host), append(j.refs, host.refs...), appendDomains(j.domains, host.wire.value())
+	}
+}
+
+// LeftOut returns the hosts that have a domain of an earlier one. With them, a proxy would refuse all.
+func (j *Join) LeftOut() []*Resource { return j.leftOut }
+
+// Resource returns the route configuration to serve. It copies the bytes of every host.
+func (j *Join) Resource(origin any) *Resource {
+	size := len(j.routes.wire.value())
+	r := *j.routes
+	r.origin, r.refs, r.fetches = origin, slices.Compact(slices.Clone(j.refs)), slices.Clip(r.fetches)
+	for _, host := range j.hosts {
 		size += 1 + protowire.SizeBytes(len(host.wire.value()))
+		r.sensitive, r.fetches = r.sensitive || host.sensitive, append(r.fetches, host.fetches...)
 	}
-	r := *routes
-	r.origin, r.refs, r.fetches = origin, slices.Clone(r.refs), slices.Clone(r.fetches)
-	value := append(make([]byte, 0, size), routes.wire.value()...)
-	for _, host := range hosts {
-		if host.key.Type != VirtualHost || !claim(host.wire.value()) {
-			leftOut = append(leftOut, host)
-			continue
-		}
+	value := append(make([]byte, 0, size), j.routes.wire.value()...)
+	for _, host := range j.hosts {
 		value = appendBytes(value, routeHosts, host.wire.value())
-		r.refs, r.fetches = append(r.refs, host.refs...), append(r.fetches, host.fetches...)
-		r.sensitive = r.sensitive || host.sensitive
 	}
-	r.refs = slices.Clone(sortedKeys(r.refs))
 	r.seal(value, nil)
-	return &r, leftOut
+	return &r
+}
+
+// splice returns a sorted list without the items of out, which it has, and with those of in. It
+// sorts those two.
+func splice[T any](list, out, in []T, compare func(a, b T) int) []T {
+	slices.SortFunc(out, compare)
+	slices.SortFunc(in, compare)
+	next := make([]T, 0, len(list)-len(out)+len(in))
+	copyUpTo := func(item T) {
+		i, _ := slices.BinarySearchFunc(list, item, compare)
+		next, list = append(next, list[:i]...), list[i:]
+	}
+	for len(out)+len(in) > 0 {
+		if len(in) == 0 || len(out) > 0 && compare(out[0], in[0]) <= 0 {
+			copyUpTo(out[0])
+			list, out = list[1:], out[1:]
+		} else {
+			copyUpTo(in[0])
+			next, in = append(next, in[0]), in[1:]
+		}
+	}
+	return append(next, list...)
+}
+
+func appendDomains(to []uint64, host []byte) []uint64 {
+	for domain := range bytesFields(host, hostDomains) {
+		to = append(to, hashDomain(domain))
+	}
+	return to
 }
 
 var domainSeed = maphash.MakeSeed()

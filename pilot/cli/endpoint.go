@@ -130,5 +130,5 @@ func (s screen) drains(drains []api.Drain) {
 }
 
 func sameDrains(a, b api.Rollout) bool {
-	return slices.EqualFunc(a.Drains, b.Drains, func(a, b api.Drain) bool { return a.Endpoints == b.Endpoints && a.At.Equal(b.At) })
+	return slices.EqualFunc(a.Drains, b.Drains, func(a, b api.Drain) bool { return a.Endpoints == b.Endpoints && a.Act.At.Equal(b.Act.At) })
 }

@@ -44,6 +44,8 @@ func TestKubernetes(t *testing.T) {
 		{"proxy counts", c.testProxyCounts},
 		{"rollback", c.testRollback},
 		{"missing Services", c.testMissingServices},
+		{"a patch of a Service", c.testPatchOfAService},
+		{"drained Pods", c.testDrainedPods},
 		{"subsets", c.testSubsets},
 		{"Service kinds", c.testServiceKinds},
 		{"TLS Secrets", c.testSecrets},

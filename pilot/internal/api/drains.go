@@ -38,7 +38,7 @@ type DrainRequest struct {
 // Drain is some endpoints that are out of rotation.
 type Drain struct {
 	Endpoints
-	Act
+	Act   Act       `json:"act"`
 	Until time.Time `json:"until,omitzero"`
 	Force bool      `json:"force,omitempty"`
 	// Reach is set in a Status, and in the answer to a drain or a restore.

@@ -23,6 +23,12 @@ func (t *trial) checkClaims() {
 			}
 		}
 	}
+	for e, gone := range t.uncovered() {
+		for c := range t.gate.index.conflicts(e, t.clientsOf) {
+			v := t.blame(gone.doc, c.problem, "")
+			v.anyEditMayMend, v.clashes = true, true
+		}
+	}
 }
 
 func (t *trial) hadClaim(e *entry, claim check.Claim) bool {

@@ -60,22 +60,28 @@ func (t *trial) checkHosts() {
 		}
 		return edited
 	}
-	for r := range t.firstEdits() {
-		switch e := r.new; e.key.Type {
+	judgeAll := func(e, culprit *entry) {
+		switch e.key.Type {
 		case discovery.VirtualHost:
 			for _, routes := range x.versions(check.RoutesOf(e.key.Name)) {
 				if t.rewrites[routes].new == nil || brings(e, routes) {
-					judge(e, routes, e)
+					judge(e, routes, culprit)
 				}
 			}
 		case discovery.Route:
 			for _, host := range x.hosts[e.key] {
 				if !brings(host, e) {
-					judge(host, e, e)
+					judge(host, e, culprit)
 				}
 			}
 		default:
 		}
+	}
+	for r := range t.firstEdits() {
+		judgeAll(r.new, r.new)
+	}
+	for e, gone := range t.uncovered() {
+		judgeAll(e, gone)
 	}
 }
 

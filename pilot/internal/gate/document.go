@@ -117,7 +117,11 @@ func (e *entry) describe() string {
 // built reports whether a source made e from something else. What people write is on a line of a
 // file, or in an EnvoyConfig.
 func (e *entry) built() bool {
-	return e.Resource != nil && e.origin().Line == 0 && e.origin().Group == ""
+	if e.Resource == nil {
+		return false
+	}
+	at := e.origin().Address()
+	return at.Line == 0 && at.Group == ""
 }
 
 func (e *entry) origin() *config.Origin { return config.OriginOf(e.Resource) }

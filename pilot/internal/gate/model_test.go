@@ -49,14 +49,18 @@ func drawDocument(t *rapid.T, file string) string {
 	return broken
 }
 
-// TestAnySeriesOfEdits checks, after each random change, that what is served is closed under
-// references, equals a build from scratch, and survives saving; and that valid files are all served.
-func TestAnySeriesOfEdits(t *testing.T) {
+func fixSeed(t *testing.T) {
 	if seed := flag.Lookup("rapid.seed"); seed.Value.String() == seed.DefValue {
 		if err := seed.Value.Set("1"); err != nil {
 			t.Fatal(err)
 		}
 	}
+}
+
+// TestAnySeriesOfEdits checks, after each random change, that what is served is closed under
+// references, equals a build from scratch, and survives saving; and that valid files are all served.
+func TestAnySeriesOfEdits(t *testing.T) {
+	fixSeed(t)
 	clients := []revision.Client{anyone, grpcClient, proxy("p1", "edge"), proxy("p2", "edge"), as("team"), as("ops")}
 	settings := []func(*gate.Options){withServices, withSecretsTo("ops"), func(o *gate.Options) { dir(o).AllowEmpty = true }}
 	web := service(t, "s.ns:80")

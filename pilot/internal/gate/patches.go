@@ -179,6 +179,7 @@ func (t *trial) causeOf(k discovery.Key, s *revision.Selector) (cause *entry) {
 // checkPatches holds a patch that does not apply, and an edit that keeps one from applying.
 func (t *trial) checkPatches() {
 	g := t.gate
+	derives := slices.ContainsFunc(g.parts, func(p *part) bool { return p.Unguarded }) // so a target may be deleted at any time
 	for _, k := range t.repatched() {
 		written := slices.ContainsFunc(g.index.providers[k], func(e *entry) bool { return e.Resource != nil && !e.built() })
 		absent := g.index.providers[k] == nil && g.pipeline.config.Generated().Get(k) == nil
@@ -192,7 +193,7 @@ func (t *trial) checkPatches() {
 			switch {
 			case !problems.HasErrors() || cause == nil || t.byDoc[cause.doc].content.vouched:
 			case absent && (g.isDiscoverable(k) || t.mayBeInBrokenFile(k)): // a service may come and go
-			case !absent && !written && !g.ready && g.docs[cause.doc].excused: // it may have changed since the patch was accepted
+			case !written && (!absent || derives) && !g.ready && g.docs[cause.doc].excused: // it may have changed since the patch was accepted
 			default:
 				t.blamePatch(cause, patch, problems, absent)
 			}

@@ -217,6 +217,11 @@ func TestNoPatchHoldsWhatASourceBuilds(t *testing.T) {
 	r.wantLacking("p: nothing to change")
 }
 
+func TestAPatchOfADeletedGatewayLetsANewReplicaStart(t *testing.T) {
+	r := started(t, docs{"p": patching("p", "", merge("listener", "gone", "stat_prefix: mine"))}, func(o *gate.Options) { dir(o).Unguarded = true })
+	r.wantLacking("p: nothing to change")
+}
+
 func TestAPatchKeepsToTheSecretsOfItsNamespace(t *testing.T) {
 	const certificates = "/filter_chains/0/transport_socket/typed_config/common_tls_context/tls_certificate_sds_secret_configs"
 	tls := fmt.Sprintf(`{"@type": type.googleapis.com/envoy.config.listener.v3.Listener, name: edge, address: {socket_address: {address: 127.0.0.1, port_value: 443}},

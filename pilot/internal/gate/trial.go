@@ -160,6 +160,20 @@ func (t *trial) removals() iter.Seq[*entry] {
 	}
 }
 
+// uncovered yields the entries that a removed definition or patch may have been hiding, each with
+// what was removed. It leaves out those that the trial edits, and what a source had built.
+func (t *trial) uncovered() iter.Seq2[*entry, *entry] {
+	return func(yield func(e, gone *entry) bool) {
+		for gone := range t.removals() {
+			for _, e := range t.gate.index.versions(gone.subject()) {
+				if e.Resource != nil && t.rewrites[e].new == nil && !gone.built() && !yield(e, gone) {
+					return
+				}
+			}
+		}
+	}
+}
+
 func (t *trial) isNew(e *entry) bool {
 	r, ok := t.rewrites[e]
 	return ok && r.old == nil
@@ -245,5 +259,5 @@ func (t *trial) askApproval(doc docID, problem config.Problem, suggestion string
 
 // served returns what a group of proxies had before the trial.
 func (t *trial) served(g revision.Group) discovery.Snapshot {
-	return t.gate.pipeline.config.ViewOf(g).Snapshot()
+	return t.gate.pipeline.config.ViewOf(g).Apart()
 }

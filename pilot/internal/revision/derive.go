@@ -20,8 +20,8 @@ type derivation struct {
 	patch    *discovery.Resource
 	warnings config.Problems // of the patch
 
-	hosts   discovery.Snapshot
-	leftOut []*discovery.Resource // of the hosts
+	hosts discovery.Snapshot
+	join  *discovery.Join
 }
 
 // Written is for [config.OriginOf].
@@ -48,18 +48,25 @@ var derived sync.Map // recipe → weak.Pointer[discovery.Resource]
 
 // derive returns the result of a recipe. A nil from build is not remembered.
 func derive(key recipe, build func() *discovery.Resource) *discovery.Resource {
-	if known, ok := derived.Load(key); ok {
-		if r := known.(weak.Pointer[discovery.Resource]).Value(); r != nil {
-			return r
+	r := recall(key)
+	if r == nil {
+		if r = build(); r != nil {
+			remember(key, r)
 		}
 	}
-	r := build()
-	if r != nil {
-		pointer := weak.Make(r)
-		derived.Store(key, pointer)
-		runtime.AddCleanup(r, func(key recipe) { derived.CompareAndDelete(key, pointer) }, key)
-	}
 	return r
+}
+
+func recall(key recipe) *discovery.Resource {
+	known, _ := derived.Load(key)
+	pointer, _ := known.(weak.Pointer[discovery.Resource])
+	return pointer.Value()
+}
+
+func remember(key recipe, r *discovery.Resource) {
+	pointer := weak.Make(r)
+	derived.Store(key, pointer)
+	runtime.AddCleanup(r, func(key recipe) { derived.CompareAndDelete(key, pointer) }, key)
 }
 
 // Parts yields what a served resource is made of: its definition, the patches that were applied to

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"iter"
 	"maps"
-	"slices"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/check"
@@ -57,9 +56,16 @@ func joinHosts(routes *discovery.Resource, hosts discovery.Snapshot) *discovery.
 		return routes
 	}
 	origin := config.OriginOf(routes)
-	return derive(recipe{from: routes.Version(), with: hosts.Version(discovery.VirtualHost), fromOrigin: origin.Address()}, func() (joined *discovery.Resource) {
-		d := &derivation{from: routes, written: origin, hosts: hosts}
-		joined, d.leftOut = discovery.JoinVirtualHosts(routes, slices.Collect(hosts.All(discovery.VirtualHost)), d)
+	return derive(recipe{from: routes.Version(), with: hosts.Version(discovery.VirtualHost), fromOrigin: origin.Address()}, func() *discovery.Resource {
+		// The last join of these routes probably has nearly the same hosts.
+		last, d := recipe{from: routes.Version()}, &derivation{from: routes, written: origin, hosts: hosts}
+		if earlier := derivationOf(recall(last)); earlier != nil {
+			d.join = earlier.join.With(hosts)
+		} else {
+			d.join = discovery.NewJoin(routes).With(hosts)
+		}
+		joined := d.join.Resource(d)
+		remember(last, joined)
 		return joined
 	})
 }
@@ -69,13 +75,13 @@ func (v *View) Joins(k discovery.Key) bool {
 	if k.Type != discovery.VirtualHost {
 		return false
 	}
-	routes := v.served.Get(check.RoutesOf(k.Name))
+	routes := v.apart.Get(check.RoutesOf(k.Name))
 	return routes != nil && !routes.OnDemand()
 }
 
 // Hosts yields, by name, the virtual hosts that join the route configuration with key k.
 func (v *View) Hosts(k discovery.Key) iter.Seq[*discovery.Resource] {
-	_, hosts := takeApart(v.served.Get(k))
+	_, hosts := takeApart(v.served().Get(k))
 	return hosts.All(discovery.VirtualHost)
 }
 
@@ -83,8 +89,8 @@ func (v *View) Hosts(k discovery.Key) iter.Seq[*discovery.Resource] {
 // clash is only in this view's combination of selectors, or an earlier release accepted it.
 func (v *View) leftOut() (problems config.Problems) {
 	for k := range v.hosts {
-		if d := derivationOf(v.served.Get(k)); d != nil {
-			for _, host := range d.leftOut {
+		if d := derivationOf(v.served().Get(k)); d != nil && d.join != nil {
+			for _, host := range d.join.LeftOut() {
 				problems = append(problems, config.OriginOf(v.apart.Get(host.Key())).Errorf("domains",
 					"virtual host %q is left out of route %q in view %s, since another has one of its domains", host.Key().Name, k.Name, v.key))
 			}

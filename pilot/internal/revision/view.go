@@ -63,19 +63,21 @@ type View struct {
 	drains *Drains
 	scopes []*scope // the base, then one for each selector of the key; nil where the Config has none
 
-	// apart has each resource patched and drained. In served, virtual hosts have also joined their routes.
-	apart, served, withheld discovery.Snapshot
-	hosts                   hostSets
-	ignored                 func() config.Problems
-	problems                func() config.Problems
+	apart, withheld discovery.Snapshot // apart has each resource patched and drained, and no host joined
+	hosts           hostSets
+	problems        func() config.Problems
+
+	// The views that a Config keeps have neither of these, or each revision in history would hold a
+	// copy of every joined host.
+	served  func() discovery.Snapshot
+	ignored func() config.Problems
 }
 
 // View returns the view with the given key, at the cost of what its selectors add to the base.
 func (c *Config) View(key ViewKey) *View {
 	view := View{key: key, open: c.policy.Secrets.Open, drains: c.policy.drains, scopes: make([]*scope, 1+strings.Count(key.selectors, "\n"))}
 	if common := c.common[key.kind]; common != nil {
-		view.scopes[0], view.apart, view.served, view.withheld = c.scopes[0], common.apart, common.served, common.withheld
-		view.hosts, view.ignored = common.hosts, common.ignored
+		view.scopes[0], view.apart, view.withheld, view.hosts = c.scopes[0], common.apart, common.withheld, common.hosts
 	}
 	return view.Update(c)
 }
@@ -89,7 +91,13 @@ func (v *View) Update(c *Config) *View {
 	for id := range strings.SplitSeq(v.key.selectors, "\n") {
 		scopes = append(scopes, c.scope(id))
 	}
-	return v.advance(scopes, c.common[v.key.kind])
+	if slices.Equal(v.scopes, scopes) && v.served != nil {
+		return v
+	}
+	next := *v.advance(scopes, c.common[v.key.kind])
+	next.served = sync.OnceValue(func() discovery.Snapshot { return next.hosts.join(next.apart) })
+	next.ignored = sync.OnceValue(func() config.Problems { return append(next.unapplied(), next.leftOut()...) })
+	return &next
 }
 
 func (v *View) follows(p Policy) bool { return v.open == p.Secrets.Open && v.drains == p.drains }
@@ -111,30 +119,21 @@ func (v *View) advance(scopes []*scope, common *View) *View {
 		}
 		next.apart, next.withheld = next.apart.WithType(t, common.apart), next.withheld.WithType(t, common.withheld)
 	}
-	next.join(v, common)
-	next.ignored = sync.OnceValue(func() config.Problems { return append(next.unapplied(), next.leftOut()...) })
+	if next.shares(common, discovery.VirtualHost) {
+		next.hosts = common.hosts
+	} else {
+		next.hosts = v.hosts.following(v.apart, next.apart)
+	}
 	if len(scopes) > 2 && (v.problems == nil || !next.sameAs(v, discovery.Listener)) {
-		listeners := ofType(discovery.Listener, next.served)
+		listeners := ofType(discovery.Listener, next.apart)
 		next.problems = sync.OnceValue(func() config.Problems { return addressConflicts(listeners) })
 	}
 	return &next
 }
 
-// join works out what is served, taking over what it can from the view before and from common.
-func (v *View) join(before, common *View) {
-	same := func(other *View, t discovery.Type) bool {
-		return other != nil && ofType(t, v.apart) == ofType(t, other.apart)
-	}
-	from := before
-	if same(common, discovery.VirtualHost) && (same(common, discovery.Route) || !same(before, discovery.VirtualHost)) {
-		from = common
-	}
-	if same(from, discovery.VirtualHost) && same(from, discovery.Route) {
-		v.hosts, v.served = from.hosts, v.apart.WithType(discovery.Route, from.served)
-		return
-	}
-	v.hosts = from.hosts.following(from.apart, v.apart)
-	v.served = v.hosts.join(v.apart)
+// shares reports whether the views have the very same resources of type t, origins included.
+func (v *View) shares(other *View, t discovery.Type) bool {
+	return other != nil && ofType(t, v.apart) == ofType(t, other.apart)
 }
 
 func (v *View) sameAs(other *View, t discovery.Type) bool {
@@ -232,7 +231,7 @@ func (v *View) Key() ViewKey { return v.key }
 
 // Snapshot returns the resources to serve. A virtual host is there under its own name too, though
 // it has joined its route configuration.
-func (v *View) Snapshot() discovery.Snapshot { return v.served }
+func (v *View) Snapshot() discovery.Snapshot { return v.served() }
 
 // Apart is like [View.Snapshot], but no virtual host has joined its route configuration.
 func (v *View) Apart() discovery.Snapshot { return v.apart }
@@ -252,15 +251,12 @@ func (v *View) Carrier(written *discovery.Resource) *discovery.Resource {
 	if v.Joins(k) {
 		k = check.RoutesOf(k.Name)
 	}
-	return v.served.Get(k)
+	return v.served().Get(k)
 }
 
 // Ignored returns an error for each patch that does not apply here, and each virtual host that could
 // not join. Unlike [View.Problems], these do not keep the rest from being served.
 func (v *View) Ignored() config.Problems {
-	if v.ignored == nil {
-		return nil
-	}
 	return v.ignored()
 }
 

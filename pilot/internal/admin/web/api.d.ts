@@ -15,7 +15,8 @@ export interface DrainRequest extends Endpoints {
   force?: boolean;
 }
 
-export interface Drain extends Act {
+export interface Drain extends Endpoints {
+  act: Act;
   until?: string;
   force?: boolean;
   reach?: DrainReach;

@@ -80,7 +80,7 @@ function summary(status) {
 }
 
 /** @param {import("../api.js").Drain} drain */
-function drainText({ address, zone, cluster, reason }) {
+function drainText({ address, zone, cluster, act: { reason } }) {
   return [address, zone && `zone ${zone}`, cluster && `of ${cluster}`, reason && `(${reason})`].filter(Boolean).join(" ");
 }
 
