@@ -28,6 +28,7 @@ type label struct {
 type clusterID struct {
 	selector, name string
 	priority       int
+	patched        bool // what a patch makes of a cluster is apart from the cluster
 }
 
 // labelUses is the labels that the clusters of one config balance by.
@@ -41,7 +42,7 @@ func (u labelUses) follow(from, to *source.Config) (changed []label) {
 		if key.Type != discovery.Cluster {
 			continue
 		}
-		id := clusterID{change.Selector, key.Name, change.Priority}
+		id := clusterID{change.Selector, key.Name, change.Priority, change.Patch != nil}
 		delete(u, id)
 		if labels := labelsOf(change.New); len(labels) > 0 {
 			u[id], changed = labels, append(changed, labels...)
