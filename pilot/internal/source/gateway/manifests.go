@@ -10,11 +10,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	yamlv3 "go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 	"sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
@@ -70,6 +72,9 @@ func (m manifest) problem(severity config.Severity, format string, args ...any) 
 // splitManifests returns the Kubernetes objects in a file, other than EnvoyConfigs, and the file
 // without them, which is nil if nothing is left. A file that is no YAML is left for the gate to report.
 func splitManifests(d source.Document) (manifests []manifest, rest []byte) {
+	if utf8.Valid(d.Data) && !bytes.Contains(d.Data, []byte("apiVersion")) {
+		return nil, d.Data // plain Envoy config can be large, and need not be parsed twice
+	}
 	var tops []manifest
 	for decoder := yamlv3.NewDecoder(bytes.NewReader(d.Data)); ; {
 		var document yamlv3.Node
@@ -133,8 +138,8 @@ func (m manifest) decode() (*translate.Object, config.Problems) {
 	if err == nil {
 		unknown, err = json.UnmarshalStrict(text, object)
 	}
-	if err == nil && object.GetName() == "" {
-		err = errors.New("metadata.name is missing")
+	if name := object.GetName(); err == nil && validation.IsDNS1123Subdomain(name) != nil {
+		err = fmt.Errorf("metadata.name is %q; it must be lower-case letters, digits, hyphens and dots", name)
 	}
 	var problems config.Problems
 	for _, err := range append(unknown, err) {

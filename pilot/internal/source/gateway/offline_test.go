@@ -49,6 +49,7 @@ func TestValidateTakesManifests(t *testing.T) {
 		"saved on Windows":      {"\ufeff" + strings.ReplaceAll(routeManifest, "\n", "\r\n"), true, "1 cluster, 1 listener"},
 		"from kubectl get":      {"apiVersion: v1\nkind: List\nitems:\n- " + strings.ReplaceAll(routeManifest, "\n", "\n  "), true, "1 cluster, 1 listener"},
 		"a misspelt field":      {edit("hostnames", "hostNames"), false, `routes.yaml:6:14: error: HTTPRoute: unknown field "spec.hostNames"`},
+		"a name with a space":   {edit("name: web,", "name: my web,"), false, `routes.yaml:3:18: error: HTTPRoute: metadata.name is "my web"`},
 		"a misspelt kind":       {edit("HTTPRoute", "HttpRoute"), false, `no kind "HttpRoute"`},
 		"a port as text":        {edit("80", `"80"`), false, "cannot unmarshal string"},
 		"no grant":              {edit("name: web, port", "namespace: bank, name: web, port"), false, "routes.yaml:9:11: error: HTTPRoute shop/web: spec.rules[0].backendRefs[0]: no ReferenceGrant in bank"},

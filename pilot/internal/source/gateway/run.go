@@ -174,11 +174,16 @@ func (r *run) takeChanges() map[translate.ID]*translate.Object {
 	}
 	changes := make(map[translate.ID]*translate.Object, len(before))
 	for id, old := range before {
-		if changes[id] = r.toTranslate(id); ofTeam(id) && !first {
+		if changes[id] = r.toTranslate(id); ofTeam(id) && !first && !r.isForeignSet(cmp.Or(changes[id], old)) {
 			r.blame.noteEdit(id, old)
 		}
 	}
 	return changes
+}
+
+// isForeignSet reports whether an object, which may be nil, is a ListenerSet of another controller's Gateway.
+func (r *run) isForeignSet(o *translate.Object) bool {
+	return o != nil && o.Kind == translate.KindListenerSet && r.gateways[translate.GatewayOfSet(o)] == nil
 }
 
 func (r *run) object(id translate.ID) *watched { return r.objects[id.Kind][id.Key()] }
