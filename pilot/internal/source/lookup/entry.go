@@ -70,6 +70,9 @@ func (s *Source) record(ctx context.Context, e *entry, answer Answer, err error)
 	if ctx.Err() != nil {
 		return // the name has been dropped
 	}
+	if e.submitted != nil {
+		s.heard = time.Now()
+	}
 	// While a name has no endpoints, the gate quotes the reason, and must hear when that changes.
 	news := e.submitted != nil || e.answer.Assignment == nil && fmt.Sprint(err) != fmt.Sprint(e.err)
 	if err == nil {
@@ -85,10 +88,14 @@ func (s *Source) record(ctx context.Context, e *entry, answer Answer, err error)
 	}
 }
 
-// giveUpOn fails the reads that are still awaited. They go on, and may yet succeed.
-func (s *Source) giveUpOn(awaited []awaiting) {
+// giveUpOn fails the reads that are still awaited. They go on, and may yet succeed. While others
+// are being answered, these may only be queued, so it returns how much longer to wait instead.
+func (s *Source) giveUpOn(awaited []awaiting) (wait time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if wait = patience - time.Since(s.heard); wait > 0 {
+		return wait
+	}
 	for _, a := range awaited {
 		if a.submitted == a.done && !a.dirty {
 			if a.err == nil {
@@ -97,6 +104,7 @@ func (s *Source) giveUpOn(awaited []awaiting) {
 			s.submitSoon(a.entry)
 		}
 	}
+	return patience
 }
 
 // drop stops following a name, and takes its resources away. The caller holds mu.

@@ -82,6 +82,7 @@ type Source struct {
 	troubled map[*entry]bool // those with an error or a warning
 	dirty    []*entry        // those that the sink has yet to hear of
 	unsaved  map[string]bool
+	heard    time.Time // when a read that was awaited last ended
 }
 
 // New returns a source that follows no name yet.

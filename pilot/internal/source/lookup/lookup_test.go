@@ -16,9 +16,11 @@ import (
 
 	"github.com/xdspilot/xdspilot/pilot/internal/source/lookup"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/sourcetest"
+	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
-// A system has every name but those that say otherwise: "failing" and "silent".
+// A system has every name but those that say otherwise: "failing" and "silent". One such as "2s"
+// takes that long.
 type system struct {
 	*lookup.Source
 	following atomic.Int64
@@ -33,6 +35,9 @@ func newSystem() *system {
 			s.following.Add(1)
 			context.AfterFunc(ctx, func() { s.following.Add(-1) })
 			return func(*lookup.Assignment) (lookup.Answer, error) {
+				if delay, err := time.ParseDuration(name); err == nil {
+					wake.Sleep(ctx, delay)
+				}
 				if name == "silent" {
 					<-ctx.Done()
 				}
@@ -94,6 +99,14 @@ func TestASilentSystemHoldsNobodyUpForLong(t *testing.T) {
 			t.Errorf("after %s, the name that has an answer is %q", took, f.Endpoints("named"))
 		}
 		f.AwaitMissing("silent", "nothing came within 3s")
+	})
+}
+
+func TestASystemThatKeepsAnsweringIsWaitedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		if f := sourcetest.Follow(t, newSystem().Source, "6s", "4s", "2s"); f.Endpoints("6s") == "" {
+			t.Errorf("the slowest name was given up on: %+v", f.Health())
+		}
 	})
 }
 

@@ -91,12 +91,12 @@ type awaiting struct {
 
 // await returns once the sink has the outcome of each read. If the system falls silent, that is the outcome.
 func (s *Source) await(ctx context.Context, awaited []awaiting) error {
-	for len(awaited) > 0 {
+	for wait := patience; len(awaited) > 0; {
 		select {
 		case <-awaited[0].done:
-			awaited = awaited[1:]
-		case <-time.After(patience):
-			s.giveUpOn(awaited)
+			awaited, wait = awaited[1:], patience
+		case <-time.After(wait):
+			wait = s.giveUpOn(awaited)
 		case <-s.running.Done():
 			return s.running.Err()
 		case <-ctx.Done():
