@@ -83,7 +83,7 @@ func (f *offlineFlags) noteUnchecked(result gate.Result) gate.Result {
 		if more := len(names[system]) - 1; more > 0 {
 			p.Message += fmt.Sprintf(", with %s,", quantity(more, "other name"))
 		}
-		p.Message, p.Suggestion = p.Message+" is left to "+system+" and not checked here", "pilot diff PATH has a server look it up"
+		p.Message, p.Suggestion = p.Message+" is left to "+system+" and not checked here", "to have a server look it up, run pilot diff PATH"
 		problems = append(problems, p)
 	}
 	if problems.Sort(); problems.HasErrors() {

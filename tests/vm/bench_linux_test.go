@@ -11,7 +11,7 @@ import (
 )
 
 // BenchmarkOneChange changes one instance at a time, of services spread over all that are in use, and
-// waits for a proxy to get it. What the server and Consul do between changes counts too.
+// waits for a proxy to get it. A run of less than a minute leaves out the renewal of idle queries.
 func BenchmarkOneChange(b *testing.B) {
 	const pace, followed = 500 * time.Millisecond, 10
 	changes := []struct {
