@@ -41,7 +41,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} has proxies whose combination of config is invalid."
+          summary: "{{ $labels.instance }} has accepted config that some proxies do not get in full."
 
       - alert: PilotSourceStale
         expr: pilot_sources{state="stale"} > 0

@@ -65,7 +65,7 @@ tests:
         eval_time: 13m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: critical}
-            exp_annotations: {summary: "a has proxies whose combination of config is invalid."}
+            exp_annotations: {summary: "a has accepted config that some proxies do not get in full."}
 
   # A source goes stale.
   - interval: 1m

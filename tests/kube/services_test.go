@@ -168,10 +168,10 @@ func (c *cluster) testMissingServices(t *testing.T) {
 		s.selectorless(service, endpoint(ip))
 	}
 
-	// Missing at start: an empty cluster, and a warning.
+	// Missing at start: an empty cluster, and an error in status.
 	p := s.serve("--config", file)
 	envoy := startEnvoy(t, p)
-	awaitPage(t, p, statusPath, "warning", first)
+	awaitPage(t, p, statusPath, `"severity": "error"`, first)
 	expectContains(t, envoy.Admin("/clusters"), first)
 	create("first")
 	harness.AwaitBody(t, door.url, "first")
@@ -185,7 +185,7 @@ func (c *cluster) testMissingServices(t *testing.T) {
 	create("second")
 	harness.AwaitBody(t, door.url, "second")
 
-	// Deleted while in use: an empty cluster and a warning, on a new replica too.
+	// Deleted while in use: an empty cluster and an error, on a new replica too.
 	s.envoyConfig("user", conf.Route("user", conf.To(second)))
 	s.awaitConfig("user", "its spec kept", func(o configObject) bool { return o.Status.LastAccepted.Generation == 1 })
 	s.delete("services", "second")
@@ -194,7 +194,7 @@ func (c *cluster) testMissingServices(t *testing.T) {
 		t.Errorf("a new replica serves revision %s, and the old one %s", got, want)
 	}
 	watchEndpoints(t, p, second).await()
-	awaitPage(t, p, statusPath, "warning", second)
+	awaitPage(t, p, statusPath, `"severity": "error"`, second)
 	expectContains(t, envoy.Admin("/clusters"), second)
 }
 
