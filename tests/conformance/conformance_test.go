@@ -11,6 +11,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 	"sigs.k8s.io/gateway-api/conformance"
 	reportv1 "sigs.k8s.io/gateway-api/conformance/apis/v1"
+	"sigs.k8s.io/gateway-api/conformance/tests"
 	"sigs.k8s.io/gateway-api/conformance/utils/kubernetes"
 	"sigs.k8s.io/gateway-api/conformance/utils/suite"
 	"sigs.k8s.io/gateway-api/pkg/features"
@@ -28,6 +29,7 @@ const (
 
 // TestConformance runs the suite with its own time limits, on the features that
 // the GatewayClass claims. It takes the suite's flags, such as -report-output.
+// With -short, it runs only the core of the HTTP profile.
 func TestConformance(t *testing.T) {
 	c := bed.Start(t)
 	c.Install(t, bed.Installation{Gateway: true})
@@ -45,6 +47,11 @@ func TestConformance(t *testing.T) {
 	options.Implementation = reportv1.Implementation{
 		Organization: "xdspilot", Project: "xdspilot", URL: homePage, Contact: []string{homePage + "/issues"},
 		Version: cmp.Or(options.Implementation.Version, "dev"),
+	}
+	for _, test := range tests.ConformanceTests {
+		if testing.Short() && !suite.GatewayHTTPConformanceProfile.CoreFeatures.HasAll(test.Features...) {
+			options.SkipTests = append(options.SkipTests, test.ShortName)
+		}
 	}
 	// The suite skips a test whose feature is not claimed, and then passes.
 	options.Hook = func(t *testing.T, test suite.ConformanceTest, s *suite.ConformanceTestSuite) {

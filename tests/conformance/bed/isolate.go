@@ -20,6 +20,9 @@ import (
 // insideVariable marks a test binary that runs in its own namespaces.
 const insideVariable = "XDSPILOT_TEST_IN_BED"
 
+// scratch is the temporary directory in there, on a file system that ends with the tests.
+const scratch = "/dev/shm"
+
 // errNotIsolated says why no cluster can be started, and is nil once one can.
 var errNotIsolated = errors.New("TestMain does not call bed.Main")
 
@@ -29,26 +32,30 @@ func Main(m *testing.M) int {
 	if os.Getenv(insideVariable) != "" && os.Getpid() == 1 {
 		errNotIsolated = cmp.Or(
 			unix.Mount("proc", "/proc", "proc", 0, ""),
-			unix.Mount("tmpfs", os.TempDir(), "tmpfs", 0, ""))
+			unix.Mount("tmpfs", scratch, "tmpfs", 0, ""))
 		return harness.Main(m)
 	}
 	if os.Geteuid() != 0 {
-		errNotIsolated = errors.New("it needs root, to make namespaces and to run Pods as their users")
-		return m.Run()
+		return runWithout(m, errors.New("it needs root, to make namespaces and to run Pods as their users"))
 	}
 	err := runIsolated()
 	if exit, ran := errors.AsType[*exec.ExitError](err); ran {
 		return max(exit.ExitCode(), 1)
 	}
 	if errors.Is(err, os.ErrPermission) {
-		errNotIsolated = fmt.Errorf("it cannot make namespaces: %w", err)
-		return m.Run()
+		return runWithout(m, fmt.Errorf("it needs the right to make namespaces: %w", err))
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}
 	return 0
+}
+
+func runWithout(m *testing.M, cause error) int {
+	errNotIsolated = cause
+	fmt.Println("No test can run a cluster:", cause) // a skip is silent without -v
+	return m.Run()
 }
 
 // runIsolated runs this binary again as the first process of a new process
@@ -59,11 +66,6 @@ func runIsolated() error {
 			return fmt.Errorf("go mod download failed: %s", cmp.Or(string(output), err.Error()))
 		}
 	}
-	scratch, err := os.MkdirTemp("", "xdspilot-bed-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(scratch)
 	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
 	cmd.Env = append(os.Environ(), insideVariable+"=1", "TMPDIR="+scratch, "NO_PROXY=*", "no_proxy=*")
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
