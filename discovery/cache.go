@@ -69,6 +69,9 @@ const (
 	opChangingTransport
 	opCutovers
 	opResumedCutovers
+	opServerListener
+	opAggregateAlias
+	opRoutedToAliases
 )
 
 // on returns the cache key of the operation on the given inputs.

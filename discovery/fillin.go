@@ -22,7 +22,13 @@ func (m *machine) fillIn(view Snapshot) Snapshot {
 	if w := m.watches[Extension]; w != nil {
 		view = m.withDefaultFilters(view, w.Subscription)
 	}
-	return view
+	return m.fillInForGRPC(view)
+}
+
+// fillInForGRPC adds to view what the server makes for a gRPC client or server, and takes out
+// the originals that it has not asked for.
+func (m *machine) fillInForGRPC(view Snapshot) Snapshot {
+	return m.withAggregateAliases(m.withServerListeners(view))
 }
 
 func (c *cache) withEmptyLayers(view Snapshot, sub Subscription) Snapshot {

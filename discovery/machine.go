@@ -1,6 +1,7 @@
 package discovery
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -50,6 +51,8 @@ type client struct {
 	grpc       bool // it asks for a cluster only once a route names it
 	ttls       bool
 	identity   string
+	language   language   // of a gRPC client
+	ip         netip.Addr // that the stream comes from, if any
 }
 
 func newClient(node *corev3.Node, identity string, f framing, aggregated bool) client {
@@ -61,6 +64,7 @@ func newClient(node *corev3.Node, identity string, f framing, aggregated bool) c
 		grpc:       strings.HasPrefix(agent, "gRPC"),
 		ttls:       agent == "envoy" || slices.Contains(node.GetClientFeatures(), "xds.config.supports-resource-ttl"),
 		identity:   identity,
+		language:   languageOf(agent),
 	}
 }
 
@@ -148,6 +152,13 @@ func (m *machine) setAcked(w *watch, acked *set) {
 // unchanged, and not be sent again. The reply still waits for the current nonce.
 func (m *machine) replaceSubscription(w *watch, list *names) {
 	w.hasNamed = w.hasNamed || list != nil
+	if m.grpc && w.typ.fullState() {
+		if w.unasked = m.originalsOf(w.typ, list); w.unasked != nil {
+			asked := Subscription{typ: w.typ, names: list}
+			m.forget(w, func(s *set) *set { return asked.pick(m.cache, s) }) // it may have asked for one before
+		}
+		list = list.plus(w.unasked)
+	}
 	next := listed(w.typ, list, w.hasNamed)
 	if next == w.Subscription {
 		return
@@ -155,6 +166,21 @@ func (m *machine) replaceSubscription(w *watch, list *names) {
 	gained := next.wildcard && !w.wildcard || w.typ.fullState() && !w.names.includes(next.names)
 	m.subscribe(w, next)
 	w.mustReply = (w.mustReply || gained) && (next.wildcard || next.names != nil)
+}
+
+// originalsOf returns the resources from which the server may make those that a gRPC client asks
+// for. They join its subscription, so that a change to one wakes the stream and is seen to concern
+// the proxy. They are not sent: see fillInForGRPC.
+func (m *machine) originalsOf(t Type, asked *names) *names {
+	var originals []string
+	for _, name := range asked.list() {
+		if t == Listener {
+			originals = append(originals, m.generalListeners(name)...)
+		} else if t == Cluster && m.language == cCore {
+			originals = append(originals, aliasedCluster(name)...)
+		}
+	}
+	return newNames(originals...).minus(asked)
 }
 
 // amendSubscription applies a Delta request, whatever its nonce.

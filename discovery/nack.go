@@ -2,7 +2,9 @@ package discovery
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -60,7 +62,7 @@ func (m *machine) takeNACK(w *watch, f flight, merged bool, message string) {
 		return
 	}
 	fresh := m.diff(w.acked, m.overlay(w.acked, f.put)).put
-	blamed, named := blame(fresh, message)
+	blamed, named := blameByIndex(fresh, f.listed, message)
 	var suspects *set
 	if blamed != nil {
 		list := slices.Clone(blamed.list())
@@ -139,6 +141,26 @@ func (m *machine) planBisection(w *watch, suspects *set, named bool) {
 	if w.typ == Secret {
 		r.unproven = m.overlay(r.unproven, m.without(suspects, w.acked))
 	}
+}
+
+// resourceIndex is how gRPC for Node, and its C core, give a resource's place in a response.
+var resourceIndex = regexp.MustCompile(`(?:\[|; )resource index (\d+):`)
+
+// blameByIndex is blame for a message that may count the resources which the response listed.
+func blameByIndex(candidates, listed *set, message string) (suspects *set, named bool) {
+	var list, found []*Resource
+	for _, match := range resourceIndex.FindAllStringSubmatch(message, -1) {
+		if list == nil {
+			list = listed.list()
+		}
+		if i, err := strconv.Atoi(match[1]); err == nil && i < len(list) && list[i].Equal(candidates.get(list[i].key.Name)) {
+			found = append(found, list[i])
+		}
+	}
+	if found == nil {
+		return blame(candidates, message)
+	}
+	return newSet(found...), true
 }
 
 // blame returns the resources that message names, or all if it names none.

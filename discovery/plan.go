@@ -11,6 +11,7 @@ import "time"
 func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 	m.now, m.wakeAt = now, time.Time{}
 	m.cause = m.cause.then(why)
+	written := view
 	view = m.fillIn(view)
 	m.prolongLingering()
 	for _, w := range m.watches {
@@ -37,7 +38,7 @@ func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 	}
 	m.dropUnclaimedPromises()
 	m.repeatFetches()
-	staged := m.stage(view, wanted)
+	staged := m.stage(m.withUnaskedClusters(view, written), wanted)
 	for t, w := range m.watches {
 		if w == nil || w.typ == Cluster && m.failover != nil {
 			continue
@@ -145,7 +146,7 @@ func (m *machine) send(w *watch, of contents, d difference) {
 	m.lastNonce++
 	r := response{m.body(of), m.lastNonce}
 	m.responses = append(m.responses, r)
-	w.launch(m.cache, flight{difference: d, nonce: r.nonce, version: of.version, at: m.now, heartbeat: of.heartbeat})
+	w.launch(m.cache, flight{difference: d, listed: of.resources, nonce: r.nonce, version: of.version, at: m.now, heartbeat: of.heartbeat})
 
 	e := Event{Kind: Sent, Type: w.typ, Version: r.versionText, Resources: of.resources.len(), Bytes: r.size}
 	if why := m.cause; why != nil {

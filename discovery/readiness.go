@@ -67,6 +67,11 @@ func (c *readiness) digest() digest {
 // resource reports whether all that r names is ready. current is the version of r that
 // the proxy has, or nil.
 func (c *readiness) resource(r, current *Resource, depth int) bool {
+	// Routes may name thousands of clusters, and most of their edits concern none.
+	if w := c.watches[Cluster]; r.key.Type == Route && current != nil && w != nil && w.wildcard && w.nack == nil &&
+		w.acked.equal(c.view.sets[Cluster]) && c.view.sets[Extension] == nil && slices.Equal(r.refs, current.refs) {
+		return true
+	}
 	ready := true
 	for _, ref := range r.refs {
 		isNew := current == nil || !containsKey(current.refs, ref)
@@ -114,6 +119,7 @@ func (c *readiness) cluster(target *Resource, isNew bool, depth int) bool {
 		case needed == nil:
 		case ref.Type == Cluster:
 			ready = (depth == maxDepth || c.cluster(needed, true, depth+1)) && ready
+		case ref.Type == Secret && c.grpc: // it has its certificates from its bootstrap
 		case ref.Type.Live():
 			ready = c.delivered(ref) && ready
 		}

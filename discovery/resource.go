@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/protobuf/proto"
 )
@@ -41,6 +41,7 @@ type Resource struct {
 
 	sensitive bool
 	proxyless bool
+	aggregate bool // it is a cluster of other clusters
 	// slowToWarm is set for a cluster that warms on more than this server: on DNS,
 	// a health check or an extension's own discovery.
 	slowToWarm bool
@@ -144,6 +145,8 @@ func inspect(m proto.Message, wrapper *discoveryv3.Resource, origin any) (*Resou
 		dns := m.GetType() == clusterv3.Cluster_STRICT_DNS || m.GetType() == clusterv3.Cluster_LOGICAL_DNS
 		custom := m.GetClusterType() != nil && m.GetClusterType().GetName() != "envoy.clusters.aggregate"
 		r.slowToWarm = dns || custom || len(m.GetHealthChecks()) > 0
+		r.aggregate = m.GetClusterType() != nil && !custom
+		r.proxyless = trustsOnlyGRPCProvider(m)
 	case *endpointv3.ClusterLoadAssignment:
 		r.staleAfter = max(m.GetPolicy().GetEndpointStaleAfter().AsDuration(), 0)
 	case *listenerv3.Listener:
@@ -153,6 +156,18 @@ func inspect(m proto.Message, wrapper *discoveryv3.Resource, origin any) (*Resou
 		r.binding = &binding{addresses: []address{{slot: fmt.Sprint(m.GetKey().GetFragments())}}}
 	}
 	return r, nil
+}
+
+// trustsOnlyGRPCProvider reports whether Envoy would refuse a cluster for having names to check
+// and no CA. It does not read gRPC's certificate providers.
+func trustsOnlyGRPCProvider(c *clusterv3.Cluster) bool {
+	var context tlsv3.UpstreamTlsContext
+	if config := c.GetTransportSocket().GetTypedConfig(); config == nil || config.UnmarshalTo(&context) != nil {
+		return false
+	}
+	v := context.GetCommonTlsContext().GetValidationContext()
+	checksNames := len(v.GetMatchSubjectAltNames())+len(v.GetMatchTypedSubjectAltNames()) > 0 //nolint:staticcheck // gRPC reads only the deprecated field.
+	return checksNames && v.GetCaCertificateProviderInstance() != nil && v.GetTrustedCa() == nil
 }
 
 // standIn returns an edited copy of r, or r itself if that cannot be made.
@@ -207,14 +222,6 @@ func (r *Resource) seal(value []byte, aliases []string) {
 	r.wire = newEntry(r, aliases, value, true)
 }
 
-// isGRPCServerListener knows the names that gRPC's usual bootstrap templates give.
-func isGRPCServerListener(name string) bool {
-	return strings.Contains(name, "resource.listening_address=") ||
-		strings.HasPrefix(name, "grpc/server") ||
-		strings.Contains(name, ".Listener/grpc/server/") ||
-		strings.HasPrefix(name, "xds.istio.io/grpc/lds/inbound/")
-}
-
 // Key returns the resource's type and name.
 func (r *Resource) Key() Key { return r.key }
 
@@ -242,8 +249,9 @@ func (r *Resource) References() []Key { return r.refs }
 // that Envoy's API marks as sensitive. File paths and SDS names do not count.
 func (r *Resource) Sensitive() bool { return r.sensitive }
 
-// Proxyless reports whether the resource is a listener for a gRPC client or
-// server. A wildcard subscription leaves these out.
+// Proxyless reports whether the resource is for gRPC alone: the listener of a gRPC client or
+// server, or a cluster that checks names against a CA which only gRPC's bootstrap has. It is
+// sent only to proxies that ask for it by name.
 func (r *Resource) Proxyless() bool { return r.proxyless }
 
 // Message decodes a fresh copy of the resource.

@@ -161,7 +161,7 @@ func (s spec) cluster() *clusterv3.Cluster {
 		c.EdsClusterConfig = &clusterv3.Cluster_EdsClusterConfig{EdsConfig: ads, ServiceName: eds[0]}
 	} else if members := s.named(Cluster); members != nil {
 		c.ClusterDiscoveryType = &clusterv3.Cluster_ClusterType{ClusterType: &clusterv3.Cluster_CustomClusterType{
-			TypedConfig: must(anypb.New(&aggregatev3.ClusterConfig{Clusters: members})),
+			Name: "envoy.clusters.aggregate", TypedConfig: must(anypb.New(&aggregatev3.ClusterConfig{Clusters: members})),
 		}}
 	}
 	return c

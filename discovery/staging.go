@@ -3,6 +3,7 @@ package discovery
 import (
 	"cmp"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -143,12 +144,51 @@ func dialledHost(hosts []*routev3.VirtualHost, authority string) *routev3.Virtua
 	return cmp.Or(bestVirtualHost(hosts, parts[len(parts)-1]), whole)
 }
 
-// routedClusters returns the clusters that calls to authority can reach.
+// A language is an implementation of gRPC, where it matters which.
+type language uint8
+
+const (
+	otherLanguage language = iota
+	cCore
+	nodeJS
+)
+
+func languageOf(userAgent string) language {
+	switch {
+	case strings.HasPrefix(userAgent, "gRPC C-core"):
+		return cCore
+	case strings.HasPrefix(userAgent, "gRPC Node"):
+		return nodeJS
+	}
+	return otherLanguage
+}
+
+// These fit the paths and prefixes that some /service/method can match.
+var (
+	methodPath   = regexp.MustCompile(`^/[^/]+/[^/]+$`)
+	methodPrefix = regexp.MustCompile(`^(/([^/]+(/[^/]*)?)?)?$`)
+)
+
+// skips reports whether a client leaves a route out, and so does not fetch its clusters.
+func (l language) skips(match *routev3.RouteMatch) bool {
+	if len(match.GetQueryParameters()) > 0 {
+		return l != nodeJS
+	}
+	if exact, ok := match.GetPathSpecifier().(*routev3.RouteMatch_Path); ok {
+		return l == cCore && !methodPath.MatchString(exact.Path)
+	}
+	return l == cCore && !methodPrefix.MatchString(match.GetPrefix())
+}
+
+// routedClusters returns the clusters that the client fetches for its calls to authority.
 func (m *machine) routedClusters(r *Resource, authority string) []string {
-	return cached(m.cache, opRoutedClusters.on(r.digest, digestOf([]byte(authority))), func() ([]string, int) {
+	return cached(m.cache, opRoutedClusters.on(r.digest, digestOfNumber(m.language), digestOf([]byte(authority))), func() ([]string, int) {
 		var clusters []string
 		_, _ = editVirtualHost(r, authority, func(host *routev3.VirtualHost) bool {
-			for _, route := range slices.DeleteFunc(host.GetRoutes(), isStaging) {
+			for _, route := range host.GetRoutes() {
+				if isStaging(route) || m.language.skips(route.GetMatch()) {
+					continue
+				}
 				clusters = append(clusters, route.GetRoute().GetCluster())
 				for _, weighted := range route.GetRoute().GetWeightedClusters().GetClusters() {
 					// gRPC ignores a cluster without weight, and fetches it when it gets some.

@@ -156,7 +156,9 @@ func (m *machine) missingNames(w *watch, view Snapshot) []string {
 	if w.typ == VirtualHost || w.typ == LocalityEndpoint {
 		return nil // their names stand for hosts and collections, not for resources
 	}
-	absent := m.absent(w.Subscription, view)
+	asked := w.Subscription
+	asked.names, view = asked.names.minus(w.unasked), m.fillInForGRPC(view)
+	absent := m.absent(asked, view)
 	if absent == nil {
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -135,6 +136,9 @@ func (s *stream) greet(req *request) error {
 		// Envoy may repeat a nonce from its last stream, which must not match one of ours.
 		lastNonce: nonce(rand.Uint32()) << 8,
 	}
+	if from, err := netip.ParseAddrPort(s.address); err == nil {
+		s.machine.ip = from.Addr()
+	}
 	if recall := s.server.config.Recall; recall != nil {
 		s.machine.recall = func() []Snapshot { return recall(p) }
 	}
@@ -199,8 +203,7 @@ func (s *stream) advance(req *request) ([]response, error) {
 	}
 	view, why, ready := s.subscribers.current(s)
 	if !ready {
-		s.machine.wakeAt = time.Time{}
-		return nil, nil
+		return nil, s.machine.awaitView(now, s.proxy.Load().connected)
 	}
 	before := s.machine.subscription(VirtualHost)
 	s.machine.plan(now, view, why)

@@ -1,6 +1,7 @@
 package discovery
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 )
@@ -29,12 +30,23 @@ func (v *View) Set(s Snapshot, reason string) {
 		v.snapshot = s // for its origins
 		return
 	}
-	hurry := !v.isSet || v.snapshot.WithLive(s).Equal(s)
+	hurry := !v.isSet || onlyLiveChanges(v.snapshot, s)
 	v.snapshot, v.isSet = s, true
 	why := newCause(reason)
 	for _, subs := range v.byServer {
 		subs.changed(why, hurry)
 	}
+}
+
+// onlyLiveChanges reports whether two snapshots differ in nothing but endpoints, secrets, and
+// the listeners that come and go with endpoints.
+func onlyLiveChanges(from, to Snapshot) bool {
+	for before, after := range from.WithLive(to).Changes(to) {
+		if !isEndpointListener(cmp.Or(after, before)) {
+			return false
+		}
+	}
+	return true
 }
 
 // Snapshot returns what the view was last set to, and whether it has been.

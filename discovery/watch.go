@@ -14,6 +14,7 @@ const maxFlights = 8
 type watch struct {
 	Subscription
 	hasNamed bool      // an empty list of names no longer means everything
+	unasked  *names    // the part of the subscription that the server has added; see originalsOf
 	claim    *claim    // what a reconnecting proxy says it has, until resume has read it
 	selected selection // what the view has for this subscription
 	sent     *set      // what the proxy will have once it ACKs every flight
@@ -50,6 +51,7 @@ type watch struct {
 // A flight is a response that has not been answered.
 type flight struct {
 	difference
+	listed   *set // all that it lists, in the order that a NACK counts in
 	disowned *set // what it carries that the proxy has since unsubscribed from
 	nonce    nonce
 	version  digest

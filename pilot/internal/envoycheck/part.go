@@ -51,7 +51,7 @@ func partsOf(view discovery.Snapshot, local *localFiles) (parts []*part, warning
 	for _, t := range order {
 		for r := range view.All(t) {
 			p := &part{Key: r.Key(), origin: config.OriginOf(r)}
-			if p.origin == nil || skipped[p.Key] {
+			if p.origin == nil || skipped[p.Key] || r.Proxyless() {
 				continue
 			}
 			m, err := r.Message()
