@@ -6,122 +6,153 @@ import (
 	"strings"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
-// GRPC says what a gRPC client would refuse or skip in a route, virtual host,
+// A reaction is what an implementation of gRPC does with a piece of config.
+type reaction string
+
+const (
+	accepts          reaction = "accepts"
+	ignores          reaction = "ignores"
+	skips            reaction = "skips"  // the whole route or group
+	widens           reaction = "widens" // it drops a condition, so that more calls or endpoints fit
+	fails            reaction = "fails calls"
+	refuses          reaction = "refuses"
+	refusesByDefault reaction = "refuses by default" // a variable may turn it on
+)
+
+func (r reaction) verb() string {
+	switch r {
+	case widens:
+		return "ignores the condition of"
+	case fails:
+		return "fails the calls that reach"
+	default:
+		return string(r)
+	}
+}
+
+// Python stands for gRPC's C core, on which C++, Ruby and PHP run too.
+var languages = [...]string{"Go", "Java", "Python", "Node"}
+
+type byLanguage [len(languages)]reaction
+
+func inAll(r reaction) byLanguage { return byLanguage{r, r, r, r} }
+
+// who names the languages that react in one way, or returns "".
+func (b byLanguage) who(r reaction) string {
+	var names []string
+	for i, language := range languages {
+		if b[i] == r {
+			names = append(names, language)
+		}
+	}
+	switch last := len(names) - 1; len(names) {
+	case 0:
+		return ""
+	case 1:
+		return "gRPC for " + names[0]
+	case len(languages):
+		return "gRPC"
+	default:
+		return "gRPC for " + strings.Join(names[:last], ", ") + " and " + names[last]
+	}
+}
+
+type grpcSection struct {
+	title string
+	rules []grpcRule
+}
+
+// A grpcRule is one row of the table of rules. Its texts are Markdown.
+type grpcRule struct {
+	subject string
+	byLanguage
+	instead string // the form that works
+	find    finder // nil where all accept
+}
+
+// severity is an error for what no language can use, and nearly all refuse.
+func (r grpcRule) severity() config.Severity {
+	others := slices.DeleteFunc(r.byLanguage[:], func(r reaction) bool { return r == refuses })
+	if len(others) <= 1 && !slices.Contains(others, accepts) {
+		return config.Error
+	}
+	return config.Warning
+}
+
+func (r grpcRule) message() string {
+	var clauses []string
+	object := r.subject
+	for _, reaction := range []reaction{refuses, refusesByDefault, fails, skips, widens, ignores} {
+		if who := r.who(reaction); who != "" {
+			clauses, object = append(clauses, who+" "+reaction.verb()+" "+object), "that"
+		}
+	}
+	return strings.Join(clauses, "; ")
+}
+
+// applyGRPCRules reports all in m that some gRPC does not take as Envoy would.
+func (at site) applyGRPCRules(m proto.Message, server bool) {
+	plain := func(markdown string) string { return strings.ReplaceAll(markdown, "`", "") }
+	walk(m, func(n *node) {
+		for _, section := range grpcRules {
+			for i := range section.rules {
+				if rule := &section.rules[i]; rule.find != nil {
+					if path, ok := rule.find(n, server); ok {
+						at.Report(rule.severity(), config.JoinPath(n.path(), path), plain(rule.message()), plain(rule.instead))
+					}
+				}
+			}
+		}
+	})
+}
+
+// GRPC says what a gRPC client would refuse or ignore in a route, virtual host,
 // cluster or assignment that its listener leads to. Routes must also have a virtual
 // host for each of the listeners named. A [Reader] checks the listener itself.
 func GRPC(r *discovery.Resource, listeners ...string) config.Problems {
+	if !hasType(r, discovery.Route, discovery.VirtualHost, discovery.Cluster, discovery.Endpoint) {
+		return nil
+	}
 	found := &findings{origin: config.OriginOf(r)}
-	switch at := found.site(); m := decode(r).(type) {
+	at, m := found.site(), decode(r)
+	at.applyGRPCRules(m, false)
+	switch m := m.(type) {
 	case *routev3.RouteConfiguration:
-		at.grpcRoutes(m, "")
 		for _, listener := range listeners {
 			at.grpcHost(listener, m, "")
 		}
-	case *routev3.VirtualHost:
-		at.grpcVirtualHost(m, "")
 	case *clusterv3.Cluster:
-		at.grpcCluster(m)
-	case *endpointv3.ClusterLoadAssignment:
-		at.grpcAssignment(m)
+		if m.GetType() == clusterv3.Cluster_EDS && strings.HasPrefix(m.GetName(), "xdstp:") && m.GetEdsClusterConfig().GetServiceName() == "" {
+			at.refuse("eds_cluster_config", "gRPC needs a service_name in a cluster with an xdstp name", "")
+		}
 	}
 	return found.problems
 }
 
 func (at site) checkGRPCListener(l *listenerv3.Listener) {
-	if api := l.GetApiListener(); api != nil {
-		const path = "api_listener.api_listener"
-		if manager := new(hcmv3.HttpConnectionManager); api.GetApiListener().UnmarshalTo(manager) == nil {
-			at.grpcManager(manager, path)
-			if routes := manager.GetRouteConfig(); routes != nil {
-				at.grpcHost(l.GetName(), routes, path+".route_config")
-			}
-		} else if api.GetApiListener() == nil || api.GetApiListener().GetTypeUrl() != "" {
-			at.refuse(path, "gRPC needs an HttpConnectionManager here", "")
-		}
+	api := l.GetApiListener()
+	at.applyGRPCRules(l, api == nil)
+	if api == nil {
 		return
 	}
-	if len(l.GetListenerFilters()) > 0 {
-		at.refuse("listener_filters", "a gRPC server refuses listener filters", "")
-	}
-	if l.GetUseOriginalDst().GetValue() {
-		at.refuse("use_original_dst", "a gRPC server refuses use_original_dst", "")
-	}
-	for chainPath, chain := range config.FilterChains(l) {
-		at.grpcTransport(chain.GetTransportSocket(), chainPath+".transport_socket")
-		for i, f := range chain.GetFilters() {
-			path := fmt.Sprintf("%s.filters[%d].typed_config", chainPath, i)
-			if manager := new(hcmv3.HttpConnectionManager); f.GetTypedConfig().UnmarshalTo(manager) == nil {
-				at.grpcManager(manager, path)
-			} else if f.GetTypedConfig().GetTypeUrl() != "" {
-				at.refuse(path, "a gRPC server takes no network filter but HttpConnectionManager", "")
-			}
+	const path = "api_listener.api_listener"
+	if manager := new(hcmv3.HttpConnectionManager); api.GetApiListener().UnmarshalTo(manager) == nil {
+		if routes := manager.GetRouteConfig(); routes != nil {
+			at.grpcHost(l.GetName(), routes, path+".route_config")
 		}
+	} else if api.GetApiListener() == nil || api.GetApiListener().GetTypeUrl() != "" {
+		at.refuse(path, "gRPC needs an HttpConnectionManager here", "")
 	}
-}
-
-func (at site) grpcManager(m *hcmv3.HttpConnectionManager, path string) {
-	if len(m.GetHttpFilters()) == 0 {
-		at.refuse(path+".http_filters", "gRPC needs http_filters that end with the router", "")
-	}
-	seen := map[string]bool{}
-	for i, f := range m.GetHttpFilters() {
-		here := fmt.Sprintf("%s.http_filters[%d]", path, i)
-		if seen[f.GetName()] {
-			at.refuse(here+".name", fmt.Sprintf("gRPC needs unique filter names, and %q is repeated", f.GetName()), "")
-		}
-		seen[f.GetName()] = true
-		// Each gRPC release knows more filters, so this is no error.
-		if _, name := filterKind(typeName(f.GetTypedConfig())); name != "" && !f.GetIsOptional() && !slices.Contains([]string{"router", "fault", "rbac"}, name) {
-			at.warn(here, "most gRPC clients refuse the filter "+name, "set is_optional: true to let them skip it")
-		}
-	}
-	if m.GetXffNumTrustedHops() != 0 {
-		at.refuse(path+".xff_num_trusted_hops", "gRPC refuses xff_num_trusted_hops", "")
-	}
-	if len(m.GetOriginalIpDetectionExtensions()) > 0 {
-		at.refuse(path+".original_ip_detection_extensions", "gRPC refuses original_ip_detection_extensions", "")
-	}
-	if m.GetScopedRoutes() != nil {
-		at.refuse(path+".scoped_routes", "gRPC refuses scoped_routes", "")
-	}
-	if rds := m.GetRds(); rds != nil {
-		at.grpcSource(rds.GetConfigSource(), path+".rds.config_source")
-	}
-	at.grpcRoutes(m.GetRouteConfig(), path+".route_config")
-}
-
-func (at site) grpcSource(s *corev3.ConfigSource, path string) {
-	if s.GetAds() == nil && s.GetSelf() == nil {
-		at.refuse(path, "gRPC fetches only from its own server", "write ads: {}")
-	}
-}
-
-func (at site) grpcTransport(socket *corev3.TransportSocket, path string) {
-	context, ok := unpack(socket.GetTypedConfig()).(tlsContext)
-	if !ok {
-		return
-	}
-	common := context.GetCommonTlsContext()
-	hasOwn := len(common.GetTlsCertificates())+len(common.GetTlsCertificateSdsSecretConfigs()) > 0
-	if hasOwn && common.GetTlsCertificateProviderInstance() == nil || common.GetValidationContextSdsSecretConfig() != nil {
-		at.refuse(path, "gRPC takes certificates only from the providers in its bootstrap",
-			"use tls_certificate_provider_instance and ca_certificate_provider_instance")
-	}
-}
-
-type tlsContext interface {
-	GetCommonTlsContext() *tlsv3.CommonTlsContext
 }
 
 // grpcHost checks that some virtual host fits the name that clients dial. It only
@@ -141,81 +172,27 @@ func servesListener(domains []string, listener string) bool {
 	})
 }
 
-func (at site) grpcRoutes(c *routev3.RouteConfiguration, path string) {
-	for i, host := range c.GetVirtualHosts() {
-		at.grpcVirtualHost(host, config.JoinPath(path, fmt.Sprintf("virtual_hosts[%d]", i)))
+// EnvoyWithoutCA says what comes of Envoy using a cluster whose only CA is a certificate provider,
+// which Envoy does not read.
+func EnvoyWithoutCA(r *discovery.Resource) config.Problems {
+	if !hasType(r, discovery.Cluster) {
+		return nil
 	}
-}
-
-func (at site) grpcVirtualHost(host *routev3.VirtualHost, path string) {
-	for i, route := range host.GetRoutes() {
-		here := config.JoinPath(path, fmt.Sprintf("routes[%d]", i))
-		switch match := route.GetMatch(); {
-		case match.GetPathSeparatedPrefix() != "" || match.GetConnectMatcher() != nil || match.GetPathMatchPolicy() != nil:
-			at.refuse(here+".match", "gRPC matches a path only by prefix, path or safe_regex", "")
-		case len(match.GetQueryParameters()) > 0:
-			at.warn(here+".match.query_parameters", "gRPC skips a route that matches on query parameters", "")
-		case route.GetRoute().GetClusterHeader() != "":
-			at.warn(here+".route.cluster_header", "gRPC skips a route that uses cluster_header", "")
-		}
+	cluster, _ := decode(r).(*clusterv3.Cluster)
+	context, _ := unpack(cluster.GetTransportSocket().GetTypedConfig()).(*tlsv3.UpstreamTlsContext)
+	if v := context.GetCommonTlsContext().GetValidationContext(); v.GetCaCertificateProviderInstance() == nil || v.GetTrustedCa() != nil {
+		return nil
 	}
-}
-
-func (at site) grpcCluster(c *clusterv3.Cluster) {
-	switch {
-	case c.GetClusterType().GetName() == "envoy.clusters.aggregate", c.GetType() == clusterv3.Cluster_LOGICAL_DNS:
-	case c.GetType() == clusterv3.Cluster_EDS:
-		at.grpcSource(c.GetEdsClusterConfig().GetEdsConfig(), "eds_cluster_config.eds_config")
-		if strings.HasPrefix(c.GetName(), "xdstp:") && c.GetEdsClusterConfig().GetServiceName() == "" {
-			at.refuse("eds_cluster_config", "gRPC needs a service_name in a cluster with an xdstp name", "")
-		}
-	default:
-		at.refuse("type", "a gRPC listener leads to this cluster, and gRPC takes only EDS, LOGICAL_DNS and aggregate clusters", "")
+	const (
+		path = "transport_socket.typed_config.common_tls_context.validation_context"
+		lead = "an Envoy listener leads to this cluster, and Envoy does not read ca_certificate_provider_instance, so "
+		hint = "add a trusted_ca beside it, or use a combined_validation_context with a CA by SDS"
+	)
+	found := &findings{origin: config.OriginOf(r)}
+	if r.Proxyless() {
+		found.site().refuse(path, lead+"it cannot be given the cluster", hint)
+	} else {
+		found.site().warn(path, lead+"it verifies no server", hint)
 	}
-	known := []clusterv3.Cluster_LbPolicy{clusterv3.Cluster_ROUND_ROBIN, clusterv3.Cluster_RING_HASH, clusterv3.Cluster_LEAST_REQUEST}
-	if !slices.Contains(known, c.GetLbPolicy()) {
-		severity := config.Error
-		if c.GetLoadBalancingPolicy() != nil || c.GetClusterType() != nil {
-			severity = config.Warning // only some clients still look at lb_policy then
-		}
-		at.Report(severity, "lb_policy", "gRPC balances only by ROUND_ROBIN, RING_HASH or LEAST_REQUEST", "")
-	}
-	if lrs := c.GetLrsServer(); lrs != nil && lrs.GetSelf() == nil {
-		at.refuse("lrs_server", "gRPC reports load only to its own server", "write self: {}")
-	}
-	at.grpcTransport(c.GetTransportSocket(), "transport_socket")
-}
-
-func (at site) grpcAssignment(a *endpointv3.ClusterLoadAssignment) {
-	priorities, seen := map[uint32]bool{}, map[string]bool{}
-	repeated := func(parts ...any) bool {
-		key := fmt.Sprintf("%#v", parts)
-		was := seen[key]
-		seen[key] = true
-		return was
-	}
-	for i, group := range a.GetEndpoints() {
-		here, locality := fmt.Sprintf("endpoints[%d]", i), group.GetLocality()
-		if locality == nil {
-			at.refuse(here, "gRPC needs a locality for each group of endpoints", "add locality: {}")
-		}
-		if group.GetLoadBalancingWeight().GetValue() == 0 {
-			at.warn(here, "gRPC skips a group of endpoints that has no weight", "add load_balancing_weight: 1")
-			continue
-		}
-		priorities[group.GetPriority()] = true
-		if repeated(group.GetPriority(), locality.GetRegion(), locality.GetZone(), locality.GetSubZone()) {
-			at.refuse(here+".locality", "gRPC refuses a locality that is repeated within a priority", "")
-		}
-		for j, e := range group.GetLbEndpoints() {
-			if socket := e.GetEndpoint().GetAddress().GetSocketAddress(); repeated(socket.GetAddress(), socket.GetPortValue()) {
-				at.refuse(fmt.Sprintf("%s.lb_endpoints[%d]", here, j), "gRPC refuses an address that is repeated", "")
-			}
-		}
-	}
-	for i, group := range a.GetEndpoints() {
-		if p := group.GetPriority(); p > 0 && priorities[p] && !priorities[p-1] {
-			at.refuse(fmt.Sprintf("endpoints[%d].priority", i), fmt.Sprintf("gRPC refuses a gap in priorities, and %d is missing", p-1), "")
-		}
-	}
+	return found.problems
 }

@@ -50,6 +50,7 @@ func (at site) checkListener(l *listenerv3.Listener) {
 func (at site) checkListenerAddresses(l *listenerv3.Listener) {
 	const hint = "a listener binds an address such as 127.0.0.1 or 0.0.0.0"
 	switch {
+	case l.GetAddress() == nil && strings.Contains(l.GetName(), "resource.listening_address=*"): // each gRPC server gets its own
 	case l.GetAddress() == nil && l.GetInternalListener() == nil:
 		at.errorf("address", "a listener needs an address")
 	case l.GetAddress().GetEnvoyInternalAddress() != nil:

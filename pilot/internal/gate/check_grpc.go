@@ -12,6 +12,7 @@ import (
 // assignments that a gRPC listener leads to.
 func (t *trial) checkGRPC() {
 	x := t.gate.index
+	t.checkEnvoyCanUseClusters()
 	if x.dialled == 0 {
 		return
 	}
@@ -35,9 +36,29 @@ func (t *trial) checkGRPC() {
 			}
 		}
 	}
-	for r := range t.edits() {
-		if x.servesGRPC(r.new, map[*entry]bool{}) {
+	for r := range t.firstEdits() {
+		if x.servesGRPC(r.new) {
 			visit(r.new, r.new.doc)
+		}
+	}
+}
+
+// checkEnvoyCanUseClusters holds an edit that sends Envoy's requests to a cluster which only gRPC is given.
+func (t *trial) checkEnvoyCanUseClusters() {
+	x := t.gate.index
+	for r := range t.firstEdits() {
+		judge := func(e *entry) {
+			if e != nil && e.key.Type == discovery.Cluster && e.Proxyless() && x.servesEnvoy(e) {
+				for _, problem := range check.EnvoyWithoutCA(e.Resource) {
+					t.blame(r.new.doc, problem, "").anyEditMayMend = true
+				}
+			}
+		}
+		judge(r.new)
+		for _, k := range r.new.references() {
+			if used := x.winner(k, r.new.Selector.Implies); t.rewrites[used].new == nil {
+				judge(used)
+			}
 		}
 	}
 }
@@ -53,9 +74,18 @@ func (x *index) leadsTo(e *entry) []discovery.Key {
 	return keys
 }
 
-func (x *index) servesGRPC(e *entry, seen map[*entry]bool) bool {
-	if e.dialled || seen[e] {
-		return e.dialled
+func (x *index) servesGRPC(e *entry) bool {
+	return x.reachedFrom(e, func(e *entry) bool { return e.dialled }, map[*entry]bool{})
+}
+
+func (x *index) servesEnvoy(e *entry) bool {
+	return x.reachedFrom(e, func(e *entry) bool { return e.key.Type == discovery.Listener && !e.Proxyless() }, map[*entry]bool{})
+}
+
+// reachedFrom reports whether some listener of a kind leads to e.
+func (x *index) reachedFrom(e *entry, isListener func(*entry) bool, seen map[*entry]bool) bool {
+	if isListener(e) || seen[e] {
+		return isListener(e)
 	}
 	seen[e] = true
 	users := x.referrers[e.key]
@@ -63,19 +93,22 @@ func (x *index) servesGRPC(e *entry, seen map[*entry]bool) bool {
 		users = slices.DeleteFunc(slices.Clone(x.versions(check.RoutesOf(e.key.Name))), (*entry).OnDemand)
 	}
 	return slices.ContainsFunc(users, func(r *entry) bool {
-		return x.winner(e.key, r.Selector.Implies) == e && x.servesGRPC(r, seen)
+		return x.winner(e.key, r.Selector.Implies) == e && x.reachedFrom(r, isListener, seen)
 	})
 }
 
-// grpcWarnings lists what gRPC would accept of a document, but fail calls for.
+// replacesServiceRoutes reports whether e is for the gRPC clients of a discovered service.
+func (g *Gate) replacesServiceRoutes(e *entry) bool {
+	return e.key.Type == discovery.Route && g.pipeline.config.Generated().Get(e.key) != nil && !g.index.servesEnvoy(e)
+}
+
+// grpcWarnings lists what some gRPC would not take of an accepted document. That includes errors in
+// content that an earlier release accepted.
 func (g *Gate) grpcWarnings(c *content) config.Problems {
 	x := g.index
-	if x.dialled == 0 {
-		return nil
-	}
 	var warnings config.Problems
 	for _, e := range c.all() {
-		if e.Resource == nil || e.dialled || !x.servesGRPC(e, map[*entry]bool{}) {
+		if e.Resource == nil || e.dialled || !(x.dialled > 0 && x.servesGRPC(e) || g.replacesServiceRoutes(e)) {
 			continue
 		}
 		var dialledAs []string
@@ -86,13 +119,12 @@ func (g *Gate) grpcWarnings(c *content) config.Problems {
 			}
 		}
 		slices.Sort(dialledAs)
-		for _, problem := range check.GRPC(e.Resource, slices.Compact(dialledAs)...) {
-			if problem.Severity == config.Warning {
-				warnings = append(warnings, problem)
-			}
+		warnings = append(warnings, check.GRPC(e.Resource, slices.Compact(dialledAs)...)...)
+		if e.key.Type == discovery.Cluster && x.servesEnvoy(e) {
+			warnings = append(warnings, check.EnvoyWithoutCA(e.Resource)...)
 		}
 	}
-	return warnings
+	return asWarnings(warnings...)
 }
 
 // reviewReached has warnings worked out again for the documents that a gRPC listener may lead to

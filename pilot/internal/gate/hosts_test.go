@@ -161,12 +161,12 @@ func TestJoinedHostsAreCheckedForGRPC(t *testing.T) {
 	if warned := r.Status().Documents; len(warned) != 1 {
 		t.Fatalf("got %v, want a warning that no host has the name", warned)
 	}
-	r.apply(docs{"a": team("a", "a.test")})
+	r.apply(docs{"a": conf.File(host("main/a", "a.test", conf.To("eds")), conf.Cluster("eds"), conf.Assignment("eds", "10.0.0.1:80"))})
 	if warned := r.Status().Documents; len(warned) != 0 {
 		t.Fatalf("got %v, want no warning", warned)
 	}
 	r.apply(docs{"a": conf.File(host("main/a", "a.test", conf.To("static")), conf.Typed("config.cluster.v3.Cluster", "name: static"))})
-	r.wantHeld("a: gRPC takes only EDS")
+	r.wantHeld("a: gRPC refuses a cluster that is not EDS")
 }
 
 func TestAJoinedRouteLeadsToTheHostThatChanged(t *testing.T) {
