@@ -22,6 +22,7 @@ type bootstrapFlags struct {
 	node      nodeFlags
 	envoy     bootstrap.Envoy
 	grpc      bool
+	identity  bootstrap.Identity
 	xdsAddrs  addressList
 	adminAddr string
 }
@@ -64,7 +65,8 @@ than it is, and a route may then match more than was written.`,
 		Example: `  pilot bootstrap envoy.yaml > bootstrap.yaml
   pilot bootstrap --xds-addr pilot.internal:15010 --tls-ca ca.pem --tls-cert edge.pem --tls-key edge.key
   pilot bootstrap --xds-addr 10.0.0.1:15010 --xds-addr 10.0.0.2:15010
-  pilot bootstrap --grpc --node-cluster checkout > xds.json`,
+  pilot bootstrap --grpc --node-cluster checkout > xds.json
+  pilot bootstrap --grpc --mtls-ca /certs/ca.crt --mtls-cert /certs/tls.crt --mtls-key /certs/tls.key`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := f.check(args); err != nil {
@@ -83,6 +85,11 @@ than it is, and a route may then match more than was written.`,
 			if f.envoy.ReportTraffic {
 				for _, warning := range f.envoy.ReportWarnings(base) {
 					cmd.PrintErrln("warning: " + warning)
+				}
+			}
+			if f.grpc {
+				for _, note := range bootstrap.GRPCNotes(f.envoy.Client) {
+					cmd.PrintErrln("note: " + note)
 				}
 			}
 			text, err := f.render(base)
@@ -107,9 +114,13 @@ than it is, and a route may then match more than was written.`,
 	flags.StringVar(&f.envoy.KeyFile, "tls-key", "", "`FILE` with the client's private key")
 	flags.StringVar(&f.envoy.SDSFile, "tls-sds-file", "", "write this YAML `FILE` too, through which Envoy follows a rotation of --tls-cert")
 	flags.StringVar(&f.envoy.TokenFile, "token-file", "", "`FILE` with a bearer token, read again after each rotation")
+	flags.StringVar(&f.identity.CAFile, "mtls-ca", "", "with --grpc, the `FILE` of CAs by which other services are checked (default: --tls-ca, if there is a --tls-cert)")
+	flags.StringVar(&f.identity.CertFile, "mtls-cert", "", "with --grpc, the `FILE` with the certificate that is shown to other services")
+	flags.StringVar(&f.identity.KeyFile, "mtls-key", "", "with --grpc, the `FILE` with the key of that certificate")
 	f.node.register(flags)
 	f.reading.register(flags)
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	cmd.MarkFlagsRequiredTogether("mtls-cert", "mtls-key")
 	cmd.MarkFlagsMutuallyExclusive("tls-sds-file", "token-file")
 	return cmd
 }
@@ -141,6 +152,10 @@ func (f *bootstrapFlags) check(args []string) error {
 		return usageError("--tls-cert, --tls-server-name and --token-file need TLS: add --tls-ca")
 	case e.SDSFile != "" && (e.CertFile == "" || filepath.Ext(e.SDSFile) != ".yaml"):
 		return usageError("--tls-sds-file needs --tls-cert, and a name that ends in .yaml")
+	case !f.grpc && f.identity != bootstrap.Identity{}:
+		return usageError("--mtls-ca, --mtls-cert and --mtls-key are for --grpc; Envoy gets its certificates as secrets")
+	case f.identity.CertFile != "" && f.identity.CAFile == "":
+		return usageError("--mtls-cert needs --mtls-ca")
 	case f.grpc && e.ReportTraffic:
 		return usageError("--report-traffic is for Envoy; a gRPC client reports on each cluster that has lrs_server: {self: {}}")
 	case f.grpc && (len(args) > 0 || e.Delta || cmp.Or(f.adminAddr, e.SDSFile, e.ServerName) != ""):
@@ -169,7 +184,7 @@ func (f *readerFlags) unserved(path string, stderr io.Writer) (*bootstrapv3.Boot
 func (f *bootstrapFlags) render(base *bootstrapv3.Bootstrap) ([]byte, error) {
 	f.envoy.Node = f.node.node(base.GetNode())
 	if f.grpc {
-		return bootstrap.GRPC(f.envoy.Client)
+		return bootstrap.GRPC(f.envoy.Client, f.identity)
 	}
 	if f.envoy.SDSFile != "" {
 		if err := f.writeSDSFile(); err != nil {

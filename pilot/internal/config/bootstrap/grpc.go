@@ -9,10 +9,22 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// GRPC returns the JSON that GRPC_XDS_BOOTSTRAP names, for clients and servers.
-func GRPC(c Client) ([]byte, error) {
-	type object = map[string]any
+type object = map[string]any
 
+// Identity is the files with which a gRPC program proves who it is to other services, and checks them.
+type Identity struct{ CAFile, CertFile, KeyFile string }
+
+func (id Identity) files() object {
+	files := object{"ca_certificate_file": id.CAFile}
+	if id.CertFile != "" {
+		files["certificate_file"], files["private_key_file"] = id.CertFile, id.KeyFile
+	}
+	return files
+}
+
+// GRPC returns the JSON that GRPC_XDS_BOOTSTRAP names, for clients and servers. Without an
+// identity, it uses the certificate with which the client logs in, if there is one.
+func GRPC(c Client, id Identity) ([]byte, error) {
 	// grpc-js refuses a node without a locality, though it may be empty.
 	located := &corev3.Node{Locality: new(corev3.Locality)}
 	proto.Merge(located, c.Node)
@@ -28,14 +40,17 @@ func GRPC(c Client) ([]byte, error) {
 		"node":                                   json.RawMessage(node),
 		"server_listener_resource_name_template": "grpc/server?xds.resource.listening_address=%s",
 	}
+	login := Identity{c.CAFile, c.CertFile, c.KeyFile}
 	if c.CAFile != "" {
-		files := object{"ca_certificate_file": c.CAFile}
-		if c.CertFile != "" {
-			files["certificate_file"], files["private_key_file"] = c.CertFile, c.KeyFile
-			// Clusters and listeners can then ask for TLS with the same identity.
-			file["certificate_providers"] = object{"default": object{"plugin_name": "file_watcher", "config": files}}
-		}
-		server["channel_creds"] = []object{{"type": "tls", "config": files}}
+		server["channel_creds"] = []object{{"type": "tls", "config": login.files()}}
+	}
+	if id.CAFile == "" && c.CertFile != "" {
+		id = login
+	}
+	if id.CAFile != "" {
+		files := id.files()
+		files["refresh_interval"] = "60s" // gRPC for Node has no default, and the others wait 10 minutes
+		file["certificate_providers"] = object{"default": object{"plugin_name": "file_watcher", "config": files}}
 	}
 	if c.TokenFile != "" {
 		server["call_creds"] = []object{{"type": "jwt_token_file", "config": object{"jwt_token_file": c.TokenFile}}}
@@ -48,4 +63,22 @@ func GRPC(c Client) ([]byte, error) {
 	file["xds_servers"] = servers
 	text, err := json.MarshalIndent(file, "", "  ")
 	return append(text, '\n'), err
+}
+
+// GRPCNotes says what some languages need, besides the bootstrap, to connect as c does.
+func GRPCNotes(c Client) (notes []string) {
+	if c.TokenFile != "" {
+		notes = append(notes, "gRPC sends the token only if GRPC_EXPERIMENTAL_XDS_BOOTSTRAP_CALL_CREDS=true is in its environment")
+	}
+	switch {
+	case c.CertFile != "":
+		notes = append(notes, "gRPC for Java reads none of the --tls-* files by itself: add the class XdsTlsFromFiles from examples/grpc/java to the program")
+	case c.CAFile != "":
+		notes = append(notes, "gRPC for Java ignores --tls-ca: put the CA in the JVM's trust store, or add the class XdsTlsFromFiles from examples/grpc/java")
+	}
+	if c.CAFile != "" || len(c.Servers) > 1 {
+		notes = append(notes, "gRPC for Node has no TLS to an xDS server, and uses only the first address: "+
+			"run the tunnel in examples/grpc/node beside it, and give it the tunnel's --xds-addr with no --tls-* flag")
+	}
+	return notes
 }

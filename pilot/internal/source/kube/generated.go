@@ -53,6 +53,9 @@ func generated(outputs []registry.Output) []source.Live {
 	all := make([]source.Live, len(outputs))
 	for i, o := range outputs {
 		all[i].Resource = o.Resource
+		if o.ForGRPC {
+			all[i].Match, all[i].Priority = &config.Match{UserAgent: []string{"gRPC*"}}, 1
+		}
 		if o.Vantage == (registry.Vantage{}) {
 			continue
 		}
@@ -85,7 +88,7 @@ func describe(changes []source.Live) string {
 	}
 	kind := "endpoints"
 	switch {
-	case types[discovery.Cluster] || types[discovery.Listener]:
+	case types[discovery.Cluster]:
 		kind = "services"
 	case types[discovery.Secret]:
 		kind = "secrets"

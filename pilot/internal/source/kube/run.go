@@ -64,6 +64,9 @@ func (s *Source) Run(ctx context.Context, sink source.Sink) error {
 		case <-ticker.C:
 			r.step(ctx)
 			r.refreshSubsets()
+			if r.serving && s.registry.Advance(time.Now()) {
+				sink.SubmitLive(s.takeGenerated)
+			}
 			r.report()
 		case <-saving:
 			r.save()

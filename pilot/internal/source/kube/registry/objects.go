@@ -31,8 +31,11 @@ type Service struct {
 	SecondFamily    discoveryv1.AddressType
 	PublishNotReady bool
 	PreferClose     bool
-	PreferSameNode  bool `json:",omitempty"`
-	NodeLocal       bool `json:",omitempty"` // internalTrafficPolicy is Local
+	PreferSameNode  bool   `json:",omitempty"`
+	NodeLocal       bool   `json:",omitempty"` // internalTrafficPolicy is Local
+	MTLS            string `json:",omitempty"` // the annotation
+	// Security is not of the object. The registry works it out from the changes that it has seen.
+	Security Security `json:",omitzero"`
 }
 
 // ServicePort is a port that clients dial.
@@ -98,6 +101,7 @@ func stripService(service *corev1.Service) *Service {
 		Name:            share(service.Name),
 		Created:         service.CreationTimestamp.Unix(),
 		Aliases:         service.Annotations[aliasAnnotation],
+		MTLS:            service.Annotations[mtlsAnnotation],
 		PublishNotReady: spec.PublishNotReadyAddresses,
 		NodeLocal:       valueOr(spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal,
 	}

@@ -3,6 +3,7 @@ package registry
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"regexp"
 	"slices"
 	"strconv"
@@ -122,7 +123,7 @@ var aliasName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*(:[0-9]+)?$`)
 // parseAliases reads the annotation. Its entries are "host" for host:N on each
 // port N, "host:N" for port N alone, and "name=port" for any name.
 func parseAliases(s *Service) (aliases []alias, problems []string) {
-	for entry := range strings.FieldsFuncSeq(s.Aliases, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+	for entry := range listed(s.Aliases) {
 		name, target, exact := strings.Cut(entry, "=")
 		if !exact {
 			_, target, exact = strings.Cut(name, ":")
@@ -148,12 +149,20 @@ func parseAliases(s *Service) (aliases []alias, problems []string) {
 	return aliases, problems
 }
 
+// listed yields the entries of an annotation, which commas or spaces set apart.
+func listed(text string) iter.Seq[string] {
+	return strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
 // warningsOf explains what of a Service is not served.
 func (r *Registry) warningsOf(ctx *krt.Context, service row[Service]) []string {
 	s := service.object
 	aliases, problems := parseAliases(s)
 	if problem := r.externalNameProblem(s); problem != "" {
 		aliases, problems = nil, []string{problem}
+	}
+	if _, problem := r.identitiesOf(s); problem != "" {
+		problems = append(problems, problem)
 	}
 	// A proxy does not say which Node it runs on.
 	if s.PreferSameNode {

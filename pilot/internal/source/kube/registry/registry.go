@@ -1,9 +1,9 @@
 // Package registry turns the Services of one or more clusters into xDS
 // resources: for each port a cluster, an assignment, and a gRPC listener and
-// route.
+// route; and a listener for each endpoint that may be a gRPC server.
 //
-// The result depends on the objects alone, never on the order in which they
-// arrived. A change costs as much as the Services that it concerns, and one that
+// But for the steps of a switch to or from mTLS, the result depends on the objects
+// alone, never on the order in which they arrived. A change costs as much as the Services that it concerns, and one that
 // alters no resource gives no output.
 package registry
 
@@ -12,6 +12,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/krt"
@@ -35,12 +36,17 @@ type Options struct {
 type Output struct {
 	Resource *discovery.Resource
 	Vantage  Vantage
+	// ForGRPC says that gRPC clients get it in place of any other of its name.
+	ForGRPC bool
 }
 
 func (o Output) key() string {
 	key := o.Resource.Key().Type.String() + " " + o.Resource.Key().Name
 	if o.Vantage != (Vantage{}) {
 		key += " from " + o.Vantage.Cluster + "/" + o.Vantage.Zone
+	}
+	if o.ForGRPC {
+		key += " for gRPC"
 	}
 	return key
 }
@@ -57,16 +63,19 @@ type Registry struct {
 	options Options
 	graph   *krt.Graph
 
-	services        table[Service]
-	slices          table[Slice]
-	pods            table[Pod]
-	nodes           table[Node]
-	subsets         *krt.Input[Subset]
-	servicesByName  *krt.Index[row[Service]] // in all clusters
-	slicesByService *krt.Index[row[Slice]]   // by the Service's row key
-	claims          krt.Collection[claim]
-	claimsByName    *krt.Index[claim]
-	warnings        krt.Collection[string]
+	services         table[Service]
+	slices           table[Slice]
+	pods             table[Pod]
+	nodes            table[Node]
+	subsets          *krt.Input[Subset]
+	servicesByName   *krt.Index[row[Service]] // in all clusters
+	slicesByService  *krt.Index[row[Slice]]   // by the Service's row key
+	claims           krt.Collection[claim]
+	claimsByName     *krt.Index[claim]
+	switching        *krt.Index[row[Service]] // all under ""
+	servers          krt.Collection[server]
+	serversByAddress *krt.Index[server]
+	warnings         krt.Collection[string]
 
 	mu      sync.Mutex
 	pending map[string]change // by the output's key
@@ -98,15 +107,27 @@ func New(options Options) *Registry {
 	}
 	r.servicesByName = krt.NewIndex(r.services.Input, "name", func(s row[Service]) []string { return []string{s.keyInCluster()} })
 	r.slicesByService = krt.NewIndex(r.slices.Input, "service", func(s row[Slice]) []string { return []string{rowKey(s.cluster(), s.object.Service)} })
+	r.switching = krt.NewIndex(r.services.Input, "switching", func(s row[Service]) []string {
+		if s.object.Security.switching() {
+			return []string{""}
+		}
+		return nil
+	})
 
 	ports := krt.NewManyCollection(r.services.Input, "ports", port.name, deepEqual, r.portsOf)
 	r.claims = krt.NewManyCollection(ports, "names", claim.key, deepEqual, r.claimsOf)
 	r.claimsByName = krt.NewIndex(r.claims, "name", func(c claim) []string { return []string{c.name} })
-	r.warnings = krt.NewManyCollection(r.services.Input, "service warnings", func(w string) string { return w }, deepEqual, r.warningsOf)
+	r.servers = krt.NewManyCollection(ports, "servers", server.key, func(a, b server) bool { return a == b }, r.serversOf)
+	r.serversByAddress = krt.NewIndex(r.servers, "address", func(s server) []string { return []string{s.address.String()} })
+	itself := func(warning string) string { return warning }
+	r.warnings = krt.Join("warnings",
+		krt.NewManyCollection(r.services.Input, "service warnings", itself, deepEqual, r.warningsOf),
+		krt.NewCollection(r.servers, "server warnings", itself, deepEqual, r.mismatchOf))
 
 	sameOutput := func(a, b Output) bool { return a.Resource.Equal(b.Resource) }
 	krt.NewManyCollection(r.claims, "service resources", Output.key, sameOutput, r.resourcesOf).RegisterBatch(r.collect, false)
-	krt.NewManyCollection(ports, "service assignments", Output.key, sameOutput, r.assignmentsOf).RegisterBatch(r.collect, false)
+	krt.NewManyCollection(ports, "service assignments", Output.key, sameOutput, r.assignmentsWithCopies).RegisterBatch(r.collect, false)
+	krt.NewCollection(r.servers, "server listeners", Output.key, sameOutput, r.listenerOf).RegisterBatch(r.collect, false)
 	g.OnCommit(func() { r.outcome.changed = true })
 	return r
 }
@@ -119,6 +140,7 @@ func (r *Registry) Apply(updates ...Update) bool {
 		r.subsets.MarkSynced(tx)
 		r.nodes.MarkSynced(tx) // the server may lack the right to list them
 		for _, u := range updates {
+			u.Services.Items = r.withSecurity(u, time.Now())
 			r.services.apply(tx, u.Cluster, u.Services)
 			r.slices.apply(tx, u.Cluster, u.Slices)
 			r.pods.apply(tx, u.Cluster, u.Pods)

@@ -25,13 +25,18 @@ func (r *Registry) resourcesOf(ctx *krt.Context, c claim) []Output {
 	if c.alias && r.owner(ctx, c.name).key() != c.key() {
 		return nil
 	}
-	messages := []proto.Message{cluster(c.name, c.port), grpcListener(c.name, c.port.name())}
+	messages := []proto.Message{envoyCluster(c.name, c.port), grpcListener(c.name, c.port.name())}
 	if c.name == c.port.name() {
 		messages = append(messages, route(c.name))
 	}
 	outputs := make([]Output, len(messages))
 	for i, m := range messages {
 		outputs[i] = output(m, c.port.service.origin(), Vantage{})
+	}
+	for _, m := range grpcClusters(c.name, c.port) {
+		o := output(m, c.port.service.origin(), Vantage{})
+		o.ForGRPC = true
+		outputs = append(outputs, o)
 	}
 	return outputs
 }
@@ -66,28 +71,37 @@ func cluster(name string, p port) *clusterv3.Cluster {
 	return c
 }
 
-func grpcListener(name, routeName string) *listenerv3.Listener {
-	manager := &hcmv3.HttpConnectionManager{
-		StatPrefix:     "grpc",
-		RouteSpecifier: &hcmv3.HttpConnectionManager_Rds{Rds: &hcmv3.Rds{ConfigSource: ads(), RouteConfigName: routeName}},
+// grpcManager returns a connection manager that has no routes yet.
+func grpcManager() *hcmv3.HttpConnectionManager {
+	return &hcmv3.HttpConnectionManager{
+		StatPrefix: "grpc",
 		HttpFilters: []*hcmv3.HttpFilter{{
 			Name:       "envoy.filters.http.router",
 			ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: must(anypb.New(&routerv3.Router{}))},
 		}},
 	}
+}
+
+func grpcListener(name, routeName string) *listenerv3.Listener {
+	manager := grpcManager()
+	manager.RouteSpecifier = &hcmv3.HttpConnectionManager_Rds{Rds: &hcmv3.Rds{ConfigSource: ads(), RouteConfigName: routeName}}
 	return &listenerv3.Listener{Name: name, ApiListener: &listenerv3.ApiListener{ApiListener: must(anypb.New(manager))}}
 }
 
 func route(name string) *routev3.RouteConfiguration {
+	routes := catchAll(name)
+	routes.VirtualHosts[0].Routes[0].Action = &routev3.Route_Route{Route: &routev3.RouteAction{ClusterSpecifier: &routev3.RouteAction_Cluster{Cluster: name}}}
+	return routes
+}
+
+// catchAll returns one route for all calls, which has no action yet.
+func catchAll(name string) *routev3.RouteConfiguration {
 	return &routev3.RouteConfiguration{
 		Name: name,
 		VirtualHosts: []*routev3.VirtualHost{{
 			Name:    name,
 			Domains: []string{"*"},
-			Routes: []*routev3.Route{{
-				Match:  &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}},
-				Action: &routev3.Route_Route{Route: &routev3.RouteAction{ClusterSpecifier: &routev3.RouteAction_Cluster{Cluster: name}}},
-			}},
+			Routes:  []*routev3.Route{{Match: &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}}}},
 		}},
 	}
 }
