@@ -37,16 +37,23 @@ func Differing(from, to *source.Config) map[ID]bool {
 
 // partsByRoute reads from their names which route each part of a resource was made from.
 func partsByRoute(r *discovery.Resource) map[ID][]proto.Message {
-	if r == nil || r.Key().Type != discovery.VirtualHost && r.Key().Type != discovery.Listener {
+	if r == nil || !slices.Contains([]discovery.Type{discovery.VirtualHost, discovery.Route, discovery.Listener}, r.Key().Type) {
 		return nil
 	}
 	parts := map[ID][]proto.Message{}
 	add := func(name string, part proto.Message) { parts[ParseID(name)] = append(parts[ParseID(name)], part) }
+	addRoutes := func(hosts ...*routev3.VirtualHost) {
+		for _, host := range hosts {
+			for _, route := range host.GetRoutes() {
+				add(route.GetName(), route)
+			}
+		}
+	}
 	switch m, _ := r.Message(); m := m.(type) { // it was encoded from this very type
 	case *routev3.VirtualHost:
-		for _, route := range m.GetRoutes() {
-			add(route.GetName(), route)
-		}
+		addRoutes(m)
+	case *routev3.RouteConfiguration:
+		addRoutes(m.GetVirtualHosts()...)
 	case *listenerv3.Listener:
 		add(m.GetMetadata().GetFilterMetadata()[metadataNamespace].GetFields()[routeField].GetStringValue(), m)
 		for _, chain := range m.GetFilterChains() {

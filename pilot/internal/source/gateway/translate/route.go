@@ -21,6 +21,7 @@ type Route struct {
 
 	attachments []attachment
 	claims      []claim
+	meshClaims  []meshClaim
 	backends    []backend
 	revoked     []revocation
 }
@@ -28,7 +29,7 @@ type Route struct {
 // Parent is the status of a route or a policy at one parent.
 type Parent struct {
 	Ref        gatewayv1.ParentReference
-	Gateway    ID
+	Gateway    ID // or the Service, for a route of one
 	Conditions Conditions
 }
 
@@ -64,8 +65,11 @@ func (c claim) place() string {
 }
 
 func (c claim) equal(other claim) bool {
-	return c.host == other.host && c.route.Created == other.route.Created && slices.Equal(c.shares, other.shares) &&
-		slices.EqualFunc(c.entries, other.entries, func(a, b entry) bool { return a.rank == b.rank && proto.Equal(a.route, b.route) })
+	return c.host == other.host && c.route.Created == other.route.Created && slices.Equal(c.shares, other.shares) && sameEntries(c.entries, other.entries)
+}
+
+func sameEntries(a, b []entry) bool {
+	return slices.EqualFunc(a, b, func(a, b entry) bool { return a.rank == b.rank && proto.Equal(a.route, b.route) })
 }
 
 func parentsOf(_ *krt.Context, g *Gateway) []parent {
@@ -97,21 +101,24 @@ func (t *Translator) routeOf(ctx *krt.Context, o *Object) (*Route, bool) {
 	if o.Fallback != nil {
 		served := t.attach(ctx, o, o.Fallback)
 		r.claims, r.backends, r.revoked = served.claims, served.backends, append(r.revoked, served.revoked...)
+		r.meshClaims = served.meshClaims
 	}
-	return r, len(r.Parents) > 0 || len(r.claims) > 0
+	return r, len(r.Parents)+len(r.claims)+len(r.meshClaims) > 0
 }
 
 func (t *Translator) attach(ctx *krt.Context, o *Object, spec *RouteSpec) *Route {
 	r := &Route{Object: o}
 	for _, ref := range spec.ParentRefs {
-		if p, ours := krt.FetchKey(ctx, t.parents, ParentID(o.ID, ref).String()); ours {
+		if service, ok := parentService(o.ID, ref); ok {
+			r.Parents = append(r.Parents, Parent{ref, service, t.attachToService(ctx, r, spec, ref, service)})
+		} else if p, ours := krt.FetchKey(ctx, t.parents, ParentID(o.ID, ref).String()); ours {
 			r.Parents = append(r.Parents, Parent{ref, p.gateway, t.attachTo(ctx, r, spec, ref, p)})
 		}
 	}
 	return r
 }
 
-func (t *Translator) attachTo(ctx *krt.Context, r *Route, spec *RouteSpec, ref gatewayv1.ParentReference, p parent) (conditions Conditions) {
+func (t *Translator) attachTo(ctx *krt.Context, r *Route, spec *RouteSpec, ref gatewayv1.ParentReference, p parent) Conditions {
 	sections, refusal := t.sectionsFor(ctx, r.ID, spec, ref, p)
 	var b *builder
 	if refusal != nil { // its references are reported all the same
@@ -131,6 +138,11 @@ func (t *Translator) attachTo(ctx *krt.Context, r *Route, spec *RouteSpec, ref g
 			r.claims = append(r.claims, claim{newHost(p.gateway, s, hostname), r.Object, b.entries, b.shares, s.isHTTP()})
 		}
 	}
+	return b.conditions(refusal)
+}
+
+// conditions returns the status of the route at a parent.
+func (b *builder) conditions(refusal *Fault) (conditions Conditions) {
 	conditions.Judge(Accepted, refusal)
 	conditions.Judge(ResolvedRefs, b.unresolved...)
 	if refusal == nil && b.dropped != nil {

@@ -3,6 +3,7 @@
 //	classes ─ gateways ─┬─ ports ──────────────────┬─ a document for each port
 //	                    └─ parents ─ routes ─┬─ claims ─ a document for each virtual host
 //	                                         └─ backends ─ a document for each cluster
+//	                      Services ─ routes ─── a document for each port, for gRPC clients
 //
 // # Guarantees
 //
@@ -10,7 +11,7 @@
 //   - An edit of an HTTPRoute or a GRPCRoute recomputes that route and its hosts, and nothing else.
 //   - Each rule passes the config gate's checks on its own before it joins a virtual host, so no
 //     route can get another one held.
-//   - Every document is for the Envoys of one Gateway.
+//   - Every document is for the Envoys of one Gateway, or for gRPC clients.
 package translate
 
 import (
@@ -105,6 +106,7 @@ func New(options Options) *Translator {
 		krt.NewCollection(t.ports, "port documents", name, sameDocument, t.documentOfPort),
 		krt.NewCollection(hosts, "host documents", name, sameDocument, t.documentOfHost),
 		krt.NewManyCollection(t.backends, "backend documents", name, sameDocument, t.documentsOfBackend),
+		meshDocuments(routes),
 	} {
 		documents.Register(t.collectDocument, false)
 	}
