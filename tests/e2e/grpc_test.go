@@ -1,16 +1,8 @@
 package e2e_test
 
 import (
-	"bufio"
-	"context"
-	"errors"
 	"fmt"
-	"io"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -21,7 +13,6 @@ import (
 	"github.com/xdspilot/xdspilot/tests/harness/conf"
 	"github.com/xdspilot/xdspilot/tests/harness/wire"
 	"github.com/xdspilot/xdspilot/tests/harness/xdsgrpc"
-	"github.com/xdspilot/xdspilot/tests/tools"
 )
 
 // A greeter is a gRPC service that clients dial as xds:///greeter.
@@ -170,49 +161,4 @@ func TestGRPCServerFollowsItsListener(t *testing.T) {
 	server.serve(conf.Listener("grpc/server?xds.resource.listening_address="+addr, addr, conf.HTTP(conf.RDS("inbound"), denyAll)),
 		conf.Route("inbound", "non_forwarding_action: {}"))
 	awaitCode(codes.PermissionDenied)
-}
-
-// The clients in tests/interop make one call for each line that they read, and
-// print "ok" and the backend's name, or else the error.
-func TestGRPCInOtherLanguages(t *testing.T) {
-	t.Parallel()
-	dir, installed := filepath.Join(tools.Root(), "tests", "interop"), filepath.Join(tools.Root(), ".tools")
-	for language, command := range map[string][]string{
-		"python": {"grpc-python", filepath.Join(dir, "client.py")},
-		"java":   {"java", "-cp", filepath.Join(installed, "grpc-java", "*"), filepath.Join(dir, "Client.java")},
-		"node":   {"node", filepath.Join(dir, "client.js")},
-	} {
-		if language != "python" && os.Getenv("INTEROP") == "" {
-			continue // "make interop" installs and runs these
-		}
-		t.Run(language, func(t *testing.T) {
-			t.Parallel()
-			cmd := exec.Command(tools.Find(t, command[0]), append(command[1:], "xds:///greeter", xdsgrpc.Method)...)
-			g, _ := startGreeter(t, pilotOnFiles())
-			bootstrap := harness.RunPilot(t, "bootstrap", "--grpc", "--xds-addr", g.tap.Addr).OK(t)
-			cmd.Env = append(os.Environ(), "GRPC_XDS_BOOTSTRAP_CONFIG="+bootstrap)
-			g.requireHitless(max(fullSeries(), len(greeterEdits)), harness.StartTraffic(t, lineCaller(t, cmd)))
-		})
-	}
-}
-
-func lineCaller(t *testing.T, cmd *exec.Cmd) harness.Caller {
-	t.Helper()
-	in, inErr := cmd.StdinPipe()
-	out, outErr := cmd.StdoutPipe()
-	if err := errors.Join(inErr, outErr); err != nil {
-		t.Fatal(err)
-	}
-	harness.Start(t, cmd)
-	lines := bufio.NewReader(out)
-	return func(context.Context) (string, error) {
-		if _, err := io.WriteString(in, "\n"); err != nil {
-			return "", err
-		}
-		line, err := lines.ReadString('\n')
-		if backend, ok := strings.CutPrefix(line, "ok "); ok {
-			return strings.TrimSpace(backend), nil
-		}
-		return "", errors.Join(errors.New(line), err)
-	}
 }

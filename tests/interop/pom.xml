@@ -1,4 +1,4 @@
-<!-- Lists the libraries that Client.java runs with. Nothing is built. -->
+<!-- Lists the libraries that Driver.java runs with. Nothing is built here. -->
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>dev.xdspilot</groupId>

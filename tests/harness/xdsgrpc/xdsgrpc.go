@@ -5,10 +5,13 @@ package xdsgrpc
 import (
 	"context"
 	"fmt"
+	"math"
 	"net"
 	"testing"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	xdscredentials "google.golang.org/grpc/credentials/xds"
 	"google.golang.org/grpc/xds"
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -36,7 +39,37 @@ func Dial(t testing.TB, bootstrap, name string) *grpc.ClientConn {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return harness.Dial(t, "xds:///"+name, grpc.WithResolvers(resolver), grpc.WithDisableRetry())
+	return harness.Dial(t, "xds:///"+name, grpc.WithResolvers(resolver), grpc.WithDisableRetry(), ClientCredentials())
+}
+
+// ClientCredentials use TLS where xDS asks for it, and plaintext elsewhere.
+func ClientCredentials() grpc.DialOption {
+	creds, _ := xdscredentials.NewClientCredentials(xdscredentials.ClientOptions{FallbackCreds: insecure.NewCredentials()}) // fails only without a fallback
+	return grpc.WithTransportCredentials(creds)
+}
+
+// ServerCredentials are [ClientCredentials] for a server.
+func ServerCredentials() grpc.ServerOption {
+	creds, _ := xdscredentials.NewServerCredentials(xdscredentials.ServerOptions{FallbackCreds: insecure.NewCredentials()})
+	return grpc.Creds(creds)
+}
+
+// AwaitShare measures which percentage of the next 1,000 calls a backend answers. It fails the test
+// if that is further from the weight than chance would have it once in a million runs.
+func AwaitShare(t testing.TB, traffic *harness.Traffic, backend string, weight int) (percent float64) {
+	t.Helper()
+	traffic.AwaitMore(20) // a client acknowledges routes just before it uses them
+	before, after := traffic.Report(), harness.Report{}
+	harness.Until(t, "1,000 calls", func() bool {
+		after = traffic.Report()
+		return after.Requests >= before.Requests+1000
+	})
+	calls, p := float64(after.Requests-before.Requests), float64(weight)/100
+	share := float64(after.Backends[backend]-before.Backends[backend]) / calls
+	if math.Abs(share-p) > 5*math.Sqrt(p*(1-p)/calls) {
+		t.Errorf("%s answered %.1f%% of %.0f calls, with a weight of %d%%", backend, 100*share, calls, weight)
+	}
+	return 100 * share
 }
 
 // Caller calls [Method], and does not wait for the channel to be ready.
@@ -65,14 +98,14 @@ func StartBackend(t testing.TB, name string) *Backend {
 // StartBackendAt starts a plain gRPC server on a given address.
 func StartBackendAt(t testing.TB, name, addr string) *Backend {
 	t.Helper()
-	return serve(t, grpc.NewServer(answerWith(name)), name, addr)
+	return serve(t, grpc.NewServer(AnswerWith(name)), name, addr)
 }
 
 // StartXDSBackend starts a server that serves only while xDS gives it a
 // listener for its address.
 func StartXDSBackend(t testing.TB, name, addr, bootstrap string) *Backend {
 	t.Helper()
-	server, err := xds.NewGRPCServer(answerWith(name), xds.BootstrapContentsForTesting([]byte(bootstrap)))
+	server, err := xds.NewGRPCServer(AnswerWith(name), ServerCredentials(), xds.BootstrapContentsForTesting([]byte(bootstrap)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -96,7 +129,8 @@ func serve(t testing.TB, s server, name, addr string) *Backend {
 	return &Backend{Name: name, Addr: listener.Addr().String(), Stop: s.GracefulStop}
 }
 
-func answerWith(name string) grpc.ServerOption {
+// AnswerWith makes a server answer every unary call with a name.
+func AnswerWith(name string) grpc.ServerOption {
 	return grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		if err := stream.RecvMsg(new(emptypb.Empty)); err != nil {
 			return err
