@@ -190,15 +190,22 @@ func manyTeams(n int) docs {
 	return all
 }
 
-func editHost(r *rig, i int) {
+// editHost edits one host, and returns the view as a proxy that had the one before would get it.
+func editHost(r *rig, before *revision.View, i int) *revision.View {
 	r.apply(docs{"t0": conf.File(host("main/t0", "t0.test", fmt.Sprintf("route: {cluster: web, timeout: %ds}", i+1)))})
 	r.updates = r.updates[len(r.updates)-1:]
+	after := before.Update(r.latest())
+	if after.Snapshot().Get(mainRoutes).Equal(before.Snapshot().Get(mainRoutes)) {
+		r.t.Fatalf("the edit did not reach the routes")
+	}
+	return after
 }
 
 func TestEditingAHostDecodesNoOther(t *testing.T) {
 	allocations := func(hosts int) float64 {
 		r, i := started(t, manyTeams(hosts)), 0
-		return testing.AllocsPerRun(5, func() { i++; editHost(r, i) })
+		view := r.view(anyone)
+		return testing.AllocsPerRun(5, func() { i++; view = editHost(r, view, i) })
 	}
 	if few, many := allocations(50), allocations(1000); many > 1.5*few {
 		t.Errorf("an edit allocates %.0f times among 1,000 hosts, and %.0f times among 50", many, few)
@@ -209,8 +216,9 @@ func BenchmarkEditOneHost(b *testing.B) {
 	for _, hosts := range []int{500, 5000, 50000} {
 		b.Run(fmt.Sprint(hosts), func(b *testing.B) {
 			r := started(b, manyTeams(hosts))
-			for i := 0; b.Loop(); i++ {
-				editHost(r, i)
+			view := editHost(r, r.view(anyone), 0)
+			for i := 1; b.Loop(); i++ {
+				view = editHost(r, view, i)
 			}
 		})
 	}
