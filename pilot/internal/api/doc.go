@@ -19,7 +19,7 @@
 //	GET /api/v1/diff?from=&to=                            Diff
 //	GET /api/v1/rollout                                   Rollout
 //	GET /api/v1/rollback?revision=                        Diff, of what it would do
-//	GET /api/v1/progress?since=&live                      Progress
+//	GET /api/v1/progress?since=&live&only=                Progress
 //	GET /api/v1/fleet                                     Fleet
 //	GET /api/v1/log                                       Log
 //
@@ -40,6 +40,8 @@
 //	DELETE /api/v1/rollback?force=true                    Rollout
 //	POST   /api/v1/rollout/{pause,resume,abort,promote}   Rollout
 //	POST   /api/v1/freeze, DELETE to end it               Rollout
+//	POST   /api/v1/drains     DrainRequest                Rollout
+//	DELETE /api/v1/drains?address=&zone=&cluster=         Rollout
 //	POST   /api/v1/marks?revision=, DELETE to undo it     Rollout
 //
 // A replica answers for its own proxies and sources. To ask another replica of

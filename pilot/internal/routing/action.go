@@ -108,7 +108,7 @@ func (t *tracer) routeTo(w way, r *route, target *routev3.WeightedCluster_Cluste
 	if t.snapshot.Get(discovery.Key{Type: discovery.Cluster, Name: name}) == nil {
 		t.note("Unless the proxy's bootstrap has the cluster %q, Envoy answers %d.", name, noClusterStatuses[action.GetClusterNotFoundResponseCode()])
 	}
-	w.Host, w.Path = cmp.Or(target.GetHostRewriteLiteral(), t.rewrittenHost(action)), t.rewrittenPath(r)
+	w.Host, w.Path = t.rewrittenHost(action, target), t.rewrittenPath(r)
 	// A route's own mirrors replace those of its virtual host, and so on outwards.
 	for _, mirrors := range [][]*routev3.RouteAction_RequestMirrorPolicy{
 		action.GetRequestMirrorPolicies(), r.host.GetRequestMirrorPolicies(), r.host.table.GetRequestMirrorPolicies(),
@@ -126,7 +126,7 @@ func (t *tracer) routeTo(w way, r *route, target *routev3.WeightedCluster_Cluste
 }
 
 // rewrittenHost returns the Host that the cluster gets, or "" if that cannot be told.
-func (t *tracer) rewrittenHost(action *routev3.RouteAction) string {
+func (t *tracer) rewrittenHost(action *routev3.RouteAction, target *routev3.WeightedCluster_ClusterWeight) string {
 	host, header := action.GetHostRewriteLiteral(), headerName(action.GetHostRewriteHeader())
 	switch {
 	case action.GetAutoHostRewrite().GetValue() || action.GetHostRewrite() != "" || t.unknownHeaders[header]:
@@ -137,7 +137,10 @@ func (t *tracer) rewrittenHost(action *routev3.RouteAction) string {
 		path, _ := cutQuery(t.header(":path"))
 		host = substitute(action.GetHostRewritePathRegex(), path)
 	}
-	return cmp.Or(host, t.header(":authority"))
+	if host = cmp.Or(host, target.GetHostRewriteLiteral(), t.header(":authority")); withoutPort(host) == host {
+		return host + t.connectPort
+	}
+	return host
 }
 
 // rewrittenPath returns the path that the cluster gets, or "" if that cannot be told.
@@ -165,7 +168,7 @@ func (t *tracer) rewrite(m *routev3.RouteMatch, prefix string, regex *matcherv3.
 	case regex != nil:
 		path = cmp.Or(substitute(regex, path), path)
 	case prefix == "":
-	case m.GetSafeRegex() != nil || m.GetPathMatchPolicy() != nil || m.GetConnectMatcher() != nil:
+	case m.GetSafeRegex() != nil || m.GetConnectMatcher() != nil:
 		path = prefix // the whole path counts as matched
 	default:
 		path = prefix + path[min(len(path), len(m.GetPrefix()+m.GetPath()+m.GetPathSeparatedPrefix())):]
@@ -195,7 +198,7 @@ func substitute(s *matcherv3.RegexMatchAndSubstitute, text string) string {
 // location returns the URL that a route redirects to, or "" if that cannot be told.
 func (t *tracer) location(r *route) string {
 	redirect := r.GetRedirect()
-	if redirect.GetPathRewrite() != "" {
+	if redirect.GetPathRewrite() != "" || t.header(":path") == "" {
 		return ""
 	}
 	scheme, host, port := cmp.Or(redirect.GetSchemeRedirect(), t.header(":scheme")), t.header(":authority"), ""

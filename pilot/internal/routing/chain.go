@@ -153,8 +153,13 @@ func (c connection) criteria() []criterion {
 	}
 }
 
+// isLoopback is narrower than [netip.Addr.IsLoopback]: to Envoy, 127.0.0.2 is an address like any other.
+func isLoopback(ip netip.Addr) bool {
+	return ip == netip.AddrFrom4([4]byte{127, 0, 0, 1}) || ip == netip.IPv6Loopback()
+}
+
 func (c connection) isLocal() bool {
-	return c.source.Addr().IsLoopback() || c.source.Addr() == c.destination.Addr()
+	return isLoopback(c.source.Addr()) || c.source.Addr() == c.destination.Addr()
 }
 
 func (c connection) describeServerName() string {

@@ -226,8 +226,10 @@ func (t *tracer) enterHost(w way, host virtualHost) {
 			return
 		}
 	}
-	if w, ok := t.admit(w, host.table.manager, nil, host.GetTypedPerFilterConfig(), host.table.GetTypedPerFilterConfig()); ok {
-		w.Location = "https://" + t.header(":authority") + t.header(":path")
+	if w, ok := t.admit(w, host.table.manager, &route{host: host}, host.GetTypedPerFilterConfig(), host.table.GetTypedPerFilterConfig()); ok {
+		if path := t.header(":path"); path != "" {
+			w.Location = "https://" + t.header(":authority") + path
+		}
 		t.answer(w, http.StatusMovedPermanently, "the virtual host has require_tls")
 	}
 }

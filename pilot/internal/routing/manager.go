@@ -80,6 +80,9 @@ func (t *tracer) normalizeHost(m manager) {
 		name = strings.TrimSuffix(name, ".")
 	}
 	if m.GetStripAnyHostPort() || m.GetStripMatchingHostPort() && port == fmt.Sprint(":", m.connection.destination.Port()) {
+		if t.header(":method") == http.MethodConnect {
+			t.connectPort = port
+		}
 		port = ""
 	}
 	t.setHeader(":authority", name+port)
@@ -136,7 +139,7 @@ func (t *tracer) setForwardingHeaders(m manager) {
 	source := m.connection.source.Addr()
 	switch {
 	case trustsClient || m.GetSkipXffAppend():
-	case !source.IsValid() || source.IsLoopback(): // for loopback, Envoy gives an address of its own
+	case !source.IsValid() || isLoopback(source): // for loopback, Envoy gives an address of its own
 		t.unknownHeaders["x-forwarded-for"] = true
 	default:
 		t.setHeader("x-forwarded-for", strings.Join(append(slices.Clip(t.headers["x-forwarded-for"]), source.String()), ","))

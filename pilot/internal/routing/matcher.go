@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -154,20 +153,11 @@ func (e evaluator) test(p *xdsv3.Matcher_MatcherList_Predicate) (holds bool, unk
 
 // input returns the value of a matcher's input, if it has one and that is known.
 func (e evaluator) input(in *xdscorev3.TypedExtensionConfig) (value string, present bool, unknown string) {
-	switch m := config.Unpack(in.GetTypedConfig()).(type) {
-	case *matcherv3.HttpRequestHeaderMatchInput:
+	if m, ok := config.Unpack(in.GetTypedConfig()).(*matcherv3.HttpRequestHeaderMatchInput); ok {
 		if name := headerName(m.GetHeaderName()); e.http != nil && !e.http.unknownHeaders[name] {
 			return strings.Join(e.http.headers[name], ","), e.http.headers[name] != nil, ""
 		}
 		return "", false, fmt.Sprintf("the header %s, which Envoy sets", m.GetHeaderName())
-	case *matcherv3.HttpRequestQueryParamMatchInput:
-		if e.http != nil {
-			value, present = e.http.queryParameter(m.GetQueryParam())
-			if decoded, err := url.PathUnescape(value); err == nil { // unlike in a route's own match
-				value = decoded
-			}
-			return value, present, ""
-		}
 	}
 	required := func(value, otherwise string) (string, bool, string) {
 		if value == "" {

@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"net/url"
 	"regexp"
 	"strings"
 
@@ -18,7 +19,9 @@ const (
 
 var (
 	unescapeSlashes = strings.NewReplacer("%2F", "/", "%2f", "/", "%5C", `\`, "%5c", `\`)
-	unescapeDots    = strings.NewReplacer("%2E", ".", "%2e", ".")
+	escapedByte     = regexp.MustCompile(`%[[:xdigit:]]{2}`)
+	unreserved      = regexp.MustCompile(`^[\w.~-]$`)
+	pathParameters  = regexp.MustCompile(`;[^/]*`)
 	slashes         = regexp.MustCompile(`//+`)
 )
 
@@ -55,17 +58,25 @@ func normalizePath(target string, m *hcmv3.HttpConnectionManager) (string, pathV
 	return path + query, verdict
 }
 
-// canonicalPath resolves "." and "..", as the URL parser that Envoy has from Chromium does.
+// canonicalPath decodes needless escapes and resolves "." and "..", as the URL parser that Envoy has from Chromium does.
 func canonicalPath(path string) string {
 	var kept []string
 	segments := strings.Split(strings.ReplaceAll(path, `\`, "/"), "/")[1:]
 	for i, segment := range segments {
-		dots := unescapeDots.Replace(segment)
-		if dots == ".." && len(kept) > 0 {
+		if name, _, _ := strings.Cut(segment, ";"); name == "." || name == ".." {
+			segment = name
+		}
+		segment = escapedByte.ReplaceAllStringFunc(segment, func(escaped string) string {
+			if plain, _ := url.PathUnescape(escaped); unreserved.MatchString(plain) {
+				return plain
+			}
+			return escaped
+		})
+		if segment == ".." && len(kept) > 0 {
 			kept = kept[:len(kept)-1]
 		}
 		switch {
-		case dots != "." && dots != "..":
+		case segment != "." && segment != "..":
 			kept = append(kept, escape(segment, " \"<>^`{|}"))
 		case i == len(segments)-1:
 			kept = append(kept, "") // the path still ends in a slash

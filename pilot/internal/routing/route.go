@@ -98,8 +98,14 @@ func (t *tracer) noRoute(w way, m manager, reason string, overrides ...map[strin
 func (t *tracer) admit(w way, m manager, r *route, overrides ...map[string]*anypb.Any) (way, bool) {
 	protocol := t.upgrade()
 	if protocol != "" && r != nil && !m.allowsUpgrade(protocol, r.GetRoute()) {
-		t.answer(w, http.StatusForbidden, "no upgrade_configs enable "+protocol)
-		return w, false
+		refusal := "no upgrade_configs enable " + protocol
+		if !r.host.onDemand {
+			t.answer(w, http.StatusForbidden, refusal)
+			return w, false
+		}
+		// Envoy checks this before it fetches a host, and only if it has a route by then.
+		t.answer(w.given("Envoy has fetched the virtual host before"), http.StatusForbidden, refusal)
+		w = w.given("Envoy fetches the virtual host for this request")
 	}
 	filters, at := m.GetHttpFilters(), m.at.field("http_filters")
 	for i, u := range m.GetUpgradeConfigs() {

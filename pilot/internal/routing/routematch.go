@@ -35,16 +35,20 @@ func (v *verdict) suppose(format string, args ...any) {
 	v.conditions = append(v.conditions, fmt.Sprintf(format, args...))
 }
 
-// requireText requires a value, which a message calls what, to meet a matcher or with invert to miss it.
-func (v *verdict) requireText(what, value string, m *matcherv3.StringMatcher, invert bool) {
-	wanted := describeMatcher(m)
+// requireAny requires one of the values to pass a test or, with invert, none of them.
+func (v *verdict) requireAny(what string, values []string, test func(string) bool, wanted string, invert bool) {
 	if invert {
 		wanted = "anything but " + wanted
 	}
+	v.require(slices.ContainsFunc(values, test) != invert, "%s is %q, and it wants %s", what, strings.Join(values, ", "), wanted)
+}
+
+// requireText is requireAny for a string matcher.
+func (v *verdict) requireText(what string, m *matcherv3.StringMatcher, invert bool, values ...string) {
 	if test, err := match.String(m); err != nil {
-		v.suppose("%s fits %s", what, wanted)
+		v.suppose("%s passes %s", what, describeMatcher(m))
 	} else {
-		v.require(test(value) != invert, "%s is %q, and it wants %s", what, value, wanted)
+		v.requireAny(what, values, test, describeMatcher(m), invert)
 	}
 }
 
@@ -62,12 +66,12 @@ func (t *tracer) matchRoute(m *routev3.RouteMatch, routes table) (v verdict) {
 		value, present := t.queryParameter(q.GetName())
 		_, byPresence := q.GetQueryParameterMatchSpecifier().(*routev3.QueryParameterMatcher_PresentMatch)
 		if v.requirePresence(what, present, !byPresence || q.GetPresentMatch()); q.GetStringMatch() != nil {
-			v.requireText(what, value, q.GetStringMatch(), false)
+			v.requireText(what, q.GetStringMatch(), false, value)
 		}
 	}
 	for _, c := range m.GetCookies() {
 		if value, present := t.cookie(c.GetName()); present {
-			v.requireText("the cookie "+c.GetName(), value, c.GetStringMatch(), c.GetInvertMatch())
+			v.requireText("the cookie "+c.GetName(), c.GetStringMatch(), c.GetInvertMatch(), value)
 		} else {
 			v.require(c.GetInvertMatch(), "the cookie %s is missing", c.GetName())
 		}
@@ -100,8 +104,8 @@ func (t *tracer) matchPath(m *routev3.RouteMatch, ignoreParameters bool) (v verd
 		return v
 	}
 	path, _ := cutQuery(t.header(":path"))
-	if ignoreParameters {
-		path, _, _ = strings.Cut(path, ";")
+	if ignoreParameters && m.GetPathMatchPolicy() == nil {
+		path = pathParameters.ReplaceAllString(path, "")
 	}
 	literal, folded := m.GetPrefix()+m.GetPath()+m.GetPathSeparatedPrefix(), path // only one of them is set
 	if !trueByDefault(m.GetCaseSensitive()) {
@@ -144,9 +148,13 @@ func templateOf(m *routev3.RouteMatch) string {
 
 func (t *tracer) matchHeader(v *verdict, h *routev3.HeaderMatcher) {
 	name := headerName(h.GetName())
-	what, value, invert := "the header "+name, strings.Join(t.headers[name], ","), h.GetInvertMatch()
-	present := t.headers[name] != nil || h.GetTreatMissingHeaderAsEmpty()
-	text := textMatcherOf(h)
+	what, values, invert := "the header "+name, t.headers[name], h.GetInvertMatch()
+	if values == nil && h.GetTreatMissingHeaderAsEmpty() {
+		values = []string{""}
+	} else if len(values) > 1 {
+		t.note("The values of %s are matched one by one. Older releases of Envoy join them with commas first.", name)
+	}
+	text, present := textMatcherOf(h), values != nil
 	switch numbers := h.GetRangeMatch(); {
 	case t.unknownHeaders[name]:
 		v.suppose("%s, which Envoy sets, matches", what)
@@ -155,14 +163,12 @@ func (t *tracer) matchHeader(v *verdict, h *routev3.HeaderMatcher) {
 	case !present: // even if the match is inverted
 		v.require(false, "%s is missing", what)
 	case text != nil:
-		v.requireText(what, value, text, invert)
+		v.requireText(what, text, invert, values...)
 	default:
-		n, err := strconv.ParseInt(value, 10, 64)
-		wanted := fmt.Sprintf("a number from %d to %d", numbers.GetStart(), numbers.GetEnd()-1)
-		if invert {
-			wanted = "anything but " + wanted
-		}
-		v.require((err == nil && numbers.GetStart() <= n && n < numbers.GetEnd()) != invert, "%s is %q, and it wants %s", what, value, wanted)
+		v.requireAny(what, values, func(value string) bool {
+			n, err := strconv.ParseInt(value, 10, 64)
+			return err == nil && numbers.GetStart() <= n && n < numbers.GetEnd()
+		}, fmt.Sprintf("a number from %d to %d", numbers.GetStart(), numbers.GetEnd()-1), invert)
 	}
 }
 

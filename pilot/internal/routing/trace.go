@@ -34,7 +34,9 @@ type tracer struct {
 	Request
 	// unknownHeaders are those that Envoy sets to a value that cannot be told.
 	unknownHeaders map[string]bool
-	trace          api.Trace
+	// connectPort is what was stripped from the host of a CONNECT request, and is put back for the cluster.
+	connectPort string
+	trace       api.Trace
 }
 
 // A way is the part of an [api.Way] that is known so far. It is passed by value, and
