@@ -248,7 +248,8 @@ func (f *routeFleet) auditStatusWrites(work func()) int {
 	var changes atomic.Int64
 	for _, kind := range []string{"GatewayClass", "Gateway", "HTTPRoute"} {
 		var list unstructured.UnstructuredList
-		list.SetGroupVersionKind(gatewayv1.SchemeGroupVersion.WithKind(kind + "List"))
+		list.SetAPIVersion(gatewayv1.GroupVersion.String())
+		list.SetKind(kind + "List")
 		must(f.b, f.client.List(f.b.Context(), &list))
 		statuses := map[types.UID]string{}
 		for _, object := range list.Items {
