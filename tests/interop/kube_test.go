@@ -56,11 +56,9 @@ func TestFromTwoDeploymentsToACanaryWithMutualTLS(t *testing.T) {
 	g.pilot.Await("endpoints", func() error { return g.requireInEndpoints(v1IP, v2IP) })
 
 	var clients []*harness.Traffic
-	for _, l := range languages {
-		if l.name != "Node" { // it cannot log in by token
-			call := g.startPod(l, "spiffe://cluster.local/ns/shop/sa/client", "127.0.0.1").caller(greeter)
-			clients = append(clients, harness.StartTraffic(t, call, call))
-		}
+	for _, l := range languages[:2] { // the others cannot log in by token
+		call := g.startPod(l, "spiffe://cluster.local/ns/shop/sa/client", "127.0.0.1").caller(greeter)
+		clients = append(clients, harness.StartTraffic(t, call, call))
 	}
 	weights := []int{50}
 	if full {

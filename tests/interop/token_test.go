@@ -27,7 +27,13 @@ func TestLoggingInByToken(t *testing.T) {
 			t.Errorf("the command does not name the variable: %s", printed.Stderr)
 		}
 		d := startDriver(t, l, printed.OK(t), variable)
-		if l.name == "Node" {
+		switch l.name {
+		case "Java":
+			go func() { _, _ = d.caller("first")(t.Context()) }()
+			pilot.AwaitLog("refused a caller", "token is needed")
+			results.set(t, byToken, l, "cannot", "Java's BootstrapperImpl does not read call_creds in 1.85.1, so it sends no token.")
+			return
+		case "Node":
 			if _, err := d.caller("first")(t.Context()); err == nil || !strings.Contains(printed.Stderr, "gRPC for Node has no TLS") {
 				t.Errorf("the call ended with %v, and the command said: %s", err, printed.Stderr)
 			}

@@ -68,7 +68,8 @@ func GRPC(c Client, id Identity) ([]byte, error) {
 // GRPCNotes says what some languages need, besides the bootstrap, to connect as c does.
 func GRPCNotes(c Client) (notes []string) {
 	if c.TokenFile != "" {
-		notes = append(notes, "gRPC sends the token only if GRPC_EXPERIMENTAL_XDS_BOOTSTRAP_CALL_CREDS=true is in its environment")
+		notes = append(notes, "gRPC for Go and Python sends the token only if GRPC_EXPERIMENTAL_XDS_BOOTSTRAP_CALL_CREDS=true is in its environment",
+			"gRPC 1.85 for Java sends no token: log in by --tls-cert instead")
 	}
 	switch {
 	case c.CertFile != "":
