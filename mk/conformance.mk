@@ -2,14 +2,14 @@
 CONFORMANCE_REPORT ?= bin/conformance/report.yaml
 TESTS ?=
 
-.PHONY: conformance hitless-gateway bench-gateway test-cluster lint-cluster cluster-tools
+.PHONY: conformance conformance-core bench-gateway test-cluster lint-cluster cluster-tools
 
 test-tools: cluster-tools
 lint: lint-cluster
 
 # A run of chosen Go packages leaves the cluster out.
 ifeq ($(PACKAGES),./...)
-test: test-cluster
+test: conformance-core
 endif
 
 cluster-tools:
@@ -24,18 +24,18 @@ conformance: cluster-tools ## Run the Gateway API's conformance suite and write 
 		-run '^TestConformance$$$(if $(TESTS),/^($(subst $(comma),|,$(TESTS)))$$)' . \
 		$(if $(TESTS),,-report-output $(abspath $(CONFORMANCE_REPORT)) -version "$$(git describe --tags --always --dirty)")
 
-hitless-gateway: cluster-tools ## Make 200 edits of an HTTPRoute under traffic; needs root
-	go build -o bin/ ./cmd/pilot
-	CI=true PILOT_BIN=$(CURDIR)/bin/pilot go -C tests/conformance test -count 1 -v -timeout 20m -run '^TestGateways$$/^edits'
-
 bench-gateway: cluster-tools ## Measure a route edit with 500 and 5,000 HTTPRoutes; needs root
 	go build -o bin/ ./cmd/pilot
 	CI=true PILOT_BIN=$(CURDIR)/bin/pilot go -C tests/conformance test -v -run '^$$' -bench Routes -benchtime 1x -timeout 60m .
 
+test-cluster: cluster-tools ## Run the shipped manifests and Gateways under traffic on a simulated node; needs root
+	go build -o bin/ ./cmd/pilot
+	CI=true PILOT_BIN=$(CURDIR)/bin/pilot go -C tests/conformance test -count 1 -v -timeout 30m -skip '^TestConformance$$'
+
 # With -race, these share the compiled dependencies of the other tests.
-test-cluster: cluster-tools ## Run the shipped manifests on a simulated node; skipped without root (TEST_FLAGS)
+conformance-core: cluster-tools ## Run the suite's core tests of HTTP; skipped without root (TEST_FLAGS)
 	go build -race -o bin/race/ ./cmd/pilot
-	GOFLAGS="$$(go env GOFLAGS) -race" PILOT_BIN=$(CURDIR)/bin/race/pilot go -C tests/conformance test -short -timeout 20m $(TEST_FLAGS)
+	GOFLAGS="$$(go env GOFLAGS) -race" PILOT_BIN=$(CURDIR)/bin/race/pilot go -C tests/conformance test -short -timeout 20m -run '^TestConformance$$' $(TEST_FLAGS)
 
 lint-cluster:
 	@$(TOOLS) golangci-lint

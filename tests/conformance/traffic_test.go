@@ -42,10 +42,7 @@ func (s *site) testEdits(t *testing.T) {
 		paced(echoed(harness.HTTP2("https://"+g.address+"/cart", secure))),
 		paced(echoed(harness.NewConnections("https://"+g.address+"/cart", secure))))
 
-	edits := 200
-	if testing.Short() {
-		edits = editsPerRotation
-	}
+	const edits = 200
 	// Most edits bring in a backend that the Envoys do not have, and drop one that they use.
 	random := rand.New(rand.NewPCG(1, 1))
 	allowed := []string{"shop/red"}

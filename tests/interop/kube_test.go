@@ -43,6 +43,9 @@ type guide struct {
 }
 
 func TestFromTwoDeploymentsToACanaryWithMutualTLS(t *testing.T) {
+	if !full {
+		t.Skip("it takes minutes; run it with make interop")
+	}
 	t.Parallel()
 	g := &guide{T: t, ControlPlane: controlplane.Start(t), page: harness.ReadFile(t, inCheckout("docs/grpc.md")), ca: harness.NewCA(t)}
 	envoyAddr := g.startServer()
@@ -60,11 +63,7 @@ func TestFromTwoDeploymentsToACanaryWithMutualTLS(t *testing.T) {
 		call := g.startPod(l, "spiffe://cluster.local/ns/shop/sa/client", "127.0.0.1").caller(greeter)
 		clients = append(clients, harness.StartTraffic(t, call, call))
 	}
-	weights := []int{50}
-	if full {
-		weights = []int{0, 10, 50, 100}
-	}
-	for _, weight := range weights {
+	for _, weight := range []int{0, 10, 50, 100} {
 		g.Apply(t, g.route(weight))
 		g.awaitCondition("xdspilot.dev/RolledOut", "RolledOut")
 		var shares []float64

@@ -222,7 +222,7 @@ func (t *tour) refuse() {
 // loseReplica kills the replica that the driver uses, and starts it again with nothing to serve.
 func (t *tour) loseReplica() {
 	note := staysWithItsServer
-	if t.language.name == "Node" {
+	if t.name == "Node" {
 		note = nodeHasNoTLS
 	}
 	t.apply("late", slices.Concat(simpleService(t.T, "after-death"), simpleService(t.T, "while-unready"))...)
@@ -238,7 +238,7 @@ func (t *tour) loseReplica() {
 	harness.WriteFile(t, t.files[0], "resources: [broken")
 	first.StateHome = t.TempDir()
 	first.Start()
-	if t.language.name != "Node" { // its tunnel stays away from an unready replica
+	if t.name != "Node" { // its tunnel stays away from an unready replica
 		first.AwaitLog("no config to serve yet")
 	}
 	t.awaitAnswer("while-unready")

@@ -1,6 +1,6 @@
 # gRPC for Node speaks only plaintext to an xDS server, and only to one. Run this beside it:
 #
-#   envoy -c tunnel.yaml
+#   envoy -c tunnel.yaml --reject-unknown-dynamic-fields
 #   pilot bootstrap --grpc --xds-addr 127.0.0.1:15011
 #
 # It carries xDS and load reports, and no calls. Whoever can reach its port has its identity.

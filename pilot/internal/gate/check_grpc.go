@@ -108,7 +108,10 @@ func (g *Gate) grpcWarnings(c *content) config.Problems {
 	x := g.index
 	var warnings config.Problems
 	for _, e := range c.all() {
-		if e.Resource == nil || e.dialled || !(x.dialled > 0 && x.servesGRPC(e) || g.replacesServiceRoutes(e)) {
+		if e.Resource == nil || e.dialled {
+			continue
+		}
+		if reached := x.dialled > 0 && x.servesGRPC(e); !reached && !g.replacesServiceRoutes(e) {
 			continue
 		}
 		var dialledAs []string

@@ -38,7 +38,7 @@ func file(t *testing.T, text string) string {
 func TestValidateTakesManifests(t *testing.T) {
 	edit := func(from, to string) string { return strings.Replace(routeManifest, from, to, 1) }
 	const deployment = "---\n{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}}\n---\n"
-	const badCluster = "---\nresources:\n- {\"@type\": type.googleapis.com/envoy.config.cluster.v3.Cluster, nmae: x}\n"
+	const badCluster = "---\nresources:\n- {\"@type\": type.googleapis.com/envoy.config.cluster.v3.Cluster, nname: x}\n"
 	for name, test := range map[string]struct {
 		text  string
 		valid bool
