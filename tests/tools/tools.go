@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"testing"
 )
 
@@ -67,7 +66,16 @@ func Unavailable(tb testing.TB, format string, args ...any) {
 }
 
 // Root returns the directory of the checkout.
-func Root() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..")
-}
+func Root() string { return root }
+
+// root is found at the start, since a test may change its working directory.
+var root = func() string {
+	dir, _ := os.Getwd() // on an error the search fails, and so does whatever needs a file of the checkout
+	for dir != filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, ".ci", "run")); err == nil {
+			break
+		}
+		dir = filepath.Dir(dir)
+	}
+	return dir
+}()
