@@ -14,7 +14,9 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: warning}
-            exp_annotations: {summary: "a cannot be scraped."}
+            exp_annotations:
+              summary: "a cannot be scraped."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotdown
 
   # One replica is unready, then the other vanishes.
   - interval: 1m
@@ -27,7 +29,9 @@ tests:
         eval_time: 14m
         exp_alerts:
           - exp_labels: {job: pilot, severity: critical}
-            exp_annotations: {summary: "No replica of pilot is ready, so new proxies get no config."}
+            exp_annotations:
+              summary: "No replica of pilot is ready, so new proxies get no config."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotnoreplicaready
 
   # A slow start, then a lasting one.
   - interval: 1m
@@ -39,7 +43,9 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: warning}
-            exp_annotations: {summary: "a is running but serves nothing."}
+            exp_annotations:
+              summary: "a is running but serves nothing."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotnotready
 
   # Documents are held for different reasons.
   - interval: 1m
@@ -52,7 +58,9 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: warning}
-            exp_annotations: {summary: "a holds back the edits of 3 documents."}
+            exp_annotations:
+              summary: "a holds back the edits of 3 documents."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotconfigheld
 
   # Warnings, then an error.
   - interval: 1m
@@ -65,7 +73,9 @@ tests:
         eval_time: 13m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: critical}
-            exp_annotations: {summary: "a has accepted config that some proxies do not get in full."}
+            exp_annotations:
+              summary: "a has accepted config that some proxies do not get in full."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotviewnotserved
 
   # A source goes stale.
   - interval: 1m
@@ -78,7 +88,9 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: critical, state: stale}
-            exp_annotations: {summary: "a cannot reach a source, and serves its last state."}
+            exp_annotations:
+              summary: "a cannot reach a source, and serves its last state."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotsourcestale
 
   # A refusal that is mended, then one that lasts.
   - interval: 1m
@@ -90,7 +102,9 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: warning, state: refusing}
-            exp_annotations: {summary: "2 proxies on a refuse their config."}
+            exp_annotations:
+              summary: "2 proxies on a refuse their config."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotproxiesrefusing
 
   # Pending proxies are fine, stuck ones are not.
   - interval: 1m
@@ -103,7 +117,9 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: warning, state: stuck}
-            exp_annotations: {summary: "3 proxies on a do not acknowledge their config."}
+            exp_annotations:
+              summary: "3 proxies on a do not acknowledge their config."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotproxiesstuck
 
   # Convergence slows down.
   - interval: 1m
@@ -117,7 +133,9 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: warning}
-            exp_annotations: {summary: "Changes take over 10 s to reach the slowest 1% of proxies on a."}
+            exp_annotations:
+              summary: "Changes take over 10 s to reach the slowest 1% of proxies on a."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotconvergenceslow
 
   # A rollout halts.
   - interval: 1m
@@ -130,7 +148,9 @@ tests:
         eval_time: 8m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: warning, phase: halted}
-            exp_annotations: {summary: "The rollout on a has halted."}
+            exp_annotations:
+              summary: "The rollout on a has halted."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotrollouthalted
 
   # A rollback is forgotten.
   - interval: 1m
@@ -142,7 +162,9 @@ tests:
         eval_time: 125m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: warning, phase: rolled-back}
-            exp_annotations: {summary: "a has been rolled-back for two hours."}
+            exp_annotations:
+              summary: "a has been rolled-back for two hours."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotsourcesnotinservice
 
   # The disk fills.
   - interval: 1m
@@ -154,7 +176,9 @@ tests:
         eval_time: 8m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: warning}
-            exp_annotations: {summary: "a cannot write its state directory."}
+            exp_annotations:
+              summary: "a cannot write its state directory."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotstatenotsaved
 
   # One client past a limit, then many.
   - interval: 1m
@@ -166,7 +190,9 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: warning, limit: streams}
-            exp_annotations: {summary: "Clients of a keep exceeding the limit streams."}
+            exp_annotations:
+              summary: "Clients of a keep exceeding the limit streams."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotlimitexceeded
 
   # One failed sign-in, then many.
   - interval: 1m
@@ -178,7 +204,9 @@ tests:
         eval_time: 40m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: warning, reason: invalid}
-            exp_annotations: {summary: "a keeps turning callers away (invalid)."}
+            exp_annotations:
+              summary: "a keeps turning callers away (invalid)."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotauthfailures
 
   # A remote cluster is slow to sync, then lost.
   - interval: 1m
@@ -191,7 +219,9 @@ tests:
         eval_time: 16m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: warning, state: timeout}
-            exp_annotations: {summary: "a cannot reach 2 remote clusters."}
+            exp_annotations:
+              summary: "a cannot reach 2 remote clusters."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotremoteclusterlost
 
   # One replica lags behind an edit, then misses the next.
   - interval: 1m
@@ -204,7 +234,9 @@ tests:
         eval_time: 38m
         exp_alerts:
           - exp_labels: {job: pilot, severity: warning}
-            exp_annotations: {summary: "The replicas of pilot hold different revisions."}
+            exp_annotations:
+              summary: "The replicas of pilot hold different revisions."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotreplicasdisagree
 
   # One job scrapes two installations and another program. The other program goes down, which is
   # not our alert, and each installation has a revision of its own.
@@ -232,7 +264,9 @@ tests:
         eval_time: 14m
         exp_alerts:
           - exp_labels: {job: pods, namespace: mesh, severity: critical}
-            exp_annotations: {summary: "No replica of pods/mesh is ready, so new proxies get no config."}
+            exp_annotations:
+              summary: "No replica of pods/mesh is ready, so new proxies get no config."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotnoreplicaready
 
   # A secret arrives a moment after its listener. Later, one does not arrive.
   - interval: 1m
@@ -244,7 +278,9 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: critical, state: lacking}
-            exp_annotations: {summary: "2 proxies on a need something that is withheld, missing or expired."}
+            exp_annotations:
+              summary: "2 proxies on a need something that is withheld, missing or expired."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotproxieslacking
 
   # Nobody renews a certificate.
   - interval: 1m
@@ -258,13 +294,17 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: warning, state: expiring}
-            exp_annotations: {summary: "1 certificates that a serves are about to expire."}
+            exp_annotations:
+              summary: "1 certificates that a serves are about to expire."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotcertificateexpiring
       - {alertname: PilotCertificateExpired, eval_time: 12m}
       - alertname: PilotCertificateExpired
         eval_time: 16m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: critical, state: expired}
-            exp_annotations: {summary: "1 certificates that a serves have expired."}
+            exp_annotations:
+              summary: "1 certificates that a serves have expired."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotcertificateexpired
 
   # The leader changes, the store goes away for long, and nobody leads after it is back.
   - interval: 1m
@@ -279,14 +319,18 @@ tests:
         eval_time: 17m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, severity: critical}
-            exp_annotations: {summary: "a cannot use the fleet's store, so no new revision goes out."}
+            exp_annotations:
+              summary: "a cannot use the fleet's store, so no new revision goes out."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotstoreunreachable
       - {alertname: PilotFleetHasNoLeader, eval_time: 9m}
       - {alertname: PilotFleetHasNoLeader, eval_time: 18m}
       - alertname: PilotFleetHasNoLeader
         eval_time: 27m
         exp_alerts:
           - exp_labels: {job: pilot, severity: warning}
-            exp_annotations: {summary: "No replica of pilot leads, though the store answers."}
+            exp_annotations:
+              summary: "No replica of pilot leads, though the store answers."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotfleethasnoleader
 
   # One replica of a fleet keeps an old secret.
   - interval: 1m
@@ -298,7 +342,9 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, part: secrets, severity: warning}
-            exp_annotations: {summary: "a serves other secrets than the rest of its fleet."}
+            exp_annotations:
+              summary: "a serves other secrets than the rest of its fleet."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotreplicadiffers
 
   # Endpoints churn so fast that scrapes never agree. Then one replica stops following.
   - interval: 1m
@@ -311,7 +357,9 @@ tests:
         eval_time: 45m
         exp_alerts:
           - exp_labels: {job: pilot, type: eds, severity: warning}
-            exp_annotations: {summary: "The replicas of pilot serve different eds resources."}
+            exp_annotations:
+              summary: "The replicas of pilot serve different eds resources."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotendpointsorsecretsdisagree
 
   # A wave waits for a person. On another replica, a gate still says wait in a rollout that has stopped.
   - interval: 1m
@@ -326,4 +374,6 @@ tests:
         eval_time: 65m
         exp_alerts:
           - exp_labels: {job: pilot, instance: a, gate: person, verdict: wait, severity: warning}
-            exp_annotations: {summary: "The rollout on a has waited an hour for the gate person."}
+            exp_annotations:
+              summary: "The rollout on a has waited an hour for the gate person."
+              runbook_url: https://github.com/xdspilot/xdspilot/blob/main/docs/incident.md#pilotrolloutwaiting

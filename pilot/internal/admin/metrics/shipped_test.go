@@ -64,7 +64,7 @@ func TestAlertsFireWhenTheyShould(t *testing.T) {
 	promtool(t, "check", "rules", alertsFile)
 	promtool(t, "test", "rules", testsFile)
 	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(read(t, alertsFile), -1) {
-		for _, file := range []string{testsFile, manualFile} {
+		for _, file := range []string{testsFile, "docs/incident.md"} {
 			if !strings.Contains(read(t, file), alert[1]) {
 				t.Errorf("%s lacks %s", file, alert[1])
 			}
