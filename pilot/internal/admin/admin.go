@@ -26,6 +26,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/auth"
 	"github.com/xdspilot/xdspilot/pilot/internal/fleet"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
 
@@ -42,6 +43,8 @@ type Options struct {
 	Draining func() bool
 	// Store is the state directory, and may be nil.
 	Store *state.Dir
+	// Sources are those of the gate. One of them may list Gateways.
+	Sources []source.Source
 	// Clusters gives /debug/clusterz.
 	Clusters func() any
 	// Graphs gives /debug/krtz.
