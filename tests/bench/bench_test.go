@@ -41,7 +41,10 @@ func TestTinyRun(t *testing.T) {
 	if err := b.stalled(t.Context(), sotw); err != nil {
 		t.Fatal(err)
 	}
-	if got, want := b.report.met+b.report.missed, len(measures)+2; got != want {
+	if err := b.compareWithMTLS(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if got, want := b.report.met+b.report.missed, len(measures)+2+cpuMeasures; got != want {
 		t.Errorf("%d targets were judged, want %d", got, want)
 	}
 }
@@ -68,6 +71,16 @@ func TestMissedTargetFailsTheRun(t *testing.T) {
 		if !strings.Contains(out.String(), want) {
 			t.Errorf("the report lacks %q:\n%s", want, &out)
 		}
+	}
+}
+
+func TestEachRowIsNewsOnce(t *testing.T) {
+	var r report
+	r.check(sotw, "first", "1", "1", true)
+	r.news()
+	r.check(sotw, "second", "2", "1", false)
+	if news := r.news(); strings.Contains(news, "first") || !strings.Contains(news, "| second |") || r.news() != "" {
+		t.Errorf("the news is:\n%s", news)
 	}
 }
 

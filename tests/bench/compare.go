@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os"
 	"slices"
 
 	"github.com/xdspilot/xdspilot/tests/bench/baseline"
@@ -26,29 +27,71 @@ var measures = [...]struct {
 	{"Saved endpoint change to last proxy", milliseconds, map[framing]float64{sotw: 5, delta: 5}},
 }
 
+const (
+	// cpuMeasures is how many of the measures, from the first, are of CPU.
+	cpuMeasures = 3
+	// overFloor is how many times the floor's CPU xdspilot may take.
+	overFloor = 1.25
+)
+
 func (b *bench) compare(ctx context.Context) error {
 	return b.forEachFraming(func(ctx context.Context, f framing) error {
-		samples := map[string][]sample{}
-		// The servers take turns, so that a slow minute of the machine falls on all of them.
-		for round := range b.rounds {
-			for _, server := range b.servers {
-				changes := b.changes
-				if server == string(baseline.SnapshotCache) {
-					// It takes far longer than the rest together, and no target depends on it.
-					if changes = 1; round > 0 {
-						continue
-					}
-				}
-				s, err := b.sample(ctx, server, f, changes)
-				if err != nil {
-					return err
-				}
-				samples[server] = append(samples[server], s)
-			}
+		samples, err := b.samples(ctx, f, b.servers)
+		if err == nil {
+			b.tabulate(f, samples)
+			b.tabulateFloor(f, "none", samples)
 		}
-		b.tabulate(f, samples)
-		return nil
+		return err
 	})(ctx)
+}
+
+// compareWithMTLS is the comparison with the floor, with a certificate on both sides of each connection.
+func (b *bench) compareWithMTLS(ctx context.Context) error {
+	dir, err := os.MkdirTemp("", "xdspilot-bench-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	b.certs = certificates(dir)
+	defer func() { b.certs = "" }()
+	if err := b.certs.issue(); err != nil {
+		return err
+	}
+	return b.forEachFraming(func(ctx context.Context, f framing) error {
+		samples, err := b.samples(ctx, f, []string{string(baseline.Floor), xdspilot})
+		if err == nil {
+			b.tabulateFloor(f, "mutual", samples)
+		}
+		return err
+	})(ctx)
+}
+
+// samples has the servers take turns, so that a slow minute of the machine falls on all of them.
+func (b *bench) samples(ctx context.Context, f framing, servers []string) (map[string][]sample, error) {
+	samples := map[string][]sample{}
+	for round := range b.rounds {
+		for _, server := range servers {
+			// go-control-plane takes far longer than the rest, and is too far behind for noise to matter.
+			changes, slow := 2*b.changes, true
+			switch baseline.Kind(server) {
+			case baseline.SnapshotCache:
+				changes = 1
+			case baseline.LinearCache:
+				changes = b.changes
+			default:
+				slow = false
+			}
+			if slow && round != b.rounds/2 {
+				continue
+			}
+			s, err := b.sample(ctx, server, f, changes)
+			if err != nil {
+				return nil, err
+			}
+			samples[server] = append(samples[server], s)
+		}
+	}
+	return samples, nil
 }
 
 func (b *bench) sample(ctx context.Context, server string, f framing, changes int) (s sample, err error) {
@@ -86,11 +129,7 @@ func (b *bench) tabulate(f framing, samples map[string][]sample) {
 	for i, m := range measures {
 		row, medians := []string{m.title}, map[string]float64{}
 		for _, server := range b.servers {
-			var values []float64
-			for _, s := range samples[server] {
-				values = append(values, s[i])
-			}
-			medians[server] = median(values)
+			medians[server] = medianMeasure(samples[server], i)
 			row = append(row, m.format(medians[server]))
 		}
 		if judged {
@@ -99,4 +138,29 @@ func (b *bench) tabulate(f framing, samples map[string][]sample) {
 		}
 		table.add(row...)
 	}
+}
+
+// tabulateFloor adds what xdspilot costs beyond gRPC alone, if both were run.
+func (b *bench) tabulateFloor(f framing, tls string, samples map[string][]sample) {
+	floors, ours := samples[string(baseline.Floor)], samples[xdspilot]
+	if floors == nil || ours == nil {
+		return
+	}
+	table := b.report.table("Against the floor", "", "Framing", "TLS", "floor", xdspilot, "xdspilot ÷ floor", "Target", "")
+	for i, m := range measures {
+		floor, cost := medianMeasure(floors, i), medianMeasure(ours, i)
+		target, verdict := "", ""
+		if i < cpuMeasures {
+			target, verdict = fmt.Sprintf("%g×", overFloor), b.report.verdict(cost <= overFloor*floor)
+		}
+		table.add(m.title, f.title(), tls, m.format(floor), m.format(cost), times(cost/floor), target, verdict)
+	}
+}
+
+func medianMeasure(samples []sample, measure int) float64 {
+	var values []float64
+	for _, s := range samples {
+		values = append(values, s[measure])
+	}
+	return median(values)
 }

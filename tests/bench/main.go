@@ -37,6 +37,9 @@ type bench struct {
 	churnRate         float64
 	churnTime         time.Duration
 
+	certs                   certificates // while set, servers and proxies use mutual TLS
+	releasedPilot, buildDir string
+
 	report report
 }
 
@@ -48,10 +51,13 @@ type scenario struct {
 func (b *bench) scenarios() []scenario {
 	return []scenario{
 		{"compare", b.compare},
+		{"mtls", b.compareWithMTLS},
 		{"services", b.moreServices},
 		{"proxies", b.forEachFraming(b.moreProxies)},
 		{"views", b.forEachFraming(b.ownListeners)},
 		{"grpc", b.grpcClients},
+		{"dialling", b.dialling},
+		{"saves", b.steadySaves},
 		{"churn", b.forEachFraming(b.churn)},
 		{"stalled", b.forEachFraming(b.stalled)},
 		{"reconnect", b.forEachFraming(b.reconnect)},
@@ -70,8 +76,8 @@ func main() {
 }
 
 func run(ctx context.Context, args []string) error {
-	if len(args) == 4 && args[0] == serveCommand {
-		return serveBaseline(ctx, baseline.Kind(args[1]), args[2], args[3])
+	if len(args) >= 4 && args[0] == serveCommand {
+		return serveBaseline(ctx, baseline.Kind(args[1]), args[2], args[3], args[4:]...)
 	}
 	var b bench
 	chosen, err := b.parse(args)
@@ -85,18 +91,31 @@ func run(ctx context.Context, args []string) error {
 	debug.SetGCPercent(400)
 	debug.SetMemoryLimit(6 << 30)
 
+	defer func() { _ = os.RemoveAll(b.buildDir) }() // it is only a temporary directory
+
 	var failures []error
 	for _, s := range b.scenarios() {
 		if !slices.Contains(chosen, s.name) || ctx.Err() != nil {
 			continue
 		}
 		start := time.Now()
-		if err := s.run(ctx); err != nil {
+		if err := s.contained(ctx); err != nil {
+			log.Printf("%s failed: %v", s.name, err)
 			failures = append(failures, fmt.Errorf("%s: %w", s.name, err))
 		}
-		log.Printf("%s took %.0f s", s.name, time.Since(start).Seconds())
+		log.Printf("%s took %.0f s\n%s", s.name, time.Since(start).Seconds(), b.report.news())
 	}
 	return errors.Join(append(failures, b.report.write(os.Stdout), ctx.Err())...)
+}
+
+// contained runs the scenario, and turns a panic into its error, so that the others still run.
+func (s scenario) contained(ctx context.Context) (err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			err = fmt.Errorf("panic: %v\n%s", v, debug.Stack())
+		}
+	}()
+	return s.run(ctx)
 }
 
 // parse reads the flags, and returns the scenarios to run.
@@ -118,7 +137,7 @@ func (b *bench) parse(args []string) ([]string, error) {
 	f.IntVar(&b.rounds, "rounds", 3, "rounds of the comparison and of the growth in proxies, each with new processes")
 	f.IntVar(&b.changes, "changes", 5, "changes of each kind in a round")
 	f.Float64Var(&b.churnRate, "churn-rate", 200, "endpoint changes a second under churn")
-	f.DurationVar(&b.churnTime, "churn-time", time.Minute, "how long the churn lasts")
+	f.DurationVar(&b.churnTime, "churn-time", 30*time.Second, "how long the churn lasts")
 	if err := f.Parse(args); err != nil {
 		return nil, err
 	}
@@ -167,11 +186,12 @@ func (f framing) title() string {
 
 func (b *bench) forEachFraming(run func(context.Context, framing) error) func(context.Context) error {
 	return func(ctx context.Context) error {
+		var failures []error
 		for _, f := range b.framings {
 			if err := run(ctx, f); err != nil {
-				return fmt.Errorf("%s: %w", f, err)
+				failures = append(failures, fmt.Errorf("%s: %w", f, err))
 			}
 		}
-		return nil
+		return errors.Join(failures...)
 	}
 }

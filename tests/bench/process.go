@@ -15,22 +15,34 @@ import (
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 
 	"github.com/xdspilot/xdspilot/tests/bench/baseline"
+	"github.com/xdspilot/xdspilot/tests/harness"
 )
 
 const (
 	xdspilot = "xdspilot"
-	// serveCommand makes this program a baseline server: bench serve KIND DIR ADDRESS.
+	// released is the first release of xdspilot, as a baseline.
+	released = harness.ReleasedCommit
+	// serveCommand makes this program a baseline server: bench serve KIND DIR ADDRESS [CERTIFICATES].
 	serveCommand = "serve"
 )
 
 var servers = []string{string(baseline.LinearCache), string(baseline.SnapshotCache), string(baseline.Floor), xdspilot}
 
-func serveBaseline(ctx context.Context, kind baseline.Kind, dir, address string) error {
+func serveBaseline(ctx context.Context, kind baseline.Kind, dir, address string, certs ...string) error {
 	// xdspilot fixes its windows, which spares it the pings that size them. The others get the same.
 	const window = 1 << 20
-	server, err := baseline.New(kind, dir, grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window))
+	options := []grpc.ServerOption{grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window)}
+	for _, dir := range certs {
+		config, err := certificates(dir).config(serverRole)
+		if err != nil {
+			return err
+		}
+		options = append(options, grpc.Creds(credentials.NewTLS(config)))
+	}
+	server, err := baseline.New(kind, dir, options...)
 	if err != nil {
 		return err
 	}
@@ -60,15 +72,23 @@ func (b *bench) startProcess(ctx context.Context, server, config, scratch string
 	}
 	p := &process{address: xds, admin: admin, log: filepath.Join(scratch, "log"), exited: make(chan struct{})}
 	ready := func() bool { return accepts(xds) }
-	if server == xdspilot {
-		p.cmd = exec.Command(b.pilot, "serve", "--config", config, "--xds-addr", xds, "--http-addr", admin,
+	if server == xdspilot || server == released {
+		binary, err := b.binary(server)
+		if err != nil {
+			return nil, err
+		}
+		p.cmd = exec.Command(binary, "serve", "--config", config, "--xds-addr", xds, "--http-addr", admin,
 			"--state-dir", filepath.Join(scratch, "state"))
+		p.cmd.Args = append(p.cmd.Args, b.certs.flags()...)
 		ready = func() bool {
 			_, err := p.get("/ready")
 			return err == nil
 		}
 	} else {
 		p.cmd = exec.Command("/proc/self/exe", serveCommand, server, config, xds)
+		if b.certs != "" {
+			p.cmd.Args = append(p.cmd.Args, string(b.certs))
+		}
 	}
 	output, err := os.Create(p.log)
 	if err != nil {
@@ -94,6 +114,24 @@ func (b *bench) startProcess(ctx context.Context, server, config, scratch string
 		}
 	}
 	return p, nil
+}
+
+// binary returns the pilot of xdspilot or of the release, which it builds when that is first needed.
+func (b *bench) binary(server string) (_ string, err error) {
+	if server == xdspilot {
+		return b.pilot, nil
+	}
+	if b.releasedPilot == "" {
+		if b.buildDir, err = os.MkdirTemp("", "xdspilot-bench-"); err != nil {
+			return "", err
+		}
+		path, err := harness.BuildReleased(b.buildDir)
+		if err != nil {
+			return "", errors.Join(fmt.Errorf("building %s: %w", released, err), os.RemoveAll(b.buildDir))
+		}
+		b.releasedPilot = path
+	}
+	return b.releasedPilot, nil
 }
 
 func (p *process) stop() error {

@@ -19,6 +19,7 @@ type report struct {
 type table struct {
 	title string
 	rows  [][]string // the first is the header
+	shown int        // how many of the others news has returned
 }
 
 // table returns the table with that title, which it starts if there is none.
@@ -28,7 +29,7 @@ func (r *report) table(title string, header ...string) *table {
 			return t
 		}
 	}
-	t := &table{title, [][]string{header}}
+	t := &table{title: title, rows: [][]string{header}}
 	r.tables = append(r.tables, t)
 	return t
 }
@@ -55,17 +56,32 @@ func (r *report) checkGrowth(f framing, what string, format func(float64) string
 	r.check(f, what, measured, fmt.Sprintf("under %g×", limit), after < limit*before)
 }
 
+// news returns the rows that were added since it was last called.
+func (r *report) news() string {
+	var text strings.Builder
+	for _, t := range r.tables {
+		if rows := len(t.rows) - 1; rows > t.shown {
+			t.render(&text, t.shown)
+			t.shown = rows
+		}
+	}
+	return text.String()
+}
+
+// render writes the table without its first rows.
+func (t *table) render(text *strings.Builder, skip int) {
+	header := t.rows[0]
+	fmt.Fprintf(text, "\n### %s\n\n| %s |\n|%s\n", t.title, strings.Join(header, " | "), strings.Repeat("---|", len(header)))
+	for _, row := range t.rows[1+skip:] {
+		fmt.Fprintf(text, "| %s |\n", strings.Join(row, " | "))
+	}
+}
+
 // write prints the tables, and returns an error if a target was missed.
 func (r *report) write(w io.Writer) error {
 	var text strings.Builder
 	for _, t := range r.tables {
-		fmt.Fprintf(&text, "\n### %s\n\n", t.title)
-		for i, row := range t.rows {
-			fmt.Fprintf(&text, "| %s |\n", strings.Join(row, " | "))
-			if i == 0 {
-				fmt.Fprintf(&text, "|%s\n", strings.Repeat("---|", len(row)))
-			}
-		}
+		t.render(&text, 0)
 	}
 	fmt.Fprintf(&text, "\n%d of %d targets met, on %d cores (%s/%s, %s).\n",
 		r.met, r.met+r.missed, runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())

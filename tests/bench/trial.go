@@ -21,6 +21,7 @@ type trial struct {
 	*process
 	ctx     context.Context
 	framing framing
+	certs   certificates
 	mesh    *load.Mesh
 	fleets  []*load.Fleet
 	edited  int // how many changes were made, so that each goes to another service
@@ -37,30 +38,36 @@ func (b *bench) try(ctx context.Context, server string, f framing, opts load.Mes
 	defer os.RemoveAll(scratch)
 
 	config := filepath.Join(scratch, "config")
-	t := &trial{ctx: ctx, framing: f}
+	t := &trial{ctx: ctx, framing: f, certs: b.certs}
 	if t.mesh, err = load.NewMesh(config, opts); err != nil {
 		return err
 	}
 	if t.process, err = b.startProcess(ctx, server, config, scratch); err != nil {
 		return err
 	}
-	if err = measure(t); err != nil {
-		err = fmt.Errorf("%s: %w\nIts log ends:\n%s", server, err, t.logTail())
+	defer func() {
+		// Connections that the server closes leave no TIME_WAIT on the ports that the next fleet needs.
+		err = errors.Join(err, t.stop())
+		for _, fleet := range t.fleets {
+			fleet.Close()
+		}
+		t.fleets = nil
+		debug.FreeOSMemory()
+	}()
+	if err := measure(t); err != nil {
+		return fmt.Errorf("%s: %w\nIts log ends:\n%s", server, err, t.logTail())
 	}
-	// Connections that the server closes leave no TIME_WAIT on the ports that the next fleet needs.
-	err = errors.Join(err, t.stop())
-	for _, fleet := range t.fleets {
-		fleet.Close()
-	}
-	t.fleets = nil
-	debug.FreeOSMemory()
-	return err
+	return nil
 }
 
 // connect syncs a fleet, and returns what that cost the server.
 func (t *trial) connect(opts load.Options) (*load.Fleet, time.Duration, error) {
 	opts.Server, opts.Delta = t.address, t.framing == delta
 	opts.FetchTimeout = trialTimeout // a proxy that gave up would count as synced
+	var err error
+	if opts.TLS, err = t.certs.config(clientRole); err != nil {
+		return nil, 0, err
+	}
 	before := t.restingCPU()
 	fleet, err := load.Start(opts)
 	if err != nil {

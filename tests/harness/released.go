@@ -14,10 +14,10 @@ import (
 	"github.com/xdspilot/xdspilot/tests/tools"
 )
 
-// releasedCommit is the first release, from which every later one must be able to upgrade.
-const releasedCommit = "c62af51"
+// ReleasedCommit is the first release, from which every later one must be able to upgrade.
+const ReleasedCommit = "c62af51"
 
-var errNoHistory = errors.New("this checkout lacks commit " + releasedCommit + ": fetch its history, or set PILOT_RELEASED_BIN")
+var errNoHistory = errors.New("this checkout lacks commit " + ReleasedCommit + ": fetch its history, or set PILOT_RELEASED_BIN")
 
 // ReleasedBinary returns the path of the first release's pilot: PILOT_RELEASED_BIN, or else one
 // that it builds from git's history, once for all tests of the package.
@@ -31,7 +31,10 @@ func ReleasedBinary(t testing.TB) string {
 	return path
 }
 
-var buildReleased = sync.OnceValues(func() (string, error) {
+var buildReleased = sync.OnceValues(func() (string, error) { return BuildReleased(buildDir) })
+
+// BuildReleased is [ReleasedBinary] for a program that is no test. It builds in buildDir.
+func BuildReleased(buildDir string) (string, error) {
 	if path := os.Getenv("PILOT_RELEASED_BIN"); path != "" {
 		return path, nil
 	}
@@ -39,7 +42,7 @@ var buildReleased = sync.OnceValues(func() (string, error) {
 		return "", errors.New("to use the released binary, call harness.Main from TestMain")
 	}
 	source := filepath.Join(buildDir, "released")
-	archive, binary := source+".tar", filepath.Join(source, "pilot-"+releasedCommit)
+	archive, binary := source+".tar", filepath.Join(source, "pilot-"+ReleasedCommit)
 	run := func(dir, program string, args ...string) error {
 		cmd := exec.Command(program, args...)
 		cmd.Dir = dir
@@ -48,7 +51,7 @@ var buildReleased = sync.OnceValues(func() (string, error) {
 		}
 		return nil
 	}
-	if err := run(tools.Root(), "git", "archive", "--prefix=released/", "--output", archive, releasedCommit); err != nil {
+	if err := run(tools.Root(), "git", "archive", "--prefix=released/", "--output", archive, ReleasedCommit); err != nil {
 		return "", errors.Join(errNoHistory, err)
 	}
 	if err := run(buildDir, "tar", "-xf", archive); err != nil {
@@ -58,7 +61,7 @@ var buildReleased = sync.OnceValues(func() (string, error) {
 	info, ok := debug.ReadBuildInfo()
 	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 	return binary, run(source, "go", "build", fmt.Sprint("-race=", race), "-buildvcs=false", "-o", binary, "./cmd/pilot")
-})
+}
 
 // WritingFixtures reports whether tests are asked to have the released binary write their fixtures
 // anew. Fixtures are never written by a later one.

@@ -95,6 +95,7 @@ type Fleet struct {
 	syncing   chan struct{} // has an element for each proxy that has started and is not yet synced
 
 	connected, synced, responses, refusals, timeouts, failures atomic.Int64
+	clusterResponses                                           atomic.Int64
 	lastError                                                  atomic.Pointer[string]
 }
 
@@ -179,6 +180,9 @@ func (f *Fleet) Stats() Stats {
 	}
 	return s
 }
+
+// ClusterResponses returns how many of the responses were of clusters.
+func (f *Fleet) ClusterResponses() int { return int(f.clusterResponses.Load()) }
 
 // Received returns how many bytes of responses each proxy has had.
 func (f *Fleet) Received() []int64 {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -28,6 +29,8 @@ type MeshOptions struct {
 	OwnListeners int
 	// Dialled makes the config one for gRPC-like clients, which dial that many services each.
 	Dialled int
+	// Scattered has each of those clients dial a choice of its own, instead of a run of neighbours.
+	Scattered bool
 }
 
 // Validate reports a size that is out of range.
@@ -129,9 +132,16 @@ func (m *Mesh) Listeners(proxy int) []string {
 }
 
 func (m *Mesh) dialledBy(proxy int) []int {
-	services := make([]int, m.opts.Dialled)
-	for i := range services {
-		services[i] = (proxy + i) % m.opts.Services
+	services := make([]int, 0, m.opts.Dialled)
+	random := rand.New(rand.NewPCG(uint64(proxy), 0))
+	for len(services) < m.opts.Dialled {
+		next := (proxy + len(services)) % m.opts.Services
+		if m.opts.Scattered && len(services) > 0 {
+			next = random.IntN(m.opts.Services)
+		}
+		if !slices.Contains(services, next) {
+			services = append(services, next)
+		}
 	}
 	return services
 }
@@ -154,25 +164,44 @@ func (m *Mesh) Resources(proxy int) []proto.Message {
 	return all
 }
 
+// The places of a service's resources in its file.
+const clusterAt, assignmentAt = 0, 1
+
 // ChangeEndpoint moves one endpoint of a service, and has f follow the change.
 func (m *Mesh) ChangeEndpoint(service int, f *Fleet, latency *Histogram) (*Change, error) {
-	return m.change(service, 1, f, latency, func(edit int) proto.Message { return meshAssignment(service, m.opts.Endpoints, edit) })
+	changes, err := m.change(service, 1, assignmentAt, f, latency)
+	return changes[0], err
 }
 
 // ChangeCluster changes the connect timeout of a service's cluster, and has f follow the change.
 func (m *Mesh) ChangeCluster(service int, f *Fleet, latency *Histogram) (*Change, error) {
-	return m.change(service, 0, f, latency, func(edit int) proto.Message { return meshCluster(service, edit) })
+	changes, err := m.change(service, 1, clusterAt, f, latency)
+	return changes[0], err
 }
 
-func (m *Mesh) change(service, position int, f *Fleet, latency *Histogram, build func(edit int) proto.Message) (*Change, error) {
+// Deploy is ChangeCluster for the first count services, whose files it saves one straight after another.
+func (m *Mesh) Deploy(count int, f *Fleet, latency *Histogram) ([]*Change, error) {
+	return m.change(0, count, clusterAt, f, latency)
+}
+
+func (m *Mesh) change(first, count, position int, f *Fleet, latency *Histogram) (changes []*Change, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.edits++
-	resource := build(m.edits)
-	m.services[service][position] = resource
-	data := resourceList(m.services[service]...)
-	change := f.Expect(resource, latency)
-	return change, m.save(serviceFile(service), data)
+	var files [][]byte
+	for service := first; service < first+count; service++ {
+		m.edits++
+		var resource proto.Message = meshCluster(service, m.edits)
+		if position == assignmentAt {
+			resource = meshAssignment(service, m.opts.Endpoints, m.edits)
+		}
+		m.services[service][position] = resource
+		files = append(files, resourceList(m.services[service]...))
+		changes = append(changes, f.Expect(resource, latency))
+	}
+	for i := 0; i < count && err == nil; i++ {
+		err = m.save(serviceFile(first+i), files[i])
+	}
+	return changes, err
 }
 
 // save replaces a file in one step, so that a server never reads half of it.

@@ -18,6 +18,9 @@ func (p *proxy) begin() {
 		p.watches[cluster].wildcard = true
 		return
 	}
+	for k := range kinds {
+		p.watches[k].places = map[*name]int{}
+	}
 	var names []*name
 	for _, text := range p.fleet.opts.Listeners(p.index) {
 		names = append(names, p.fleet.catalog.name(listener, text))
@@ -57,6 +60,9 @@ func (p *proxy) handle(r *response) bool {
 	}
 	w := &p.watches[k]
 	w.nonce = r.nonce
+	if k == cluster {
+		p.fleet.clusterResponses.Add(1)
+	}
 
 	versions, err := p.fleet.catalog.read(k, r)
 	if err != nil {
@@ -116,12 +122,12 @@ func (p *proxy) apply(k kind, versions []*version, r *response) (rewarm bool) {
 		// These responses are complete, so what they leave out is deleted.
 		kept := make([]bool, len(w.held))
 		for _, v := range versions {
-			if v.name.id < len(kept) {
-				kept[v.name.id] = true
+			if i := w.place(v.name); i < len(kept) {
+				kept[i] = true
 			}
 		}
 		for v := range w.all() {
-			if !kept[v.name.id] {
+			if !kept[w.place(v.name)] {
 				p.hold(v.name, nil, now)
 			}
 		}

@@ -20,7 +20,10 @@ type watch struct {
 	encoded  []byte  // names as a state-of-the-world request repeats them; nil until needed
 	outdated bool    // names may differ from what the parents refer to
 
-	// Both are indexed by name.id: a map for each of thousands of proxies costs too much.
+	// places numbers the few names of a gRPC client. For Envoy, which has nearly all, it is
+	// nil, and a name's place is its id: a large map for each of thousands costs too much.
+	places map[*name]int
+	// Both are indexed by place.
 	held     []*version
 	interest []interest
 	count    int // of held resources
@@ -31,18 +34,35 @@ type watch struct {
 	version, nonce string
 }
 
-func (w *watch) reach(n *name) {
-	if missing := n.id + 1 - len(w.held); missing > 0 {
+// place returns the index of n, which is past the end if the watch has never had it.
+func (w *watch) place(n *name) int {
+	if w.places == nil {
+		return n.id
+	}
+	if i, known := w.places[n]; known {
+		return i
+	}
+	return len(w.held)
+}
+
+// reach makes room for n, and returns its place.
+func (w *watch) reach(n *name) int {
+	i := w.place(n)
+	if missing := i + 1 - len(w.held); missing > 0 {
 		w.held = append(w.held, make([]*version, missing)...)
 		w.interest = append(w.interest, make([]interest, missing)...)
+		if w.places != nil {
+			w.places[n] = i
+		}
 	}
+	return i
 }
 
 func (w *watch) interestIn(n *name) interest {
-	if n.id >= len(w.interest) {
-		return unwanted
+	if i := w.place(n); i < len(w.interest) {
+		return w.interest[i]
 	}
-	return w.interest[n.id]
+	return unwanted
 }
 
 func (w *watch) wants(n *name) bool { return w.wildcard || w.interestIn(n) != unwanted }
@@ -52,7 +72,7 @@ func (w *watch) await(n *name) bool {
 	if w.interestIn(n) != wanted {
 		return false
 	}
-	w.interest[n.id] = awaited
+	w.interest[w.place(n)] = awaited
 	w.awaited++
 	return true
 }
@@ -60,22 +80,22 @@ func (w *watch) await(n *name) bool {
 // settle ends the wait for n, if there is one.
 func (w *watch) settle(n *name) {
 	if w.interestIn(n) == awaited {
-		w.interest[n.id] = wanted
+		w.interest[w.place(n)] = wanted
 		w.awaited--
 	}
 }
 
 func (w *watch) get(n *name) *version {
-	if n.id >= len(w.held) {
-		return nil
+	if i := w.place(n); i < len(w.held) {
+		return w.held[i]
 	}
-	return w.held[n.id]
+	return nil
 }
 
 func (w *watch) swap(n *name, v *version) *version {
-	w.reach(n)
-	old := w.held[n.id]
-	w.held[n.id] = v
+	i := w.reach(n)
+	old := w.held[i]
+	w.held[i] = v
 	if old != nil {
 		w.count--
 	}
@@ -106,21 +126,21 @@ func (w *watch) setNames(names []*name, seed uint64) (added, dropped []*name) {
 	listed := make([]bool, len(w.held))
 	unique := names[:0]
 	for _, n := range names {
-		if listed[n.id] {
+		if listed[w.place(n)] {
 			continue
 		}
-		listed[n.id] = true
+		listed[w.place(n)] = true
 		unique = append(unique, n)
-		if w.interest[n.id] == unwanted {
-			w.interest[n.id] = awaited
+		if w.interest[w.place(n)] == unwanted {
+			w.interest[w.place(n)] = awaited
 			w.awaited++
 			added = append(added, n)
 		}
 	}
 	for _, n := range w.names {
-		if !listed[n.id] {
+		if !listed[w.place(n)] {
 			w.settle(n)
-			w.interest[n.id] = unwanted
+			w.interest[w.place(n)] = unwanted
 			dropped = append(dropped, n)
 		}
 	}

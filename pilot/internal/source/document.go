@@ -71,6 +71,9 @@ type Batch struct {
 	Doubt string
 	// Author and Commit say who or what made the change, where that is known.
 	Author, Commit string
+	// Ahead says that the batch is overtaking an earlier one that is slow to read. Only documents
+	// that change nothing but assignments are taken, and the source submits all again in their turn.
+	Ahead bool
 }
 
 // Live is a resource that follows the outside system and makes no revision: endpoints, a secret, or
