@@ -86,7 +86,7 @@ func (prev selection) update(c *cache, sub Subscription, source *set) selection 
 	switch {
 	case sub.typ == VirtualHost:
 		next.set = cached(c, opPick.on(next.from, sub.digest(), digestOfNumber(sub.typ)), func() (*set, int) {
-			return resolveVirtualHosts(source, sub), editCost(sub.names.len())
+			return resolveVirtualHosts(source, prev.source, sub), editCost(sub.names.len())
 		})
 	case prev.of == sub && prev.source != nil && source != nil && !sub.wildcard:
 		next.set = cached(c, opPick.on(next.from, sub.digest()), func() (*set, int) { return prev.follow(source) })

@@ -1,6 +1,7 @@
 package discovery
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -15,22 +16,12 @@ import (
 // "<route configuration>/<anything>". An answer lists what was asked as its
 // aliases, and has no body for an unknown host: either way, the alias is what
 // resumes the HTTP request that Envoy has paused.
-func resolveVirtualHosts(source *set, sub Subscription) *set {
-	hostsOf := map[string][]*routev3.VirtualHost{}
-	for r := range source.all() {
-		if m, err := r.Message(); err == nil {
-			host, _ := m.(*routev3.VirtualHost)
-			config, _ := splitHostName(r.key.Name)
-			hostsOf[config] = append(hostsOf[config], host)
-		}
-	}
-
+func resolveVirtualHosts(source, earlier *set, sub Subscription) *set {
 	aliases := map[string][]string{}
 	for _, asked := range sub.names.list() {
-		config, host := splitHostName(asked)
 		name := asked
-		if match := bestVirtualHost(hostsOf[config], host); match != nil && source.get(asked) == nil {
-			name = canonicalName(match.GetName())
+		if source.get(asked) == nil {
+			name = cmp.Or(domainsOf(source, earlier).find(splitHostName(asked)), asked)
 		}
 		aliases[name] = append(aliases[name], asked)
 	}
