@@ -20,7 +20,7 @@ func (t *trial) checkAddresses() {
 	}
 	// A listener or a patch that goes may have been overriding another address.
 	for gone := range t.removals() {
-		for _, e := range t.gate.index.versions(gone.subject()) {
+		for _, e := range t.gate.index.versions(gone.subject(), gone.Selector) {
 			for _, address := range e.addresses {
 				if !claims(e, address) && !slices.Contains(gone.addresses, address) {
 					t.checkAddress(e, address, gone.doc, func(*entry) bool { return true })
@@ -32,7 +32,7 @@ func (t *trial) checkAddresses() {
 
 // checkAddress blames culprit if some proxy would get both e and a rival on the same address.
 func (t *trial) checkAddress(e *entry, address string, culprit docID, isRival func(*entry) bool) {
-	for _, other := range t.gate.index.listeners[address] {
+	for _, other := range t.gate.index.listeners[address].Near(e.Selector) {
 		if other.key == e.key {
 			continue
 		}

@@ -49,7 +49,7 @@ func (x *index) conflicts(e *entry, connected func(*revision.Selector) []revisio
 	return func(yield func(conflict) bool) {
 		for _, claim := range e.claims {
 		others:
-			for _, other := range x.claimants[claim.Name] {
+			for _, other := range x.claimants[claim.Name].Near(e.Selector) {
 				if other != e && other.key == e.key {
 					continue // one overrides the other
 				}
@@ -97,7 +97,7 @@ func (t *trial) checkInPlace() {
 
 func replacedInPlace(e *entry, before multimap[string]) (config.Problem, bool) {
 	for _, claim := range e.claims {
-		for _, old := range before[claim.Name] {
+		for _, old := range before[claim.Name].Near(e.Selector) {
 			if !e.Selector.Implies(old.Selector) && !old.Selector.Implies(e.Selector) {
 				continue
 			}

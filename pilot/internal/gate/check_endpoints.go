@@ -25,7 +25,7 @@ func (t *trial) checkEmptied() {
 			return
 		}
 		group := changed.Selector.Group()
-		before, after := t.served(group).Get(changed.key), g.index.winner(changed.key, group.Sees)
+		before, after := t.served(group).Get(changed.key), g.index.winner(changed.key, group)
 		if before == nil || after == nil {
 			return
 		}
@@ -51,13 +51,13 @@ func (t *trial) checkEmptied() {
 // something names it. It is a written one, or else the discovered cluster of the assignment's name.
 func (x *index) clusterInUse(assignment discovery.Key, s *revision.Selector) (discovery.Key, bool) {
 	overlaps := func(e *entry) bool { return e.Selector.Implies(s) || s.Implies(e.Selector) }
-	for _, cluster := range x.referrers[assignment] {
+	for _, cluster := range x.referrers[assignment].Near(s) {
 		if overlaps(cluster) && len(x.referrers[cluster.key]) > 0 && !check.MayBeEmpty(cluster.Resource) {
 			return cluster.key, true
 		}
 	}
 	k := discovery.Key{Type: discovery.Cluster, Name: assignment.Name}
-	return k, x.providers[k] == nil && slices.ContainsFunc(x.referrers[k], overlaps)
+	return k, x.providers[k] == nil && slices.ContainsFunc(x.referrers[k].Near(s), overlaps)
 }
 
 // usableEndpoints counts the endpoints that may get requests. It returns -1 if some come by LEDS.

@@ -31,7 +31,7 @@ func (t *trial) checkGRPC() {
 			}
 		}
 		for _, k := range x.leadsTo(e) {
-			if next := x.winner(k, e.Selector.Implies); next != nil && t.rewrites[next].new == nil {
+			if next := x.winner(k, e.Selector.Group()); next != nil && t.rewrites[next].new == nil {
 				visit(next, culprit)
 			}
 		}
@@ -56,7 +56,7 @@ func (t *trial) checkEnvoyCanUseClusters() {
 		}
 		judge(r.new)
 		for _, k := range r.new.references() {
-			if used := x.winner(k, r.new.Selector.Implies); t.rewrites[used].new == nil {
+			if used := x.winner(k, r.new.Selector.Group()); t.rewrites[used].new == nil {
 				judge(used)
 			}
 		}
@@ -67,7 +67,7 @@ func (t *trial) checkEnvoyCanUseClusters() {
 func (x *index) leadsTo(e *entry) []discovery.Key {
 	keys := slices.Clip(e.references())
 	if e.Resource != nil && !e.OnDemand() {
-		for _, host := range x.hosts[e.key] {
+		for _, host := range x.hosts[e.key].Near(e.Selector) {
 			keys = append(keys, host.key)
 		}
 	}
@@ -88,12 +88,12 @@ func (x *index) reachedFrom(e *entry, isListener func(*entry) bool, seen map[*en
 		return isListener(e)
 	}
 	seen[e] = true
-	users := x.referrers[e.key]
+	users := x.referrers[e.key].Near(e.Selector)
 	if e.key.Type == discovery.VirtualHost {
-		users = slices.DeleteFunc(slices.Clone(x.versions(check.RoutesOf(e.key.Name))), (*entry).OnDemand)
+		users = slices.DeleteFunc(slices.Clone(x.versions(check.RoutesOf(e.key.Name), e.Selector)), (*entry).OnDemand)
 	}
 	return slices.ContainsFunc(users, func(r *entry) bool {
-		return x.winner(e.key, r.Selector.Implies) == e && x.reachedFrom(r, isListener, seen)
+		return x.winner(e.key, r.Selector.Group()) == e && x.reachedFrom(r, isListener, seen)
 	})
 }
 
@@ -115,9 +115,9 @@ func (g *Gate) grpcWarnings(c *content) config.Problems {
 			continue
 		}
 		var dialledAs []string
-		for _, r := range x.referrers[e.key] {
+		for _, r := range x.referrers[e.key].Near(e.Selector) {
 			joins := func(host *entry) bool { return r.Selector.Implies(host.Selector) && host.host().Serves(r.key.Name) }
-			if r.dialled && x.winner(e.key, r.Selector.Implies) == e && !slices.ContainsFunc(x.hosts[e.key], joins) {
+			if r.dialled && x.winner(e.key, r.Selector.Group()) == e && !slices.ContainsFunc(x.hosts[e.key].Wider(r.Selector), joins) {
 				dialledAs = append(dialledAs, r.key.Name)
 			}
 		}
@@ -133,24 +133,21 @@ func (g *Gate) grpcWarnings(c *content) config.Problems {
 // reviewReached has warnings worked out again for the documents that a gRPC listener may lead to
 // since an accepted edit, or may no longer lead to.
 func (g *Gate) reviewReached(p *pending) {
-	seen := map[discovery.Key]bool{}
-	var review func(k discovery.Key)
-	follow := func(e *entry) {
-		if e != nil && (e.dialled || g.index.dialled > 0) {
-			for _, k := range g.index.leadsTo(e) {
-				review(k)
+	seen := map[*entry]bool{}
+	var review func(from *entry)
+	review = func(from *entry) {
+		for _, k := range g.index.leadsTo(from) {
+			for _, e := range g.index.providers[k].Near(from.Selector) {
+				if !seen[e] {
+					seen[e], g.outcome.touched[g.docs[e.doc]] = true, true
+					review(e)
+				}
 			}
 		}
 	}
-	review = func(k discovery.Key) {
-		if !seen[k] {
-			seen[k] = true
-			for _, e := range g.index.providers[k] {
-				g.outcome.touched[g.docs[e.doc]] = true
-				for _, next := range g.index.leadsTo(e) {
-					review(next)
-				}
-			}
+	follow := func(e *entry) {
+		if e != nil && (e.dialled || g.index.dialled > 0) {
+			review(e)
 		}
 	}
 	for _, e := range p.gone {

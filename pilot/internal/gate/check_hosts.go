@@ -29,7 +29,7 @@ func (t *trial) checkOrphans() {
 
 func (g *Gate) isOrphan(host *entry) bool {
 	routes := check.RoutesOf(host.key.Name)
-	return !slices.ContainsFunc(g.index.providers[routes], func(e *entry) bool { return !e.Selector.Excludes(host.Selector) }) &&
+	return !slices.ContainsFunc(g.index.providers[routes].Near(host.Selector), func(e *entry) bool { return !e.Selector.Excludes(host.Selector) }) &&
 		g.index.claimants[check.InlineVHDS(routes.Name)] == nil && g.pipeline.config.Generated().Get(routes) == nil
 }
 
@@ -63,13 +63,13 @@ func (t *trial) checkHosts() {
 	judgeAll := func(e, culprit *entry) {
 		switch e.key.Type {
 		case discovery.VirtualHost:
-			for _, routes := range x.versions(check.RoutesOf(e.key.Name)) {
+			for _, routes := range x.versions(check.RoutesOf(e.key.Name), e.Selector) {
 				if t.rewrites[routes].new == nil || brings(e, routes) {
 					judge(e, routes, culprit)
 				}
 			}
 		case discovery.Route:
-			for _, host := range x.hosts[e.key] {
+			for _, host := range x.hosts[e.key].Near(e.Selector) {
 				if !brings(host, e) {
 					judge(host, e, culprit)
 				}
@@ -105,7 +105,7 @@ func (g *Gate) hostProblems(c *content) (problems config.Problems) {
 		if g.isOrphan(e) && !e.built() {
 			problems = append(problems, orphanProblem(e))
 		}
-		for _, routes := range g.index.versions(check.RoutesOf(e.key.Name)) {
+		for _, routes := range g.index.versions(check.RoutesOf(e.key.Name), e.Selector) {
 			if problem, refused := g.index.misfit(e, routes, nil); refused {
 				problems = append(problems, problem)
 			}
@@ -118,9 +118,9 @@ func (g *Gate) hostProblems(c *content) (problems config.Problems) {
 func (g *Gate) reviewHosts(changed *entry, cameOrWent bool) {
 	switch k := changed.key; {
 	case k.Type == discovery.VirtualHost && g.index.dialled > 0:
-		g.review(g.index.providers[check.RoutesOf(k.Name)]) // it may lack a host for a gRPC listener
+		g.review(g.index.providers[check.RoutesOf(k.Name)].Near(changed.Selector)) // it may lack a host for a gRPC listener
 	case k.Type == discovery.Route && cameOrWent:
-		g.review(g.index.hosts[k])
+		g.review(g.index.hosts[k].Near(changed.Selector))
 	case k.Type == discovery.Route && g.index.hosts[k] != nil:
 		g.reviewNotable()
 	}

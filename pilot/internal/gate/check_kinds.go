@@ -27,7 +27,7 @@ func (t *trial) checkKinds() {
 		judge(r.new, r.new.doc, func(discovery.Key) bool { return true })
 	}
 	judgeUsers := func(changed *entry, kindChanged func() bool) {
-		for _, user := range t.gate.index.referrers[changed.key] {
+		for _, user := range t.gate.index.referrers[changed.key].Near(changed.Selector) {
 			if !judged[user] && user.needsKind(changed.key) && kindChanged() {
 				judge(user, changed.doc, func(k discovery.Key) bool { return k == changed.key })
 			}
@@ -53,12 +53,12 @@ func (g *Gate) unmetNeeds(e *entry, about func(discovery.Key) bool, connected fu
 			if !about(need.Key) {
 				continue
 			}
-			if r := g.discovered(need.Key); r != nil && !g.index.defines(need.Key, e.Selector) && g.index.winner(need.Key, e.Selector.Implies) == nil {
+			if r := g.discovered(need.Key); r != nil && !g.index.defines(need.Key, e.Selector) && g.index.winner(need.Key, e.Selector.Group()) == nil {
 				if problem, unmet := need.Unmet(check.KindOf(r)); unmet && !yield(problem) {
 					return
 				}
 			}
-			for _, provider := range g.index.versions(need.Key) {
+			for _, provider := range g.index.versions(need.Key, e.Selector) {
 				if provider.Resource == nil {
 					continue
 				}

@@ -99,7 +99,7 @@ func (t *trial) mayBeInBrokenFile(k discovery.Key) bool {
 
 // remover returns the entry that provided k to e until this trial took it away.
 func (t *trial) remover(k discovery.Key, e *entry) *entry {
-	for _, gone := range t.gone[k] {
+	for _, gone := range t.gone[k].Wider(e.Selector) {
 		if e.Selector.Implies(gone.Selector) {
 			return gone
 		}
@@ -171,7 +171,7 @@ func (t *trial) checkStillUsed() {
 	const maxUsers = 5 // listed for one resource
 	for gone := range t.removals() {
 		users := 0
-		for _, e := range t.gate.index.referrers[gone.key] {
+		for _, e := range t.gate.index.referrers[gone.key].Near(gone.Selector) {
 			if !e.Selector.Implies(gone.Selector) || users == maxUsers {
 				continue
 			}

@@ -106,11 +106,11 @@ func (t *trial) checkMassRemoval() {
 		return
 	}
 	for _, typ := range guardedTypes {
-		var removed, notMoved []*entry
+		var removed, notMoved revision.List[*entry]
 		for e := range t.removals() {
 			if e.key.Type == typ && e.Resource != nil && !t.byDoc[e.doc].approved && g.guarded(e.doc) {
-				if removed = append(removed, e); !t.moved(e) {
-					notMoved = append(notMoved, e)
+				if removed = removed.With(e); !t.moved(e) {
+					notMoved = notMoved.With(e)
 				}
 			}
 		}
@@ -148,10 +148,10 @@ func (t *trial) added(typ discovery.Type, sees func(*revision.Selector) bool) (n
 	return n
 }
 
-func (t *trial) checkLosses(group revision.Group, typ discovery.Type, removed []*entry) {
+func (t *trial) checkLosses(group revision.Group, typ discovery.Type, removed revision.List[*entry]) {
 	lost := map[discovery.Key]*entry{}
-	for _, e := range removed {
-		if group.Sees(e.Selector) && t.gate.index.winner(e.key, group.Sees) == nil {
+	for _, e := range removed.For(group) {
+		if group.Sees(e.Selector) && t.gate.index.winner(e.key, group) == nil {
 			lost[e.key] = e
 		}
 	}

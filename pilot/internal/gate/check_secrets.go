@@ -81,7 +81,7 @@ func (t *trial) checkWithholding() {
 func (t *trial) checkWithheld(changed *entry) {
 	g, k := t.gate, changed.key
 	if k.Type != discovery.Listener && k.Type != discovery.Cluster || t.byDoc[changed.doc].approved ||
-		!slices.ContainsFunc(g.index.providers[k], g.restricted) {
+		!slices.ContainsFunc(g.index.providers[k].Near(changed.Selector), g.restricted) {
 		return
 	}
 	groups := t.clients()
@@ -94,7 +94,7 @@ func (t *trial) checkWithheld(changed *entry) {
 		if a.Trusted || !a.Sees(changed.Selector) {
 			continue
 		}
-		if e := g.index.winner(k, a.Sees).unpatched(); e != nil && g.restricted(e) && t.served(a).Get(k) != nil {
+		if e := g.index.winner(k, a).unpatched(); e != nil && g.restricted(e) && t.served(a).Get(k) != nil {
 			problem := e.origin().Errorf("", "%s has a sensitive value inline, so it would be deleted from %s", describe(k), a.Name)
 			t.blame(changed.doc, problem, unlockHint+"; if the deletion is meant, run pilot approve").needsApproval = true
 			return

@@ -23,16 +23,15 @@ type index struct {
 	dialled   int                    // listeners for gRPC clients
 }
 
-type multimap[K comparable] map[K][]*entry
+type multimap[K comparable] map[K]revision.List[*entry]
 
 // list puts e under k, or takes it from there.
 func (m multimap[K]) list(k K, e *entry, listed bool) {
 	switch entries := m[k]; {
 	case listed:
-		m[k] = append(entries, e)
+		m[k] = entries.With(e)
 	case len(entries) > 1:
-		i := slices.Index(entries, e)
-		m[k] = slices.Delete(entries, i, i+1)
+		m[k] = entries.Without(e)
 	default:
 		delete(m, k)
 	}
@@ -48,7 +47,7 @@ func newIndex() *index {
 }
 
 func (x *index) swap(out, in []*entry) {
-	for _, e := range out {
+	for _, e := range slices.Backward(out) {
 		x.list(e, false)
 	}
 	for _, e := range in {
@@ -93,27 +92,28 @@ func (x *index) outdate(k discovery.Key) {
 	}
 }
 
-// versions returns the definitions of k, and what patches make of them.
-func (x *index) versions(k discovery.Key) []*entry {
-	return append(slices.Clip(x.providers[k]), x.patched[k].all()...)
+// versions returns the definitions of k, and what patches make of them, that may have a proxy in
+// common with s.
+func (x *index) versions(k discovery.Key, s *revision.Selector) []*entry {
+	return append(slices.Clip(x.providers[k].Near(s)), x.patched[k].all().Near(s)...)
 }
 
 // defines reports whether k is written for all the proxies that sel selects.
 func (x *index) defines(k discovery.Key, sel *revision.Selector) bool {
-	return slices.ContainsFunc(x.providers[k], func(e *entry) bool { return sel.Implies(e.Selector) })
+	return slices.ContainsFunc(x.providers[k].Wider(sel), func(e *entry) bool { return sel.Implies(e.Selector) })
 }
 
-// winner returns the entry served under k to proxies with the selectors that sees lets through.
-func (x *index) winner(k discovery.Key, sees func(*revision.Selector) bool) *entry {
+// winner returns the entry served under k to a group of proxies.
+func (x *index) winner(k discovery.Key, g revision.Group) *entry {
 	var best *entry
-	for _, e := range x.providers[k] {
-		if e.Resource != nil && sees(e.Selector) && (best == nil || e.Compare(best.Placement) < 0) {
+	for _, e := range x.providers[k].For(g) {
+		if e.Resource != nil && g.Sees(e.Selector) && (best == nil || e.Compare(best.Placement) < 0) {
 			best = e
 		}
 	}
 	definition, steps := best, 0
-	for _, e := range x.patched[k].all() {
-		if e.result.definition == definition && e.result.steps > steps && sees(e.Selector) {
+	for _, e := range x.patched[k].all().For(g) {
+		if e.result.definition == definition && e.result.steps > steps && g.Sees(e.Selector) {
 			best, steps = e, e.result.steps
 		}
 	}
@@ -133,7 +133,7 @@ func (x *index) meet(a, b *entry, connected func(*revision.Selector) []revision.
 		groups = connected(a.Selector)
 	}
 	for _, g := range groups {
-		if g.Sees(b.Selector) && x.winner(a.key, g.Sees) == a && x.winner(b.key, g.Sees) == b {
+		if g.Sees(b.Selector) && x.winner(a.key, g) == a && x.winner(b.key, g) == b {
 			return g, true
 		}
 	}

@@ -65,11 +65,11 @@ func (in inlet) SubmitLive(pull func() source.LiveBatch) {
 		g.index.outdate(p.Key())
 		if _, existed := g.pipeline.generated.Get(placementID(p)); !existed {
 			g.outcome.retry = true
-			g.reviewReferrers(p.Key())
+			g.reviewReferrers(p.Key(), p.Selector)
 		}
 	}
 	for _, p := range drop {
-		g.reviewReferrers(p.Key())
+		g.reviewReferrers(p.Key(), p.Selector)
 	}
 	g.pipeline.commit(g.pipeline.generated, drop, put)
 	if g.ready || g.outcome.retry { // a start is costly, and new endpoints cannot make it succeed

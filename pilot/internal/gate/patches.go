@@ -15,8 +15,8 @@ import (
 
 // A patching is what the patches of one key make of its definitions.
 type patching struct {
-	results  []*entry
-	problems map[*entry]config.Problems // by patch; with an error, some proxies go without it
+	results  revision.List[*entry]
+	problems map[slot]config.Problems // by patch; with an error, some proxies go without it
 }
 
 // A result is the part of an entry that says how patches made it.
@@ -34,7 +34,7 @@ func (e *entry) unpatched() *entry {
 	return e
 }
 
-func (p *patching) all() []*entry {
+func (p *patching) all() revision.List[*entry] {
 	if p == nil {
 		return nil
 	}
@@ -51,14 +51,7 @@ func (p *patching) wanted() (wants []want) {
 
 // failed reports whether a patch from this slot did not apply.
 func (p *patching) failed(patch *entry) bool {
-	if p != nil {
-		for e, problems := range p.problems {
-			if e.slot() == patch.slot() {
-				return problems.HasErrors()
-			}
-		}
-	}
-	return false
+	return p != nil && p.problems[patch.slot()].HasErrors()
 }
 
 // applyPatches returns nil if k has no patches.
@@ -76,13 +69,13 @@ func (g *Gate) applyPatches(k discovery.Key) *patching {
 		definitions = append(definitions, revision.Placement{Resource: r, Selector: &revision.Selector{}, Rank: revision.Rank{Tier: revision.Generated}})
 	}
 
-	done := &patching{problems: map[*entry]config.Problems{}}
+	done := &patching{problems: map[slot]config.Problems{}}
 	for _, c := range revision.Cases(definitions, appendPlacements(nil, patches)) {
 		made, last := &result{definition: entries[c.Definition.Resource]}, (*entry)(nil)
 		for _, step := range c.Steps {
 			patch := entries[step.Patch.Resource]
-			if known, tried := done.problems[patch]; !tried || !known.HasErrors() && len(step.Problems) > 0 {
-				done.problems[patch] = step.Problems
+			if known, tried := done.problems[patch.slot()]; !tried || !known.HasErrors() && len(step.Problems) > 0 {
+				done.problems[patch.slot()] = step.Problems
 			}
 			if !step.Problems.HasErrors() {
 				made.steps, last = made.steps+1, patch
@@ -94,12 +87,12 @@ func (g *Gate) applyPatches(k discovery.Key) *patching {
 		if last != nil {
 			e := newEntry(last.doc, revision.Placement{Resource: c.Result, Selector: c.Selector, Rank: c.Definition.Rank})
 			e.result = made
-			done.results = append(done.results, e)
+			done.results = done.results.With(e)
 		}
 	}
 	for _, patch := range patches {
-		if _, tried := done.problems[patch]; !tried {
-			done.problems[patch] = config.Problems{patch.origin().Errorf("name", "the patch has nothing to change: %s", g.describeMissing(k))}
+		if _, tried := done.problems[patch.slot()]; !tried {
+			done.problems[patch.slot()] = config.Problems{patch.origin().Errorf("name", "the patch has nothing to change: %s", g.describeMissing(k))}
 		}
 	}
 	return done
@@ -142,8 +135,9 @@ func (t *trial) adoptResults() {
 		for _, e := range x.patched[k].all() {
 			cause := t.causeOf(k, e.Selector)
 			old := e.result.definition
-			if i := slices.IndexFunc(t.replaced[k].all(), func(was *entry) bool { return was.Selector.ID == e.Selector.ID }); i >= 0 {
-				old = t.replaced[k].results[i]
+			earlier := t.replaced[k].all().Wider(e.Selector)
+			if i := slices.IndexFunc(earlier, func(was *entry) bool { return was.Selector.ID == e.Selector.ID }); i >= 0 {
+				old = earlier[i]
 			} else if r, edited := t.rewrites[old]; edited {
 				old = r.old
 			}
@@ -168,7 +162,7 @@ func (t *trial) repatched() []discovery.Key {
 
 // causeOf returns the edit to blame for what some proxies get under k: a patch before a definition.
 func (t *trial) causeOf(k discovery.Key, s *revision.Selector) (cause *entry) {
-	for _, e := range t.causes[k] {
+	for _, e := range t.causes[k].Near(s) {
 		if !e.Selector.Excludes(s) && (cause == nil || e.isPatch()) {
 			cause = e
 		}
@@ -184,7 +178,7 @@ func (t *trial) checkPatches() {
 		written := slices.ContainsFunc(g.index.providers[k], func(e *entry) bool { return e.Resource != nil && !e.built() })
 		absent := g.index.providers[k] == nil && g.pipeline.config.Generated().Get(k) == nil
 		for _, patch := range g.index.patches[k] {
-			problems, cause := g.index.patched[k].problems[patch], patch
+			problems, cause := g.index.patched[k].problems[patch.slot()], patch
 			if _, edited := t.rewrites[patch]; !edited {
 				if cause = t.causeOf(k, patch.Selector); t.replaced[k].failed(patch) {
 					continue
@@ -221,8 +215,8 @@ func (g *Gate) patchProblems(c *content) (problems config.Problems, results []*e
 			continue
 		}
 		done := g.index.patched[e.target]
-		problems = append(problems, done.problems[e]...)
-		for _, made := range done.results {
+		problems = append(problems, done.problems[e.slot()]...)
+		for _, made := range done.results.Near(e.Selector) {
 			if made.doc == e.doc && !slices.Contains(results, made) {
 				results = append(results, made)
 			}

@@ -136,12 +136,12 @@ func (g *Gate) accept(p *pending) {
 		o.edited = append(o.edited, p)
 	}
 	for _, e := range p.gone {
-		g.reviewReferrers(e.key)
+		g.reviewReferrers(e.key, e.Selector)
 		g.reviewHosts(e, true)
 	}
 	for _, r := range p.edits {
 		g.reviewHosts(r.new, r.old == nil)
-		for _, e := range g.index.referrers[r.new.key] {
+		for _, e := range g.index.referrers[r.new.key].Near(r.new.Selector) {
 			if r.old == nil || e.needsKind(r.new.key) {
 				o.touched[g.docs[e.doc]] = true
 			}
@@ -181,7 +181,9 @@ func (g *Gate) review(entries []*entry) {
 	}
 }
 
-func (g *Gate) reviewReferrers(k discovery.Key) { g.review(g.index.referrers[k]) }
+func (g *Gate) reviewReferrers(k discovery.Key, s *revision.Selector) {
+	g.review(g.index.referrers[k].Near(s))
+}
 
 func (g *Gate) reviewNotable() {
 	for id := range g.notable {

@@ -27,6 +27,7 @@ type trial struct {
 
 	connected   []revision.Group            // see clients
 	connectedBy map[string][]revision.Group // see clientsOf
+	arrived     map[discovery.Key]bool      // see moved
 	names       map[discovery.Type][]string
 	suggested   int
 }
@@ -76,7 +77,7 @@ func (g *Gate) beginTrial(members []*pending) *trial {
 			t.rewrites[r.new] = r
 		}
 		for _, e := range p.gone {
-			t.gone[e.key] = append(t.gone[e.key], e)
+			t.gone.list(e.key, e, true)
 		}
 		g.index.swap(p.out, p.in)
 	}
@@ -92,7 +93,7 @@ func (t *trial) end() {
 }
 
 func (t *trial) undo() {
-	for _, p := range t.members {
+	for _, p := range slices.Backward(t.members) {
 		t.gate.index.swap(p.in, p.out)
 	}
 }
@@ -165,7 +166,7 @@ func (t *trial) removals() iter.Seq[*entry] {
 func (t *trial) uncovered() iter.Seq2[*entry, *entry] {
 	return func(yield func(e, gone *entry) bool) {
 		for gone := range t.removals() {
-			for _, e := range t.gate.index.versions(gone.subject()) {
+			for _, e := range t.gate.index.versions(gone.subject(), gone.Selector) {
 				if e.Resource != nil && t.rewrites[e].new == nil && !gone.built() && !yield(e, gone) {
 					return
 				}
@@ -181,7 +182,15 @@ func (t *trial) isNew(e *entry) bool {
 
 // moved reports whether the trial defines the key of a removed entry somewhere else.
 func (t *trial) moved(e *entry) bool {
-	return slices.ContainsFunc(t.gate.index.providers[e.key], t.isNew)
+	if t.arrived == nil {
+		t.arrived = map[discovery.Key]bool{}
+		for _, r := range t.rewrites {
+			if r.old == nil && r.new.result == nil {
+				t.arrived[r.new.key] = true
+			}
+		}
+	}
+	return t.arrived[e.key]
 }
 
 // follows orders entries by place. Of two newcomers that clash, the later is at fault.
@@ -203,7 +212,7 @@ func (t *trial) checkDuplicates() {
 			continue
 		}
 		e := r.new
-		for _, other := range t.gate.index.providers[e.key] {
+		for _, other := range t.gate.index.providers[e.key].Wider(e.Selector) {
 			if other != e && other.slot() == e.slot() && (!t.isNew(other) || follows(e, other)) {
 				hint := "rename or remove one, or let one override the other by an EnvoyConfig with a higher priority"
 				if e.isPatch() {

@@ -55,11 +55,11 @@ func TestProxiesWithTheSameSelectorsShareAKey(t *testing.T) {
 		t.Error("keys do not follow selectors")
 	}
 	r.apply(docs{"edge": scoped("edge", "cluster: [edge]", 0, conf.Cluster("e2"))})
-	if !before.SameSelectors(r.latest()) || !before.View(before.Key(anyone)).Snapshot().Equal(r.view(anyone).Snapshot()) {
+	if !r.latest().Since(before).SameSelectors() || !before.View(before.Key(anyone)).Snapshot().Equal(r.view(anyone).Snapshot()) {
 		t.Error("an edit under one selector concerns other proxies")
 	}
 	r.apply(docs{"edge": scoped("edge", "cluster: [mesh]", 0, conf.Cluster("e2"))})
-	if before.SameSelectors(r.latest()) {
+	if r.latest().Since(before).SameSelectors() {
 		t.Error("a new match leaves the selectors the same")
 	}
 	r.wantServed(inCluster("edge"), discovery.Cluster, "a")

@@ -1,6 +1,7 @@
 package revision
 
 import (
+	"bufio"
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
@@ -20,7 +21,7 @@ type Config struct {
 	policy    Policy
 	scopes    []*scope // sorted by id, so the base is first; only the base may be empty
 	revision  string
-	selectors string // a hash of the ids of the scopes
+	selectors List[*Selector] // of the scopes, but for the base
 	// common has, for each kind of proxy, the view of the base scope alone. Other views start from it.
 	common map[kind]*View
 }
@@ -50,17 +51,32 @@ func (p Policy) kinds() []kind {
 // Empty returns a Config with no resources.
 func Empty(p Policy) *Config {
 	c := &Config{scopes: []*scope{newScope(&Selector{}, nil)}}
-	c.revision, c.selectors = revisionOf(c.scopes), selectorsOf(c.scopes)
+	c.revision = revisionOf(c.scopes)
 	return c.successor(p, c.scopes)
 }
 
 // successor returns a Config of scopes that reuses what it can of c.
 func (c *Config) successor(p Policy, scopes []*scope) *Config {
 	next := &Config{policy: p, scopes: scopes, revision: c.revision, selectors: c.selectors, common: map[kind]*View{}}
-	if !slices.EqualFunc(c.scopes, scopes, func(a, b *scope) bool { return a == b || a.ID == b.ID }) {
-		next.revision, next.selectors = revisionOf(scopes), selectorsOf(scopes)
-	} else if !slices.EqualFunc(c.scopes, scopes, func(a, b *scope) bool { return a == b || a.revision == b.revision }) {
+	var revised bool
+	var came []*Selector
+	went := map[string]bool{}
+	for from, to := range changedScopes(c.scopes, scopes) {
+		switch revised = revised || from == nil || to == nil || from.revision != to.revision; {
+		case from == nil:
+			came = append(came, to.Selector)
+		case to == nil:
+			went[from.ID] = true
+		}
+	}
+	if revised {
 		next.revision = revisionOf(scopes)
+	}
+	if len(came)+len(went) > 0 {
+		next.selectors = slices.DeleteFunc(slices.Clone(c.selectors), func(s *Selector) bool { return went[s.ID] })
+		for _, s := range came {
+			next.selectors = next.selectors.With(s)
+		}
 	}
 	for _, k := range p.kinds() {
 		view := c.common[k]
@@ -74,20 +90,16 @@ func (c *Config) successor(p Policy, scopes []*scope) *Config {
 
 func revisionOf(scopes []*scope) string {
 	hash := sha256.New()
+	text := bufio.NewWriter(hash)
 	for _, s := range scopes {
 		if s.revision != "" {
-			hash.Write([]byte(s.ID + "\n" + s.revision + "\n"))
+			for _, part := range [...]string{s.ID, "\n", s.revision, "\n"} {
+				_, _ = text.WriteString(part) // a hash takes everything
+			}
 		}
 	}
+	_ = text.Flush()
 	return hex.EncodeToString(hash.Sum(nil)[:6])
-}
-
-func selectorsOf(scopes []*scope) string {
-	hash := sha256.New()
-	for _, s := range scopes {
-		hash.Write([]byte(s.ID + "\n"))
-	}
-	return string(hash.Sum(nil))
 }
 
 func (c *Config) find(id string) (int, bool) {
@@ -107,39 +119,45 @@ func (c *Config) With(edits []Edit) *Config {
 	for _, e := range edits {
 		bySelector[e.Selector.ID] = append(bySelector[e.Selector.ID], e)
 	}
-	scopes := slices.Clone(c.scopes)
+	scopes, copied := make([]*scope, 0, len(c.scopes)+len(bySelector)), 0
 	for _, id := range slices.Sorted(maps.Keys(bySelector)) {
-		if i, ok := c.find(id); ok {
-			scopes[i] = scopes[i].edited(bySelector[id])
-		} else {
-			scopes = append(scopes, (*scope)(nil).edited(bySelector[id]))
+		var old *scope
+		i, found := c.find(id)
+		if scopes, copied = append(scopes, c.scopes[copied:i]...), i; found {
+			old, copied = c.scopes[i], i+1
+		}
+		if s := old.edited(bySelector[id]); !s.needless() {
+			scopes = append(scopes, s)
 		}
 	}
-	return c.successor(c.policy, tidy(scopes, len(scopes) > len(c.scopes)))
-}
-
-func tidy(scopes []*scope, unsorted bool) []*scope {
-	if unsorted {
-		slices.SortFunc(scopes, func(a, b *scope) int { return strings.Compare(a.ID, b.ID) })
-	}
-	return slices.DeleteFunc(scopes, func(s *scope) bool { return len(s.layers) == 0 && !s.IsBase() })
+	return c.successor(c.policy, append(scopes, c.scopes[copied:]...))
 }
 
 // pairScopes yields each selector's scope in a and in b, one of which may be nil.
-func pairScopes(from, to *Config) iter.Seq2[*scope, *scope] {
+func pairScopes(a, b []*scope) iter.Seq2[*scope, *scope] {
 	return func(yield func(_, _ *scope) bool) {
-		a, b := from.allScopes(), to.allScopes()
-		for len(a) > 0 || len(b) > 0 {
+		for a, b := a, b; len(a) > 0 || len(b) > 0; {
 			var before, after *scope
 			switch {
+			case len(a) > 0 && len(b) > 0 && (a[0] == b[0] || a[0].ID == b[0].ID):
+				before, after, a, b = a[0], b[0], a[1:], b[1:]
 			case len(b) == 0 || len(a) > 0 && a[0].ID < b[0].ID:
 				before, a = a[0], a[1:]
-			case len(a) == 0 || a[0].ID > b[0].ID:
-				after, b = b[0], b[1:]
 			default:
-				before, after, a, b = a[0], b[0], a[1:], b[1:]
+				after, b = b[0], b[1:]
 			}
 			if !yield(before, after) {
+				return
+			}
+		}
+	}
+}
+
+// changedScopes yields the pairs that differ.
+func changedScopes(a, b []*scope) iter.Seq2[*scope, *scope] {
+	return func(yield func(_, _ *scope) bool) {
+		for before, after := range pairScopes(a, b) {
+			if before != after && !yield(before, after) {
 				return
 			}
 		}
@@ -149,11 +167,6 @@ func pairScopes(from, to *Config) iter.Seq2[*scope, *scope] {
 // Revision names the written content outside the live layer. Equal content has the same name on
 // every replica, however it is split into documents.
 func (c *Config) Revision() string { return c.revision }
-
-// SameSelectors reports whether each client has the same [ViewKey] in both configs.
-func (c *Config) SameSelectors(other *Config) bool {
-	return other != nil && c.selectors == other.selectors
-}
 
 // An Entry is a resource, and who it is for.
 type Entry struct {
@@ -229,10 +242,7 @@ func (c *Config) Changes(to *Config) iter.Seq[Change] {
 
 func (c *Config) writtenChanges(to *Config) iter.Seq[Change] {
 	return func(yield func(Change) bool) {
-		for from, to := range pairScopes(c, to) {
-			if from == to {
-				continue
-			}
+		for from, to := range changedScopes(c.allScopes(), to.scopes) {
 			for _, r := range ranksOf(from, to) {
 				if r.Tier != Written {
 					continue

@@ -100,10 +100,7 @@ func encodeGob(value any) []byte {
 // difference, holds secrets in the clear, and leaves out generated resources.
 func (c *Config) Encode(base *Config) []byte {
 	var layers []Layer
-	for from, to := range pairScopes(base, c) {
-		if from == to {
-			continue
-		}
+	for from, to := range changedScopes(base.allScopes(), c.scopes) {
 		for _, r := range ranksOf(from, to) {
 			if r.Tier == Generated {
 				continue
@@ -126,10 +123,7 @@ func (c *Config) Encode(base *Config) []byte {
 
 // EncodesSecrets reports whether [Config.Encode] returns anything sensitive for that base.
 func (c *Config) EncodesSecrets(base *Config) bool {
-	for from, to := range pairScopes(base, c) {
-		if from == to {
-			continue
-		}
+	for from, to := range changedScopes(base.allScopes(), c.scopes) {
 		for _, r := range ranksOf(from, to) {
 			if r.Tier != Generated && !slices.EqualFunc(
 				slices.Collect(from.layer(r).Sensitive()), slices.Collect(to.layer(r).Sensitive()), (*discovery.Resource).Equal) {

@@ -16,13 +16,15 @@ type Group struct {
 	Trusted bool
 
 	proxyless bool
+	pins      pins
 }
 
 // Group returns the proxies that s selects and no narrower selector does.
-func (s *Selector) Group() Group { return Group{Name: s.Describe(), Sees: s.Implies, Trusted: true} }
+func (s *Selector) Group() Group {
+	return Group{Name: s.Describe(), Sees: s.Implies, Trusted: true, pins: s.pins}
+}
 
-// Groups sorts connected proxies by the selectors of c and the further ones given. It matches each
-// proxy against every selector.
+// Groups sorts connected proxies by the selectors of c and the further ones given.
 func (c *Config) Groups(clients []Client, further []*Selector) []Group {
 	added := map[string]*Selector{}
 	for _, s := range further {
@@ -30,17 +32,13 @@ func (c *Config) Groups(clients []Client, further []*Selector) []Group {
 			added[s.ID] = s
 		}
 	}
-	addedIDs := slices.Sorted(maps.Keys(added))
+	newcomers := NewList(slices.Collect(maps.Values(added)))
 
 	groups := []Group{}
 	seen := map[ViewKey]bool{}
 	for _, client := range clients {
 		key := c.Key(client)
-		for _, id := range addedIDs {
-			if added[id].Selects(client) {
-				key.selectors += "\n" + id
-			}
-		}
+		key.selectors += idsOf(newcomers.search(client.pins(), false), func(s *Selector) bool { return s.Selects(client) })
 		if seen[key] {
 			continue
 		}
@@ -49,7 +47,7 @@ func (c *Config) Groups(clients []Client, further []*Selector) []Group {
 		groups = append(groups, Group{
 			Name:    "the connected proxies of view " + key.String(),
 			Sees:    func(s *Selector) bool { return slices.Contains(ids, s.ID) || s.also != nil && s.Selects(client) },
-			Trusted: key.trusted, proxyless: key.proxyless,
+			Trusted: key.trusted, proxyless: key.proxyless, pins: client.pins(),
 		})
 	}
 	slices.SortFunc(groups, func(a, b Group) int { return strings.Compare(a.Name, b.Name) })
@@ -58,7 +56,7 @@ func (c *Config) Groups(clients []Client, further []*Selector) []Group {
 
 // ViewOf returns the view that the proxies of a group have.
 func (c *Config) ViewOf(g Group) *View {
-	key := c.keyOf(g.Sees)
+	key := c.keyOf(g.pins, g.Sees)
 	key.kind = kind{proxyless: g.proxyless, trusted: g.Trusted}
 	return c.View(key)
 }

@@ -19,10 +19,10 @@ func (c *Config) WithLive(today *Config) *Config {
 	}
 	var scopes []*scope
 	stillTied := c.stillTied(today)
-	for old, now := range pairScopes(c, today) {
+	for old, now := range pairScopes(c.scopes, today.scopes) {
 		scopes = append(scopes, c.scopeWithLive(old, now, stillTied))
 	}
-	return c.successor(today.policy, tidy(scopes, false))
+	return c.successor(today.policy, slices.DeleteFunc(scopes, (*scope).needless))
 }
 
 func (c *Config) scopeWithLive(old, now *scope, stillTied map[discovery.Key]bool) *scope {

@@ -60,6 +60,7 @@ type Case struct {
 // that matches two unrelated patches is no case: see [View.Ignored].
 func Cases(definitions, patches []Placement) []Case {
 	var cases []Case
+	definitions, patches = NewList(slices.Clone(definitions)), NewList(slices.Clone(patches))
 	for _, s := range overlaps(definitions, patches) {
 		if c := caseOf(s, definitions, patches); c.Result != nil {
 			cases = append(cases, c)
@@ -69,10 +70,10 @@ func Cases(definitions, patches []Placement) []Case {
 }
 
 // overlaps returns, by id, the selectors of the proxies that have one of the definitions and one of the patches.
-func overlaps(definitions, patches []Placement) []*Selector {
+func overlaps(definitions, patches List[Placement]) []*Selector {
 	found := map[string]*Selector{}
 	for _, d := range definitions {
-		for _, p := range patches {
+		for _, p := range patches.Near(d.Selector) {
 			if !p.Selector.Excludes(d.Selector) {
 				both := p.Selector.and(d.Selector)
 				found[both.ID] = both
@@ -82,7 +83,8 @@ func overlaps(definitions, patches []Placement) []*Selector {
 	return slices.SortedFunc(maps.Values(found), func(a, b *Selector) int { return strings.Compare(a.ID, b.ID) })
 }
 
-func caseOf(s *Selector, definitions, patches []Placement) Case {
+func caseOf(s *Selector, definitions, patches List[Placement]) Case {
+	definitions, patches = definitions.Wider(s), patches.Wider(s)
 	unseen := func(p Placement) bool { return !s.Implies(p.Selector) }
 	c := Case{Selector: s}
 	if seen := slices.DeleteFunc(slices.Clone(definitions), unseen); len(seen) > 0 {
@@ -141,8 +143,8 @@ func (c *Config) patchChanges(to *Config) (changes []Change) {
 		selector string
 	}
 	seen := map[reach]bool{}
-	for from, now := range pairScopes(c, to) {
-		if from == now || len(from.patched())+len(now.patched()) == 0 {
+	for from, now := range changedScopes(c.allScopes(), to.scopes) {
+		if len(from.patched())+len(now.patched()) == 0 {
 			continue
 		}
 		for _, r := range ranksOf(from, now) {
@@ -152,10 +154,10 @@ func (c *Config) patchChanges(to *Config) (changes []Change) {
 			for before, after := range from.layer(r).Changes(now.layer(r)) {
 				patch := Placement{cmp.Or(after, before), cmp.Or(now, from).Selector, r}
 				k := UnpackPatch(patch.Resource).Target
-				had, has := c.definitions(k), to.definitions(k)
+				had, has := NewList(c.definitions(k)), NewList(to.definitions(k))
 				for _, s := range overlaps(has, []Placement{patch}) {
 					change := Change{Selector: s.ID, Priority: r.Priority, Patch: patch.Resource}
-					change.Old, change.New = caseOf(s, had, patchesOf(k, c.allScopes())).Result, caseOf(s, has, patchesOf(k, to.scopes)).Result
+					change.Old, change.New = caseOf(s, had, NewList(patchesOf(k, c.allScopes()))).Result, caseOf(s, has, NewList(patchesOf(k, to.scopes))).Result
 					if !seen[reach{k, s.ID}] && !change.Old.Equal(change.New) {
 						seen[reach{k, s.ID}], changes = true, append(changes, change)
 					}

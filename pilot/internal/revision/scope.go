@@ -53,6 +53,8 @@ func newScope(sel *Selector, layers []layer) *scope {
 	return s
 }
 
+func (s *scope) needless() bool { return len(s.layers) == 0 && !s.IsBase() }
+
 func liveOf(s discovery.Snapshot) discovery.Snapshot { return discovery.Snapshot{}.WithLive(s) }
 
 func ofType(t discovery.Type, s discovery.Snapshot) discovery.Snapshot {

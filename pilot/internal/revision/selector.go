@@ -1,6 +1,7 @@
 package revision
 
 import (
+	"cmp"
 	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -40,11 +41,14 @@ type Selector struct {
 	ID    string // the canonical form of Match
 	Match config.Match
 
+	pins pins
 	also *Selector // must select them too; no scope has such a selector
 }
 
 // NewSelector returns the selector of a match.
-func NewSelector(match config.Match) *Selector { return &Selector{ID: match.String(), Match: match} }
+func NewSelector(match config.Match) *Selector {
+	return &Selector{ID: match.String(), Match: match, pins: pinsOf(match)}
+}
 
 // and returns the selector of the proxies that both select.
 func (s *Selector) and(other *Selector) *Selector {
@@ -54,7 +58,11 @@ func (s *Selector) and(other *Selector) *Selector {
 	case other.Implies(s):
 		return other
 	}
-	return &Selector{ID: s.ID + " + " + other.ID, Match: s.Match, also: other}
+	both := &Selector{ID: s.ID + " + " + other.ID, Match: s.Match, also: other}
+	for i := range both.pins {
+		both.pins[i] = cmp.Or(s.pins[i], other.pins[i])
+	}
+	return both
 }
 
 // each reports whether f holds for the match of s, and for those that [Selector.and] added.

@@ -41,19 +41,25 @@ func (k ViewKey) String() string {
 
 // Key returns the key of the client's view.
 func (c *Config) Key(client Client) ViewKey {
-	key := c.keyOf(func(s *Selector) bool { return s.Selects(client) })
+	key := c.keyOf(client.pins(), func(s *Selector) bool { return s.Selects(client) })
 	key.kind = kind{proxyless: c.policy.Services && client.proxyless(), trusted: c.policy.Secrets.trusts(client.Identity)}
 	return key
 }
 
-func (c *Config) keyOf(sees func(*Selector) bool) ViewKey {
-	var ids strings.Builder
-	for _, s := range c.scopes[1:] {
-		if sees(s.Selector) {
-			ids.WriteString("\n" + s.ID)
+func (c *Config) keyOf(p pins, sees func(*Selector) bool) ViewKey {
+	return ViewKey{selectors: idsOf(c.selectors.search(p, false), sees)}
+}
+
+// idsOf lists the selectors that sees lets through, as a ViewKey does.
+func idsOf(selectors []*Selector, sees func(*Selector) bool) string {
+	ids := []string{""}
+	for _, s := range selectors {
+		if sees(s) {
+			ids = append(ids, s.ID)
 		}
 	}
-	return ViewKey{selectors: ids.String()}
+	slices.Sort(ids)
+	return strings.Join(ids, "\n")
 }
 
 // A View is what the proxies with one key are served under one Config. It is immutable.

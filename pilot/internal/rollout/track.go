@@ -1,6 +1,8 @@
 package rollout
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -26,6 +28,7 @@ func newTrack(rev *entry) *track {
 type view struct {
 	track   *track
 	key     revision.ViewKey
+	peers   string // as Config.Peers gives them
 	out     *discovery.View
 	members map[*member]struct{}
 
@@ -46,7 +49,8 @@ func (t *track) viewOf(key revision.ViewKey, reason string) *view {
 	if v == nil {
 		v = newView(t, key)
 		v.set(t.config.View(key), reason)
-		v.verdict, v.revisedAt = t.revision.verdictOn(t.config.Peers(key)), time.Now()
+		v.peers = t.config.Peers(key)
+		v.verdict, v.revisedAt = t.revision.verdictOn(v.peers), time.Now()
 		t.views[key] = v
 	}
 	return v
@@ -66,36 +70,50 @@ func (c *Controller) show(t *track, rev *entry, config *revision.Config, reason 
 	before := t.config
 	revised := t.revision != rev
 	t.revision, t.config = rev, config
-	switch {
-	case config == before:
-	case config.SameSelectors(before):
-		for _, v := range t.views {
-			v.update(revised, reason)
+	if config == before {
+		return
+	}
+	difference := config.Since(before)
+	var moving []*member
+	for _, v := range t.views {
+		leaving, touched := v.leaving(difference), difference.Touches(v.key)
+		if touched && leaving != nil {
+			// Setting the view would show those that leave it content meant for others, until they have moved.
+			delete(t.views, v.key)
+			moving = slices.AppendSeq(moving, maps.Keys(v.members))
+			continue
 		}
-	default:
-		// A key may now mean other proxies. Setting the old views would show
-		// their members content meant for others, until they have moved.
-		old := t.views
-		t.views = map[revision.ViewKey]*view{}
-		for _, v := range old {
-			for m := range v.members {
-				c.assign(m, t, reason)
-			}
+		moving = append(moving, leaving...)
+		if same := !touched || !v.update(reason); revised && same {
+			rev.verdicts[v.peers] = v.verdict // nothing is sent, so what the members said before still stands
+		} else if revised {
+			v.verdict, v.revisedAt = rev.verdictOn(v.peers), time.Now()
 		}
+	}
+	for _, m := range moving {
+		c.assign(m, t, reason)
 	}
 }
 
-func (v *view) update(revised bool, reason string) {
+// leaving returns the members that now match other selectors.
+func (v *view) leaving(d revision.Difference) (members []*member) {
+	if d.SameSelectors() {
+		return nil
+	}
+	for m := range v.members {
+		if d.Moves(m.client()) {
+			members = append(members, m)
+		}
+	}
+	return members
+}
+
+// update serves the track's config, and reports whether the view's part of the revision changed.
+func (v *view) update(reason string) bool {
 	before := v.content.Snapshot()
 	v.set(v.content.Update(v.track.config), reason)
-	switch rev := v.track.revision; {
-	case !revised:
-	case before.Revision() == v.content.Snapshot().Revision():
-		// Nothing is sent, so what the members said before still stands.
-		rev.verdicts[rev.config.Peers(v.key)] = v.verdict
-	default:
-		v.verdict, v.revisedAt = rev.verdictOn(rev.config.Peers(v.key)), time.Now()
-	}
+	v.peers = v.track.config.Peers(v.key)
+	return before.Revision() != v.content.Snapshot().Revision()
 }
 
 // place puts m on the track that it belongs to.
