@@ -72,6 +72,7 @@ const (
 	opServerListener
 	opAggregateAlias
 	opRoutedToAliases
+	opChunk
 )
 
 // on returns the cache key of the operation on the given inputs.

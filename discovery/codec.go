@@ -20,10 +20,7 @@ var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
 // inbound is where the codec puts a stream's next request.
 type inbound struct {
-	framing  framing
-	wantNode bool
-	maxNames int
-
+	decoder
 	request request
 	// err is a decoding error. If Unmarshal returned it, gRPC would tell the client of an
 	// internal error instead of a bad request.
@@ -40,10 +37,14 @@ func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 	switch v := v.(type) {
 	case *inbound:
+		if len(data) == 1 {
+			v.request, v.err = v.decode(data[0].ReadOnlyData())
+			return nil
+		}
 		buf := scratch.Get().(*[]byte)
 		defer scratch.Put(buf)
 		joinFrames(buf, data)
-		v.request, v.err = decodeRequest(*buf, v.framing, v.wantNode, v.maxNames)
+		v.request, v.err = v.decode(*buf)
 	case *[]byte: // for another service on the same server that reads its messages off the wire
 		joinFrames(v, data)
 	default:

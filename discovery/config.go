@@ -50,7 +50,8 @@ type Config struct {
 
 	// Debounce is how long views must be left alone before a change is pushed,
 	// and DebounceMax is the longest that this may delay it. A change to the
-	// live layer alone does not wait.
+	// live layer alone does not wait. While changes of any kind keep coming, a large
+	// fleet gets them merged, about every 150 ms or DebounceMax if that is less.
 	Debounce, DebounceMax time.Duration
 
 	// AckTimeout is how long a proxy may take to answer before it counts as stuck.
@@ -67,7 +68,7 @@ type Config struct {
 
 	// PushConcurrency bounds the proxies whose responses are being worked out.
 	PushConcurrency int
-	// CacheBytes bounds the memory for responses that proxies share.
+	// CacheBytes bounds the memory for encoded responses, and for the steps that lead to them.
 	CacheBytes int
 
 	Limits Limits

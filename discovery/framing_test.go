@@ -39,7 +39,7 @@ func TestHandFramedResponsesDecodeAsTheLibraryWouldBuildThem(t *testing.T) {
 
 		n := nonce(1 + rng.Uint32())
 		got := newResponse(of.framing)
-		if err := proto.Unmarshal(response{of.encode(), n}.buffers().Materialize(), got); err != nil {
+		if err := proto.Unmarshal(response{of.encode(&cache{}), n}.buffers().Materialize(), got); err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
 		if !proto.Equal(got, buildWithLibrary(of, n)) {

@@ -143,7 +143,7 @@ func (s *stream) read(transport grpc.ServerStream) error {
 	})
 	defer silence.Stop()
 
-	in := &inbound{framing: s.framing, wantNode: true, maxNames: limits.Names}
+	in := &inbound{decoder: decoder{framing: s.framing, wantNode: true, maxNames: limits.Names}}
 	for s.ctx.Err() == nil {
 		err := transport.RecvMsg(in)
 		switch {
@@ -162,8 +162,10 @@ func (s *stream) read(transport grpc.ServerStream) error {
 		}
 		s.prepare(&in.request)
 		s.turn(&in.request)
+		if in.wantNode {
+			admitted()
+		}
 		in.request, in.wantNode = request{}, false
-		admitted()
 	}
 	return nil
 }

@@ -2,7 +2,9 @@ package discovery
 
 import (
 	"context"
-	"sync/atomic"
+	"runtime"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/xdspilot/xdspilot/pushqueue"
@@ -31,9 +33,19 @@ const journalPatience = time.Second
 
 // A journalWriter writes to a journal from a goroutine of its own. A nil one does nothing.
 type journalWriter struct {
-	queue        *pushqueue.Debouncer[journalWrite]
-	lastDone     atomic.Pointer[chan struct{}] // closed once the last write added is stored
-	writingSince atomic.Pointer[time.Time]     // nil between writes
+	queue *pushqueue.Debouncer[journalWrite]
+
+	mu            sync.Mutex
+	added, stored uint64 // count writes
+	stalled       bool
+	waiting       []journalWaiter // oldest first
+}
+
+// A journalWaiter is called once a number of writes are stored. It is no goroutine,
+// because a whole fleet waits for the same write.
+type journalWaiter struct {
+	writes uint64
+	call   func()
 }
 
 // A journalWrite is what the journal has yet to be given. A replacement discards
@@ -41,21 +53,22 @@ type journalWriter struct {
 type journalWrite struct {
 	records [][]byte
 	replace bool
-	done    []chan struct{}
+	number  uint64 // of the last write that it includes
 }
 
 func (w journalWrite) then(later journalWrite) journalWrite {
 	if !later.replace {
 		later.records, later.replace = append(w.records, later.records...), w.replace
 	}
-	later.done = append(w.done, later.done...)
 	return later
 }
 
 func newJournalWriter(journal Journal) *journalWriter {
 	jw := &journalWriter{}
 	jw.queue = pushqueue.NewDebouncer(pushqueue.DebounceConfig{}, journalWrite.then, func(w journalWrite) {
-		jw.writingSince.Store(new(time.Now()))
+		stall := time.AfterFunc(journalPatience, func() {
+			jw.update(func() { jw.stalled = jw.stalled || jw.stored < w.number })
+		})
 		if w.replace {
 			journal.Replace(w.records)
 		} else {
@@ -66,35 +79,53 @@ func newJournalWriter(journal Journal) *journalWriter {
 		if queued, ok := journal.(interface{ Sync(context.Context) error }); ok {
 			_ = queued.Sync(context.Background()) // it reports its own errors
 		}
-		jw.writingSince.Store(nil)
-		for _, done := range w.done {
-			close(done)
-		}
+		stall.Stop()
+		jw.update(func() { jw.stored, jw.stalled = w.number, false })
 	})
 	return jw
 }
 
-// add queues a write. Calls must not overlap.
+// add queues a write.
 func (jw *journalWriter) add(w journalWrite) {
 	if jw != nil {
-		w.done = []chan struct{}{make(chan struct{})}
-		jw.lastDone.Store(new(w.done[0]))
+		jw.mu.Lock()
+		defer jw.mu.Unlock()
+		jw.added++
+		w.number = jw.added
 		jw.queue.Add(w)
 	}
 }
 
-// await returns when all that was added is stored, or the journal has stalled.
-func (jw *journalWriter) await() {
-	if jw == nil || jw.lastDone.Load() == nil {
-		return
+// postpone has call made once all that was added is stored, or the journal has stalled.
+// If that is so already, it does nothing and returns false. The call must not block.
+func (jw *journalWriter) postpone(call func()) bool {
+	if jw == nil {
+		return false
 	}
-	done, patience := *jw.lastDone.Load(), journalPatience
-	if since := jw.writingSince.Load(); since != nil {
-		patience -= time.Since(*since)
+	jw.mu.Lock()
+	defer jw.mu.Unlock()
+	if jw.stalled || jw.stored == jw.added {
+		return false
 	}
-	select {
-	case <-done:
-	case <-time.After(patience):
+	jw.waiting = append(jw.waiting, journalWaiter{jw.added, call})
+	return true
+}
+
+// update makes a change under the lock, and calls the waiters that it releases.
+func (jw *journalWriter) update(change func()) {
+	jw.mu.Lock()
+	change()
+	var due []journalWaiter
+	if i := slices.IndexFunc(jw.waiting, func(w journalWaiter) bool { return !jw.stalled && w.writes > jw.stored }); i >= 0 {
+		due, jw.waiting = jw.waiting[:i], slices.Clone(jw.waiting[i:])
+	} else {
+		due, jw.waiting = jw.waiting, nil
+	}
+	jw.mu.Unlock()
+	for i, w := range due {
+		if w.call(); (i+1)%turnsPerYield == 0 {
+			runtime.Gosched()
+		}
 	}
 }
 

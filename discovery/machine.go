@@ -134,7 +134,7 @@ func (m *machine) takeACK(w *watch, answered []flight) {
 		}
 	}
 	last := answered[len(answered)-1]
-	m.events = append(m.events, Event{Kind: Acked, Type: w.typ, Version: last.version.String(), Elapsed: m.now.Sub(last.at)})
+	m.events = append(m.events, Event{Kind: Acked, Type: w.typ, Version: last.versionText, Elapsed: m.now.Sub(last.at)})
 }
 
 // setAcked changes what the proxy is known to have, and starts the grace period of

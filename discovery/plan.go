@@ -146,7 +146,7 @@ func (m *machine) send(w *watch, of contents, d difference) {
 	m.lastNonce++
 	r := response{m.body(of), m.lastNonce}
 	m.responses = append(m.responses, r)
-	w.launch(m.cache, flight{difference: d, listed: of.resources, nonce: r.nonce, version: of.version, at: m.now, heartbeat: of.heartbeat})
+	w.launch(m.cache, flight{difference: d, listed: of.resources, nonce: r.nonce, version: of.version, versionText: r.versionText, at: m.now, heartbeat: of.heartbeat})
 
 	e := Event{Kind: Sent, Type: w.typ, Version: r.versionText, Resources: of.resources.len(), Bytes: r.size}
 	if why := m.cause; why != nil {

@@ -127,3 +127,24 @@ func (p *Proxy) inspect(look func(*machine)) {
 		look(&s.machine)
 	}
 }
+
+// Pending returns the PendingSince of [Proxy.Status], and whether that is Refusing. It is
+// cheap enough to call for every ACK.
+func (p *Proxy) Pending() (since time.Time, refusing bool) {
+	planned := false
+	p.inspect(func(m *machine) {
+		s := p.stream
+		planned = s.subscribers != nil && s.selecting == nil && s.reselect.Load() == nil &&
+			!s.postponed && m.failover == nil && s.subscribers.seenBy(s)
+		for _, w := range m.watches {
+			if w != nil {
+				since, planned = earliest(since, w.pendingSince()), planned && w.nack == nil
+			}
+		}
+	})
+	if planned {
+		return since, false
+	}
+	status := p.Status()
+	return status.PendingSince, status.Refusing()
+}

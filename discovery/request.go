@@ -3,6 +3,7 @@ package discovery
 import (
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"iter"
 	"strings"
 	"unicode/utf8"
@@ -58,17 +59,69 @@ var (
 	errInvalidText  = errors.New("a string is not UTF-8")
 )
 
-// decodeRequest keeps no reference to data.
-func decodeRequest(data []byte, f framing, wantNode bool, maxNames int) (req request, err error) {
-	layout := &requestLayouts[f]
+// A decoder reads the requests of one stream.
+type decoder struct {
+	framing  framing
+	wantNode bool
+	maxNames int
+	// runs are the long lists of names that were read last, the newest first. A proxy
+	// has up to two: its assignments and its routes.
+	runs [2]nameRun
+}
+
+// A nameRun stands for the bytes of consecutive names. A proxy repeats them in the same
+// order, and one hash of them all is several times quicker than one of each.
+type nameRun struct {
+	size int
+	hash uint64
+	id   listID
+}
+
+// longRun is the size from which a run is worth remembering.
+const longRun = 512
+
+// readNames reads the run of names with which data starts.
+func (d *decoder) readNames(data []byte, field protowire.Number) (run nameRun) {
+	for _, known := range d.runs {
+		if known.size > 0 && known.size <= len(data) && maphash.Bytes(listSeed, data[:known.size]) == known.hash {
+			return known
+		}
+	}
+	for run.size < len(data) {
+		num, value, n := nextField(data[run.size:])
+		if n < 0 || num != field || value == nil {
+			break
+		}
+		run.id.add(value)
+		run.size += n
+	}
+	if run.size >= longRun {
+		run.hash = maphash.Bytes(listSeed, data[:run.size])
+		d.runs = [2]nameRun{run, d.runs[0]}
+	}
+	return run
+}
+
+// decode keeps no reference to data.
+func (d *decoder) decode(data []byte) (req request, err error) {
+	layout := &requestLayouts[d.framing]
 	var (
 		nameID, unsubscribeID, initialID listID
 		detail                           []byte
 	)
-	for num, value := range byteFields(data, &err) {
+	for rest := data; len(rest) > 0; {
+		num, value, n := nextField(rest)
+		if n < 0 {
+			return req, protowire.ParseError(n)
+		}
+		if value == nil {
+			rest = rest[n:]
+			continue
+		}
 		switch num {
 		case layout.names:
-			nameID.add(value)
+			run := d.readNames(rest, num)
+			n, nameID = run.size, listID{nameID.sum + run.id.sum, nameID.count + run.id.count}
 		case layout.unsubscribe:
 			unsubscribeID.add(value)
 		case layout.initial:
@@ -82,15 +135,13 @@ func decodeRequest(data []byte, f framing, wantNode bool, maxNames int) (req req
 		case layout.errorDetail:
 			req.nacked, detail = true, append(detail, value...)
 		case layout.node:
-			if wantNode {
+			if d.wantNode {
 				req.node = append(req.node, value...)
 			}
 		}
+		rest = rest[n:]
 	}
-	if err != nil {
-		return req, err
-	}
-	if max(nameID.count, unsubscribeID.count, initialID.count) > uint64(maxNames) {
+	if max(nameID.count, unsubscribeID.count, initialID.count) > uint64(d.maxNames) {
 		return req, errTooManyNames
 	}
 	if req.names, err = decodeNames(data, layout.names, nameID); err != nil {

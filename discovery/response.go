@@ -18,6 +18,10 @@ const (
 	numFramings
 )
 
+// fewResources is the most that a response sends straight from the resources' own bytes.
+// Such a response is often one client's alone, so a copy would serve no other.
+const fewResources = 256
+
 const wrapperURL = urlPrefix + "envoy.service.discovery.v3.Resource"
 
 // A response is a DiscoveryResponse or a DeltaDiscoveryResponse.
@@ -48,9 +52,20 @@ func parseNonce(s string) nonce {
 	return nonce(n)
 }
 
+// buffers makes one allocation if the body has few chunks, as most that are pushed do.
 func (r response) buffers() mem.BufferSlice {
-	all := append(make(mem.BufferSlice, 0, len(r.chunks)+1), r.chunks...)
-	return append(all, mem.SliceBuffer(appendString(make([]byte, 0, 24), responseNonce, r.nonce.String())))
+	own := new(struct {
+		all   [4]mem.Buffer
+		tail  mem.SliceBuffer
+		bytes [24]byte
+	})
+	all := own.all[:0]
+	if len(r.chunks) >= len(own.all) {
+		all = make(mem.BufferSlice, 0, len(r.chunks)+1)
+	}
+	var digits [20]byte
+	own.tail = appendBytes(own.bytes[:0], responseNonce, strconv.AppendUint(digits[:0], uint64(r.nonce), 10))
+	return append(append(all, r.chunks...), &own.tail)
 }
 
 // contents is all that a body depends on.
@@ -76,12 +91,12 @@ func (c *cache) body(of contents) *body {
 	key := opBody.on(digestOfNumber(of.typ), digestOfNumber(of.framing), digestOfFlag(of.ttls),
 		digestOfFlag(of.heartbeat), of.version, of.resources.digest(), of.removed.digest())
 	return cached(c, key, func() (*body, int) {
-		b := of.encode()
+		b := of.encode(c)
 		return b, b.size
 	})
 }
 
-func (of contents) encode() *body {
+func (of contents) encode(c *cache) *body {
 	b := &body{contents: of, versionText: of.version.String()}
 	head := appendString(nil, responseVersion, b.versionText)
 	head = appendString(head, responseTypeURL, of.typ.URL())
@@ -90,39 +105,40 @@ func (of contents) encode() *body {
 	}
 	b.chunks = append(b.chunks, mem.SliceBuffer(head))
 	of.resources.leaves(nil, func(leaf *set) bool {
-		b.chunks = append(b.chunks, mem.SliceBuffer(of.chunk(leaf)))
+		switch {
+		case leaf.lifetime > 0 && slices.ContainsFunc(leaf.leaf, func(r *Resource) bool { return r.ttl > 0 }):
+			var chunk []byte
+			for _, r := range leaf.leaf {
+				chunk = of.appendExpiring(chunk, r)
+			}
+			b.chunks = append(b.chunks, mem.SliceBuffer(chunk))
+		case of.resources.count <= fewResources || leaf.count == 1:
+			for _, r := range leaf.leaf {
+				b.chunks = append(b.chunks, mem.SliceBuffer(r.wire.in(of.framing)))
+			}
+		default:
+			b.chunks = append(b.chunks, c.chunk(leaf, of.framing))
+		}
 		return true
 	})
 	b.size = b.chunks.Len()
 	return b
 }
 
-// chunk returns a leaf's entries end to end. It is kept on the leaf, so two
-// responses that differ in one resource share all their other chunks.
-func (of contents) chunk(leaf *set) []byte {
-	if leaf.lifetime > 0 && slices.ContainsFunc(leaf.leaf, func(r *Resource) bool { return r.ttl > 0 }) {
-		var chunk []byte
+// chunk returns a copy of a leaf's entries end to end. Two responses that differ in
+// one resource share all their other chunks.
+func (c *cache) chunk(leaf *set, f framing) mem.Buffer {
+	return cached(c, opChunk.on(leaf.sum, digestOfNumber(f)), func() (mem.Buffer, int) {
+		size := 0
 		for _, r := range leaf.leaf {
-			chunk = of.appendExpiring(chunk, r)
+			size += len(r.wire.in(f))
 		}
-		return chunk
-	}
-	if leaf.count == 1 {
-		return leaf.leaf[0].wire.in(of.framing)
-	}
-	if kept := leaf.chunks[of.framing].Load(); kept != nil {
-		return *kept
-	}
-	size := 0
-	for _, r := range leaf.leaf {
-		size += len(r.wire.in(of.framing))
-	}
-	chunk := make([]byte, 0, size)
-	for _, r := range leaf.leaf {
-		chunk = append(chunk, r.wire.in(of.framing)...)
-	}
-	leaf.chunks[of.framing].Store(&chunk)
-	return chunk
+		chunk := make(mem.SliceBuffer, 0, size)
+		for _, r := range leaf.leaf {
+			chunk = append(chunk, r.wire.in(f)...)
+		}
+		return chunk, size
+	})
 }
 
 // appendExpiring frames a resource that may have a TTL.

@@ -48,6 +48,10 @@ func (r *rig) connect() {
 	r.machine, r.updates = &machine{commons: r.shared, client: r.client, recall: func() []Snapshot { return past }}, nil
 }
 
+func decodeRequest(data []byte, f framing, wantNode bool, maxNames int) (request, error) {
+	return (&decoder{framing: f, wantNode: wantNode, maxNames: maxNames}).decode(data)
+}
+
 func (r *rig) receive(m proto.Message) {
 	req := must(decodeRequest(must(proto.Marshal(m)), r.framing, false, 1000))
 	t, _ := TypeOf(req.typeURL)

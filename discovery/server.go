@@ -44,6 +44,7 @@ type Server struct {
 	pushes     *pushqueue.Semaphore
 	admissions *pushqueue.Semaphore
 	lastID     atomic.Uint64
+	spentUntil time.Time // how far pushes have used up the budget of time; owned by publish
 
 	mu         sync.Mutex
 	streams    map[*stream]struct{}
@@ -81,11 +82,7 @@ func NewServer(config Config) *Server {
 	s.debouncer = pushqueue.NewDebouncer(
 		pushqueue.DebounceConfig{Quiet: config.Debounce, Max: config.DebounceMax, Fast: fastLane},
 		func(older, newer []*subscribers) []*subscribers { return append(older, newer...) },
-		func(batch []*subscribers) {
-			for _, a := range batch {
-				a.publish()
-			}
-		})
+		s.publish)
 	return s
 }
 

@@ -30,8 +30,6 @@ type set struct {
 	unknown   int
 	lifetime  time.Duration // the shortest
 
-	// chunks holds a leaf's entries end to end, once a response needs them.
-	chunks [numFramings]atomic.Pointer[[]byte]
 	// domains is set on the root of a set of virtual hosts, once a proxy asks for one by host name.
 	domains atomic.Pointer[domainIndex]
 }

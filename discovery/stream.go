@@ -33,11 +33,12 @@ type stream struct {
 	proxy    atomic.Pointer[Proxy] // nil until the first request
 	due      atomic.Pointer[cause] // what the next plan is for
 	reselect atomic.Pointer[cause]
+	wokenBy  *cause // the last publish that concerned it; owned by the debouncer
 
 	// turnMu is held for a whole turn, calls to Select and Observe included.
 	turnMu    sync.Mutex
 	closed    bool
-	typesSeen []uint64 // hashes of type URLs
+	typesSeen []uint64 // types, and hashes of the URLs of unknown ones
 	rate      rateMeter
 	timer     *time.Timer
 	timerAt   time.Time
@@ -47,9 +48,10 @@ type stream struct {
 	mu          sync.Mutex
 	machine     machine
 	subscribers *subscribers
-	selecting   *cause // the reselect that is under way
-	sending     bool   // responses are on their way to the transport
-	postponed   bool   // a plan was skipped for that, and is due afterwards
+	selecting   *cause    // the reselect that is under way
+	sending     bool      // responses are on their way to the transport
+	sendBy      time.Time // when they count as blocked
+	postponed   bool      // a plan was skipped for that, and is due afterwards
 }
 
 // A service is the kind of stream that one gRPC method opens.
@@ -116,7 +118,7 @@ func (s *stream) takeTurn(req *request) error {
 	clear(s.machine.events)
 	s.machine.events = s.machine.events[:0]
 	if responses != nil {
-		s.server.running.Go(func() { s.transmit(responses) })
+		s.dispatch(responses)
 	}
 	s.setTimer(s.machine.wakeAt)
 	return err
@@ -174,7 +176,7 @@ func (s *stream) selectView(p *Proxy) error {
 		s.subscribers.remove(s)
 		s.due.Store(s.due.Load().then(why))
 	}
-	s.subscribers = view.join(s.server)
+	s.subscribers = view.join(s.server, s.machine.grpc)
 	for t := range numTypes {
 		s.subscribers.resubscribe(s, Subscription{typ: t}, s.machine.subscription(t))
 	}
@@ -183,7 +185,7 @@ func (s *stream) selectView(p *Proxy) error {
 
 // advance runs the machine, and returns the responses to transmit.
 func (s *stream) advance(req *request) ([]response, error) {
-	if s.server.pushes.Acquire(s.ctx) != nil {
+	if !s.server.pushes.TryAcquire() && s.server.pushes.Acquire(s.ctx) != nil {
 		return nil, nil // the stream has ended already
 	}
 	defer s.server.pushes.Release()
@@ -198,7 +200,10 @@ func (s *stream) advance(req *request) ([]response, error) {
 	}
 	// While the transport is not taking responses, changes merge instead of piling up.
 	if s.postponed = s.sending; s.postponed {
-		s.machine.wakeAt = time.Time{}
+		if !now.Before(s.sendBy) {
+			return nil, timedOut("blocked_send", "a response was left unread for the limit of %v", s.server.config.Limits.BlockedSend)
+		}
+		s.machine.now, s.machine.wakeAt = now, s.sendBy
 		return nil, nil
 	}
 	view, why, ready := s.subscribers.current(s)
@@ -213,7 +218,10 @@ func (s *stream) advance(req *request) ([]response, error) {
 		s.wake(nil, pushqueue.Normal) // for a change that was published meanwhile
 	}
 	responses := s.machine.responses
-	s.machine.responses, s.sending = nil, responses != nil
+	if s.machine.responses, s.sending = nil, responses != nil; s.sending {
+		s.sendBy = now.Add(s.server.config.Limits.BlockedSend)
+		s.machine.waitUntil(s.sendBy)
+	}
 	return responses, nil
 }
 
@@ -228,14 +236,19 @@ func (s *stream) receive(now time.Time, req *request) error {
 	case s.typeURL != "" && url != s.typeURL:
 		return wrongType(s.typeURL)
 	}
-	if id := hashName(url); !slices.Contains(s.typesSeen, id) {
+	t, known := TypeOf(url)
+	id := uint64(t)
+	if !known {
+		id = hashName(url)
+	}
+	if !slices.Contains(s.typesSeen, id) {
 		if s.typesSeen = append(s.typesSeen, id); len(s.typesSeen) > limits.Types {
 			return exceeded("types", "the stream is over the limit of %d types", limits.Types)
 		}
 	}
 
 	answered := false
-	if t, known := TypeOf(url); known { // any other type is left unanswered
+	if known { // any other type is left unanswered
 		before := s.machine.subscription(t)
 		answered = s.machine.receive(now, t, req)
 		after := s.machine.subscription(t)
@@ -255,19 +268,21 @@ func (s *stream) receive(now time.Time, req *request) error {
 	return nil
 }
 
+// dispatch has the responses transmitted, once the journal has what they describe.
+func (s *stream) dispatch(responses []response) {
+	s.server.running.Add(1)
+	archived := slices.ContainsFunc(responses, func(r response) bool { return r.typ.archived() })
+	if !archived || !s.server.shared.archive.writer.postpone(func() { go s.transmit(responses) }) {
+		go s.transmit(responses)
+	}
+}
+
 // transmit writes the responses. It runs on a goroutine of its own, so that a proxy
 // which has stopped reading ties up no worker of the push queue.
 func (s *stream) transmit(responses []response) {
+	defer s.server.running.Done()
 	defer s.contain()
-	limit := s.server.config.Limits.BlockedSend
-	blocked := time.AfterFunc(limit, func() {
-		s.end(timedOut("blocked_send", "a response was left unread for the limit of %v", limit))
-	})
-	defer blocked.Stop()
 	for i := range responses {
-		if responses[i].typ.archived() {
-			s.server.shared.archive.writer.await()
-		}
 		if err := s.send(&responses[i]); err != nil {
 			s.end(err)
 			return

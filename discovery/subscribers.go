@@ -8,11 +8,13 @@ import (
 	"github.com/xdspilot/xdspilot/pushqueue"
 )
 
-// subscribers are the streams of one server that follow one view. They are indexed by
-// what they subscribe to, so that a change wakes only those that it concerns.
+// subscribers are a cohort: streams of one server that follow one view, and are given its
+// changes together. They are indexed by what they subscribe to, so that a change wakes
+// only those that it concerns.
 type subscribers struct {
 	view   *View
 	server *Server
+	grpc   bool
 
 	// Guarded by view.mu.
 	members     int
@@ -41,8 +43,8 @@ func (subs *subscribers) changed(why *cause, hurry bool) {
 }
 
 // publish makes the view's snapshot the one to plan with, and queues a push for
-// each stream that it concerns.
-func (subs *subscribers) publish() {
+// each stream that it concerns. It returns how many those are.
+func (subs *subscribers) publish() (woken int) {
 	subs.mu.Lock()
 	defer subs.mu.Unlock()
 	subs.view.mu.Lock()
@@ -67,21 +69,30 @@ func (subs *subscribers) publish() {
 			}
 		}
 		if changed != nil {
-			subs.notify(t, changed, &why)
+			woken += subs.notify(t, changed, &why)
 		}
 	}
+	return woken
 }
 
-// notify wakes the streams that subscribe to any of the changed resources.
-func (subs *subscribers) notify(t Type, changed []*Resource, why *cause) {
+// notify wakes the streams that subscribe to any of the changed resources, and counts
+// those that did not have this cause yet.
+func (subs *subscribers) notify(t Type, changed []*Resource, why *cause) (woken int) {
 	// Endpoints churn without end, so the rarer changes go ahead of them.
 	priority := pushqueue.High
 	if t.Live() {
 		priority = pushqueue.Normal
 	}
+	wake := func(s *stream) {
+		if s.wokenBy != why {
+			s.wokenBy = why
+			woken++
+		}
+		s.wake(why, priority)
+	}
 	for _, r := range changed {
 		for s := range subs.narrow[r.key] {
-			s.wake(why, priority)
+			wake(s)
 		}
 	}
 	concerned := map[Subscription]bool{}
@@ -94,9 +105,10 @@ func (subs *subscribers) notify(t Type, changed []*Resource, why *cause) {
 			concerned[sub] = yes
 		}
 		if yes {
-			s.wake(why, priority)
+			wake(s)
 		}
 	}
+	return woken
 }
 
 // current returns the snapshot to plan with, and what has changed for s since it
@@ -176,6 +188,15 @@ func (subs *subscribers) changedSince(s *stream) time.Time {
 		return why.changedAt
 	}
 	return time.Time{}
+}
+
+// seenBy reports whether s has planned with all of the view that concerns it.
+func (subs *subscribers) seenBy(s *stream) bool {
+	subs.mu.RLock()
+	defer subs.mu.RUnlock()
+	subs.view.mu.Lock()
+	defer subs.view.mu.Unlock()
+	return subs.ready && subs.unpublished == nil && s.due.Load() == nil
 }
 
 // put sets a key in a map that is made on first use.

@@ -15,7 +15,7 @@ type View struct {
 	mu       sync.Mutex
 	snapshot Snapshot
 	isSet    bool
-	byServer []*subscribers // one for each server on which a proxy follows it
+	byServer []*subscribers // the cohorts of each server on which a proxy follows it
 }
 
 // NewView returns a view that has not been set.
@@ -56,17 +56,26 @@ func (v *View) Snapshot() (Snapshot, bool) {
 	return v.snapshot, v.isSet
 }
 
-// join returns the view's subscribers on a server, and counts one more among them.
-func (v *View) join(s *Server) *subscribers {
+// join returns the cohort of a server that a new stream belongs to, and counts one more in it.
+// gRPC clients are all in one, since each cohort would need its own index of their names.
+func (v *View) join(s *Server, grpc bool) *subscribers {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	i := slices.IndexFunc(v.byServer, func(subs *subscribers) bool { return subs.server == s })
-	if i < 0 {
-		i = len(v.byServer)
-		v.byServer = append(v.byServer, &subscribers{view: v, server: s, published: v.snapshot, ready: v.isSet})
+	var smallest *subscribers
+	cohorts := 0
+	for _, subs := range v.byServer {
+		if subs.server == s && subs.grpc == grpc {
+			if cohorts++; smallest == nil || subs.members < smallest.members {
+				smallest = subs
+			}
+		}
 	}
-	v.byServer[i].members++
-	return v.byServer[i]
+	if smallest == nil || !grpc && smallest.members >= cohortSize && cohorts < maxCohorts {
+		smallest = &subscribers{view: v, server: s, grpc: grpc, published: v.snapshot, ready: v.isSet}
+		v.byServer = append(v.byServer, smallest)
+	}
+	smallest.members++
+	return smallest
 }
 
 func (v *View) leave(subs *subscribers) {

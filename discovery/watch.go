@@ -51,12 +51,13 @@ type watch struct {
 // A flight is a response that has not been answered.
 type flight struct {
 	difference
-	listed   *set // all that it lists, in the order that a NACK counts in
-	disowned *set // what it carries that the proxy has since unsubscribed from
-	nonce    nonce
-	version  digest
-	at       time.Time
-	since    time.Time // when the oldest change in it was made; zero if it carries none, as in a heartbeat
+	listed      *set // all that it lists, in the order that a NACK counts in
+	disowned    *set // what it carries that the proxy has since unsubscribed from
+	nonce       nonce
+	version     digest
+	versionText string
+	at          time.Time
+	since       time.Time // when the oldest change in it was made; zero if it carries none, as in a heartbeat
 
 	heartbeat bool // its resources have no bodies
 }

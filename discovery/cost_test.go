@@ -1,0 +1,164 @@
+package discovery
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"google.golang.org/protobuf/proto"
+)
+
+func bulkyEndpoints(count, size int) (all []*Resource) {
+	for i := range count {
+		all = append(all, fromSpec(fmt.Sprintf("endpoint/e%d;size=%d", i, size)))
+	}
+	return all
+}
+
+func liveHeap() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestASmallResponseCopiesNoResource(t *testing.T) {
+	resources := newSet(bulkyEndpoints(30, 100)...)
+	b := (&cache{}).body(contents{typ: Endpoint, resources: resources})
+	for i, r := range resources.list() {
+		if &b.chunks[1+i].ReadOnlyData()[0] != &r.wire.sotw()[0] {
+			t.Fatalf("%s was copied", r.key)
+		}
+	}
+}
+
+func TestTheCacheBoundsResponsesThatNobodyShares(t *testing.T) {
+	const limit, clients, size = 2 << 20, 40, 1000
+	all, c := bulkyEndpoints(clients*fewResources/8, size), &cache{limit: limit}
+	var held []*set
+	before := liveHeap()
+	for client := range clients {
+		own := newSet(all[client*(len(all)-2*fewResources)/clients:][:2*fewResources]...)
+		c.body(contents{typ: Endpoint, resources: own})
+		held = append(held, own)
+	}
+	if grown := liveHeap() - before; grown > 2*limit {
+		t.Errorf("%d bytes of responses left %d in memory, with a limit of %d", clients*2*fewResources*size, grown, limit)
+	}
+	runtime.KeepAlive([]any{all, c, held})
+}
+
+func TestAPushOfOneResourceIsFramedWithOneAllocation(t *testing.T) {
+	r := response{(&cache{}).body(contents{typ: Endpoint, resources: newSet(fromSpec("endpoint/a"))}), 1 << 40}
+	if allocations := testing.AllocsPerRun(10, func() { r.buffers() }); allocations > 1 {
+		t.Errorf("%v allocations", allocations)
+	}
+}
+
+func TestNamesThatAreRepeatedAreNotReadOneByOne(t *testing.T) {
+	var list []string
+	for i := range 200 {
+		list = append(list, fmt.Sprint("service-", i))
+	}
+	d := decoder{maxNames: 1000}
+	decode := func(version string, list []string) {
+		t.Helper()
+		want := newNames(slices.Clone(list)...)
+		req := must(d.decode(must(proto.Marshal(&discoveryv3.DiscoveryRequest{VersionInfo: version, ResourceNames: list, ResponseNonce: "7"}))))
+		if req.names != want || req.nonce != "7" {
+			t.Errorf("got %d names and the nonce %q, want %d and 7", req.names.len(), req.nonce, len(list))
+		}
+	}
+	decode("", list[:100])
+	decode("", list[100:])
+	runs := d.runs
+	decode("moves the names", list[:100])
+	if d.runs != runs {
+		t.Error("a list that was repeated was read anew")
+	}
+	decode("", list[:101])
+	decode("", list[:99])
+	decode("", append(slices.Clone(list[:99]), "service-xx"))
+}
+
+func TestSteadyChangesReachALargeFleetMergedAndFresh(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	synctest.Test(t, func(t *testing.T) {
+		const proxies, changes, every = 3 * cohortSize, 300, 4 * time.Millisecond
+		s := startServer(t, Config{})
+		s.view.Set(snapshotOf("endpoint/a"), "start")
+		var readers sync.WaitGroup
+		for range proxies {
+			c := s.open(delta, "a")
+			c.sync(Endpoint, "a")
+			readers.Go(func() {
+				for m := newResponse(delta); c.stream.RecvMsg(m) == nil; {
+					c.ack(toUpdate(m))
+				}
+			})
+		}
+		for i := range changes {
+			s.view.Set(snapshotOf(fmt.Sprint("endpoint/a@", i+2)), "churn")
+			elapse(every)
+		}
+		round := proxies * pushSpacing
+		elapse(round)
+
+		sent := s.seen(Sent)[proxies:]
+		if most := int((changes*every+pushCredit)/pushSpacing) + 2*proxies; len(sent) > most {
+			t.Errorf("%d pushes, want at most %d", len(sent), most)
+		}
+		if first := sent[proxies-1]; first.Debounced != fastLane {
+			t.Errorf("the first change waited %v", first.Debounced)
+		}
+		for _, e := range sent {
+			if e.Debounced > round+fastLane {
+				t.Fatalf("a change waited %v, and a round takes %v", e.Debounced, round)
+			}
+		}
+		view, _ := s.view.Snapshot()
+		for _, p := range s.Proxies() {
+			if !p.Held().Equal(view) {
+				t.Fatal("a proxy lacks the last change")
+			}
+		}
+		s.Close()
+		readers.Wait()
+	})
+}
+
+func TestPendingAgreesWithStatusAndAllocatesNothing(t *testing.T) {
+	onTheWire(t, func(t *testing.T, f framing) {
+		s := startServer(t, Config{})
+		c := s.open(f, "a")
+		c.watch(Cluster)
+		synctest.Wait()
+		p := s.Proxies()[0]
+		agree := func(when string) {
+			t.Helper()
+			synctest.Wait()
+			status := p.Status()
+			if since, refusing := p.Pending(); !since.Equal(status.PendingSince) || refusing != status.Refusing() {
+				t.Errorf("%s: pending since %v and refusing %v, but the status is %+v", when, since, refusing, status)
+			}
+		}
+		agree("with no view")
+		s.view.Set(snapshotOf("cluster/a"), "start")
+		c.ack(c.next())
+		agree("in sync")
+		if allocations := testing.AllocsPerRun(100, func() { p.Pending() }); allocations > 0 {
+			t.Errorf("%v allocations", allocations)
+		}
+		s.view.Set(snapshotOf("cluster/a@2"), "edit")
+		agree("while debouncing")
+		u := c.next()
+		agree("before the answer")
+		c.reply(u, "no")
+		agree("after a NACK")
+	})
+}
