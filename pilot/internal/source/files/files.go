@@ -11,6 +11,8 @@
 //     differ, and costs what changed, not what exists.
 //   - One finished save is delivered within milliseconds. A burst, such as a git
 //     checkout or a swapped link, is one batch.
+//   - Saves that never stop are delivered within milliseconds too. A run of files
+//     among them, saved one straight after another, is still one batch.
 //   - A file that is open for writing is not read until it is closed. Where the
 //     system will not tell, the writes must pause instead.
 //   - Absence is not taken for deletion lightly. A file must stay away for a

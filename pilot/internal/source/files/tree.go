@@ -49,6 +49,8 @@ type entry struct {
 	dropped  bool
 }
 
+func (e *entry) mayBeDir() bool { return e.children != nil || e.parent != nil && !isConfigName(e.name) }
+
 func newTree(paths []string, opts Options, w *watches) *tree {
 	t := &tree{
 		maxFileSize: opts.MaxFileSize,

@@ -16,13 +16,6 @@ import (
 )
 
 const (
-	// A change to one file is read after singleQuiet without events. One to
-	// several, or one right after another, is a burst: it needs burstQuiet, but
-	// is read after burstMax in any case.
-	singleQuiet = 4 * time.Millisecond
-	burstGap    = 15 * time.Millisecond
-	burstQuiet  = 100 * time.Millisecond
-	burstMax    = 400 * time.Millisecond
 	// A batch with a removal waits for removalGrace, since editors and deploy
 	// scripts delete files that they are about to write; at most removalMax.
 	removalGrace = 250 * time.Millisecond
@@ -47,8 +40,7 @@ type Watcher struct {
 	tree         *tree
 	paths        []string
 	dirty        map[*entry]struct{}
-	first, last  time.Time // of the events behind dirty
-	burst        bool
+	rhythm       rhythm
 	removalSince time.Time // of a batch that waits for removalGrace
 	waiting      []chan struct{}
 	waitingSince time.Time
@@ -166,6 +158,10 @@ func (w *Watcher) note(event fsnotify.Event) bool {
 		if event.Has(fsnotify.Write) {
 			e.written = time.Now()
 		}
+		// A new directory is about to be filled.
+		if e.mayBeDir() {
+			w.rhythm.deploying(time.Now())
+		}
 		w.mark(e)
 		concerned = true
 	}
@@ -204,15 +200,9 @@ func (w *Watcher) markAll() {
 }
 
 func (w *Watcher) mark(e *entry) {
-	now := time.Now()
-	if len(w.dirty) == 0 {
-		w.first, w.burst = now, now.Sub(w.last) < burstGap
-	}
+	_, again := w.dirty[e]
 	w.dirty[e] = struct{}{}
-	w.last = now
-	// A new directory is about to be filled.
-	mayBeDir := e.children != nil || e.parent != nil && !isConfigName(e.name)
-	w.burst = w.burst || len(w.dirty) > 1 || mayBeDir
+	w.rhythm.note(time.Now(), len(w.dirty), again, e.mayBeDir())
 }
 
 // untilQuiet returns how long the marked entries must still wait.
@@ -220,11 +210,7 @@ func (w *Watcher) untilQuiet() time.Duration {
 	if len(w.dirty) == 0 || len(w.waiting) > 0 {
 		return 0
 	}
-	quiet := singleQuiet
-	if w.burst {
-		quiet = burstQuiet
-	}
-	return min(quiet-time.Since(w.last), burstMax-time.Since(w.first))
+	return time.Until(w.rhythm.due())
 }
 
 // advance reads and delivers what is due. It returns when to call it again, or
@@ -234,7 +220,7 @@ func (w *Watcher) advance(handle func([]source.Batch)) time.Duration {
 		return wait
 	}
 	if slices.ContainsFunc(w.tree.sources, (*watchedPath).gitIsBusy) {
-		w.first, w.last = time.Now(), time.Now() // its last events are yet to be noted
+		w.rhythm.restart(time.Now()) // its last events are yet to be noted
 		return recheck
 	}
 	w.refresh()
