@@ -62,10 +62,10 @@ func (visit walker) message(m protoreflect.Message, at field) {
 	switch typed := m.Interface().(type) {
 	case *anypb.Any:
 		if inner, err := typed.UnmarshalNew(); err == nil {
+			// Each level of nesting would otherwise hold a copy of all that is inside it.
+			typed.Value = nil
 			visit.message(inner.ProtoReflect(), at)
-			if value, err := deterministic.Marshal(inner); err == nil {
-				typed.Value = value
-			}
+			typed.Value, _ = deterministic.Marshal(inner) // what was decoded can be encoded
 			return
 		}
 	case *xdsv3.TypedStruct:
