@@ -2,6 +2,7 @@ package check
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -105,7 +106,7 @@ func (at site) checkChainNames(l *listenerv3.Listener) {
 }
 
 func (at site) checkChainMatches(l *listenerv3.Listener) {
-	owners := map[string]int{}
+	var wellRead []int
 	for i, chain := range l.GetFilterChains() {
 		path, match := fmt.Sprintf("filter_chains[%d].filter_chain_match", i), chain.GetFilterChainMatch()
 		listed := map[string]int{}
@@ -121,54 +122,17 @@ func (at site) checkChainMatches(l *listenerv3.Listener) {
 			at.warn(path+".server_names", "server_names matches nothing without a listener filter that reads the name",
 				"add the listener filter envoy.filters.listener.tls_inspector")
 		}
-		if at.Misread(path) {
-			continue
-		}
-		for _, connection := range matchedConnections(match) {
-			if owner, taken := owners[connection]; taken && owner != i {
-				at.refuse(path, fmt.Sprintf("this filter chain matches the same connections as filter_chains[%d]", owner), "give each a filter_chain_match of its own")
-				break
-			}
-			owners[connection] = i
+		if !at.Misread(path) {
+			wellRead = append(wellRead, i)
 		}
 	}
-}
-
-// matchedConnections lists every combination of a match's values: each server
-// name with each port, and so on. Envoy refuses two chains that share one. Only
-// the first 10,000 are listed, to bound the work.
-func matchedConnections(m *listenerv3.FilterChainMatch) []string {
-	const most = 10000
-	var ports []string
-	for _, port := range m.GetSourcePorts() {
-		ports = append(ports, fmt.Sprint(port))
+	earliest, complete := overlaps(l.GetFilterChains(), wellRead)
+	for _, i := range slices.Sorted(maps.Keys(earliest)) {
+		at.refuse(fmt.Sprintf("filter_chains[%d].filter_chain_match", i),
+			fmt.Sprintf("this filter chain matches the same connections as filter_chains[%d]", earliest[i]), "give each a filter_chain_match of its own")
 	}
-	combinations := []string{fmt.Sprintf("%d %q %d", m.GetDestinationPort().GetValue(), m.GetTransportProtocol(), m.GetSourceType())}
-	for _, values := range [][]string{
-		m.GetServerNames(), m.GetApplicationProtocols(), ports,
-		ranges(m.GetPrefixRanges()), ranges(m.GetSourcePrefixRanges()), ranges(m.GetDirectSourcePrefixRanges()),
-	} {
-		if len(values) == 0 {
-			values = []string{""}
-		}
-		var longer []string
-		for _, start := range combinations {
-			for _, value := range values[:min(len(values), most-len(longer))] {
-				longer = append(longer, start+"\x00"+value)
-			}
-		}
-		combinations = longer
+	if !complete {
+		at.warn("filter_chains", "the matches share values in too many ways to check that no two chains take the same connection",
+			"check the listener with pilot validate --envoy")
 	}
-	return combinations
-}
-
-func ranges(cidrs []*corev3.CidrRange) []string {
-	texts := make([]string, len(cidrs))
-	for i, r := range cidrs {
-		texts[i] = fmt.Sprintf("%s/%d", r.GetAddressPrefix(), r.GetPrefixLen().GetValue())
-		if prefix, err := netip.ParsePrefix(texts[i]); err == nil {
-			texts[i] = prefix.Masked().String()
-		}
-	}
-	return texts
 }
