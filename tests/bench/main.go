@@ -61,6 +61,8 @@ func (b *bench) scenarios() []scenario {
 		{"churn", b.forEachFraming(b.churn)},
 		{"stalled", b.forEachFraming(b.stalled)},
 		{"reconnect", b.forEachFraming(b.reconnect)},
+		{"document", b.largeDocument},
+		{"hosts-file", b.hostsInOneFile},
 		{"nodes", b.nodeConfigs},
 		{"hosts", b.manyHosts},
 	}

@@ -84,14 +84,29 @@ func Claims(r *discovery.Resource) []Claim {
 		return nil
 	}
 	var claims []Claim
-	walk(decode(r), func(n *node) {
+	visit := func(n *node) {
 		for _, c := range claimsOf(n) {
 			c.owner, c.origin, c.path = r.Key(), config.OriginOf(r), config.JoinPath(n.path(), c.path)
 			claims = append(claims, c)
 		}
-	})
+	}
+	if claiming.catches(r) {
+		walk(decode(r), visit)
+	} else if hasType(r, discovery.VirtualHost, discovery.ScopedRoute) {
+		visit(&node{message: decode(r), root: true})
+	}
 	return claims
 }
+
+// claiming catches what makes claimsOf find something inside a resource.
+var claiming = sieve{wants: func(m proto.Message) bool {
+	switch m.(type) {
+	case *routev3.Vhds, *sharev3.BandwidthShare:
+		return true
+	}
+	_, ok := singletons[m.ProtoReflect().Descriptor().FullName()]
+	return ok
+}}
 
 func claimsOf(n *node) (claims []Claim) {
 	switch m := n.message.(type) {

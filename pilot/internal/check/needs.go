@@ -7,10 +7,10 @@ import (
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	aggregatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/xdspilot/xdspilot/discovery"
@@ -37,7 +37,10 @@ const (
 // KindOf returns the kind of r. It is empty for a resource that fits wherever
 // its type does.
 func KindOf(r *discovery.Resource) Kind {
-	if !hasType(r, discovery.Secret, discovery.Extension, discovery.Cluster, discovery.Route) {
+	if r != nil && r.OnDemand() {
+		return onDemandRoutes
+	}
+	if !hasType(r, discovery.Secret, discovery.Extension, discovery.Cluster) {
 		return ""
 	}
 	switch m := decode(r).(type) {
@@ -50,10 +53,6 @@ func KindOf(r *discovery.Resource) Kind {
 			return aggregateCluster
 		} else if !maySpeakHTTP2(m) {
 			return http1Cluster
-		}
-	case *routev3.RouteConfiguration:
-		if m.GetVhds() != nil {
-			return onDemandRoutes
 		}
 	}
 	return ""
@@ -103,8 +102,12 @@ func (n Need) Unmet(kind Kind) (config.Problem, bool) {
 
 // Needs lists the references of r for which the right name is not enough.
 func Needs(r *discovery.Resource) []Need {
-	if r == nil || !slices.ContainsFunc(r.References(), func(k discovery.Key) bool { return k.Type != discovery.Endpoint }) {
+	if r == nil || !slices.ContainsFunc(r.References(), func(k discovery.Key) bool { return k.Type != discovery.Endpoint }) || !judged.catches(r) {
 		return nil
+	}
+	listed := map[discovery.Key]bool{}
+	for _, k := range r.References() {
+		listed[k] = true
 	}
 	var needs []Need
 	walk(decode(r), func(n *node) {
@@ -115,13 +118,22 @@ func Needs(r *discovery.Resource) []Need {
 		for _, ref := range discovery.References(n.message) {
 			// A path with a dot belongs to a message further in. A key that r
 			// does not list is fetched from somewhere else.
-			if !strings.Contains(ref.Path, ".") && slices.Contains(r.References(), ref.Key) {
+			if !strings.Contains(ref.Path, ".") && listed[ref.Key] {
 				needs = append(needs, Need{ref.Key, config.JoinPath(n.path(), ref.Path), config.OriginOf(r), judge})
 			}
 		}
 	})
 	return needs
 }
+
+// judged catches the types that judgeOf knows.
+var judged = sieve{wants: func(m proto.Message) bool {
+	switch m.(type) {
+	case *tlsv3.SdsSecretConfig, *aggregatev3.ClusterConfig, *corev3.GrpcService_EnvoyGrpc, *hcmv3.Rds, *corev3.ExtensionConfigSource:
+		return true
+	}
+	return false
+}}
 
 // judgeOf returns the judge of the names in a message's own fields, or nil.
 func judgeOf(n *node) judge {

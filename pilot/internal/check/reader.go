@@ -12,10 +12,12 @@ type Reader struct {
 	Limits config.Limits
 	// Kubectl adds warnings of the values in an EnvoyConfig that kubectl would change.
 	Kubectl bool
+	// Memory, if set, spares reading again what has not changed in a large file.
+	Memory *config.Memory
 }
 
 func (r Reader) reader() config.Reader {
-	return config.Reader{Limits: r.Limits, Kubectl: r.Kubectl, Checker: Rules{}}
+	return config.Reader{Limits: r.Limits, Kubectl: r.Kubectl, Memory: r.Memory, Checker: Rules{}}
 }
 
 // Read is [config.Reader.Read] with every rule applied.

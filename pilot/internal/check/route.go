@@ -16,6 +16,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
+// checkRoutes may be given only the outlines of the hosts; see [Rules.Outline].
 func (at site) checkRoutes(c *routev3.RouteConfiguration) {
 	at.checkRouteLevel(c)
 	plugins := map[string]bool{"": true}
@@ -44,6 +45,21 @@ func (at site) checkRoutes(c *routev3.RouteConfiguration) {
 			}
 		}
 	}
+}
+
+// Outline keeps what checkRoutes reads of a host. Routes keep their indexes.
+func (Rules) Outline(h *routev3.VirtualHost) *routev3.VirtualHost {
+	outline := &routev3.VirtualHost{Name: h.GetName(), Domains: h.GetDomains()}
+	for i, route := range h.GetRoutes() {
+		if route.GetRoute().GetClusterSpecifierPlugin() == "" && route.GetDirectResponse().GetBody() == nil {
+			continue
+		}
+		for len(outline.GetRoutes()) < i {
+			outline.Routes = append(outline.Routes, new(routev3.Route))
+		}
+		outline.Routes = append(outline.Routes, &routev3.Route{Action: route.GetAction()})
+	}
+	return outline
 }
 
 func (at site) checkVirtualHost(h *routev3.VirtualHost) {

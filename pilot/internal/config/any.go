@@ -41,7 +41,7 @@ func (d *decoder) any(m protoreflect.Message) {
 
 func pack(m proto.Message) (*anypb.Any, error) {
 	packed := new(anypb.Any)
-	return packed, anypb.MarshalFrom(packed, m, proto.MarshalOptions{Deterministic: true})
+	return packed, anypb.MarshalFrom(packed, m, deterministic)
 }
 
 // typed reads a mapping as the message that its "@type" names, or returns nil.
@@ -146,8 +146,8 @@ type typedStruct interface {
 
 // untypedState notes what was met inside a TypedStruct.
 type untypedState struct {
-	unknown   bool       // a field or type that this build does not know
-	converted *yaml.Node // a duration in a unit that Envoy does not know
+	unknown   bool  // a field or type that this build does not know
+	converted *node // a duration in a unit that Envoy does not know
 }
 
 // unknownSeverity is the severity of an unknown field or type. TypedStruct is

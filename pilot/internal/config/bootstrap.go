@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
@@ -63,9 +65,11 @@ func (b *fileBuilder) bootstrap() {
 // that kept lists, which stay in the proxy's bootstrap. Kept may be nil.
 func (b *fileBuilder) staticResources(kept *staticSet) {
 	b.fields(map[string]func(){
-		"listeners": func() { b.eachResource(b.staticListener) },
-		"clusters":  func() { b.eachResource(func() { b.staticCluster(kept) }) },
-		"secrets":   func() { b.eachResource(func() { b.staticSecret(kept) }) },
+		"listeners": func() { b.eachServed("listeners", func() { b.withHostsApart(true, b.staticListener) }) },
+		"clusters": func() {
+			b.eachServed(fmt.Sprintf("clusters but %q", kept.clusterNames()), func() { b.staticCluster(kept) })
+		},
+		"secrets": func() { b.eachResource(func() { b.staticSecret(kept) }) },
 	})
 }
 
@@ -113,23 +117,44 @@ type staticSet struct {
 	clusters, secrets map[string]bool
 	resources         *bootstrapv3.Bootstrap_StaticResources
 
-	written map[string]*yaml.Node // every cluster of the bootstrap
+	list    *node          // of the bootstrap's clusters; may be nil
+	indexes map[string]int // into the list, by name
+}
+
+func (s *staticSet) clusterNames() []string {
+	if s == nil {
+		return nil
+	}
+	return slices.Sorted(maps.Keys(s.clusters))
+}
+
+// written returns the bootstrap's cluster of that name, or nil.
+func (s *staticSet) written(name string) *node {
+	if s.indexes == nil && s.list != nil {
+		s.indexes = map[string]int{}
+		i := 0
+		for cluster := range items(s.list) {
+			s.indexes[text(cluster, "name")] = i
+			i++
+		}
+	}
+	if i, ok := s.indexes[name]; !ok {
+		return nil
+	} else if s.list.Kind == yaml.SequenceNode {
+		return s.list.item(i)
+	}
+	return s.list
 }
 
 // keptStatic finds the clusters that the unserved part of a bootstrap names,
 // those behind an api_config_source, and whatever these name in turn. It goes
 // by the names of fields, so that it also understands private extensions.
-func keptStatic(bootstrap *yaml.Node) *staticSet {
+func keptStatic(bootstrap *node) *staticSet {
 	s := &staticSet{
 		clusters:  map[string]bool{},
 		secrets:   map[string]bool{},
 		resources: new(bootstrapv3.Bootstrap_StaticResources),
-		written:   map[string]*yaml.Node{},
-	}
-	if clusters := lookup(lookup(bootstrap, "static_resources"), "clusters"); clusters != nil {
-		for cluster := range items(clusters) {
-			s.written[text(cluster, "name")] = cluster
-		}
+		list:      lookup(lookup(bootstrap, "static_resources"), "clusters"),
 	}
 	for key, value := range entries(bootstrap) {
 		if sameName(key.Value, "static_resources") {
@@ -142,7 +167,12 @@ func keptStatic(bootstrap *yaml.Node) *staticSet {
 }
 
 // findSources keeps the clusters behind each api_config_source under n.
-func (s *staticSet) findSources(n *yaml.Node) {
+func (s *staticSet) findSources(n *node) {
+	if f := n.fold; f != nil && f.mayHold("api_config_source", "apiConfigSource") {
+		for _, item := range f.unfold() {
+			s.findSources(item)
+		}
+	}
 	for i, child := range n.Content {
 		if n.Kind == yaml.MappingNode && i%2 == 0 && (child.Value == "api_config_source" || child.Value == "apiConfigSource") {
 			s.keepNamed("", n.Content[i+1])
@@ -153,12 +183,12 @@ func (s *staticSet) findSources(n *yaml.Node) {
 
 // keepNamed keeps the clusters and secrets that are named anywhere under n, which
 // is the value of the given field.
-func (s *staticSet) keepNamed(field string, n *yaml.Node) {
+func (s *staticSet) keepNamed(field string, n *node) {
 	switch lower := strings.ToLower(field); {
 	case sameName(field, "load_assignment"):
 		// Its cluster_name is a label, and often copied from another cluster.
 	case n.Kind == yaml.SequenceNode:
-		for _, item := range n.Content {
+		for item := range items(n) {
 			s.keepNamed(field, item)
 		}
 	case n.Kind == yaml.MappingNode:
@@ -168,8 +198,8 @@ func (s *staticSet) keepNamed(field string, n *yaml.Node) {
 		for key, value := range entries(n) {
 			s.keepNamed(key.Value, value)
 		}
-	case strings.Contains(lower, "cluster") && s.written[n.Value] != nil && !s.clusters[n.Value]:
+	case strings.Contains(lower, "cluster") && !s.clusters[n.Value] && s.written(n.Value) != nil:
 		s.clusters[n.Value] = true
-		s.keepNamed("", s.written[n.Value])
+		s.keepNamed("", s.written(n.Value))
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/xdspilot/xdspilot/discovery"
@@ -21,6 +22,9 @@ type Checker interface {
 	Root(m proto.Message, at Place)
 	// Resource is called last, once m has been encoded as r.
 	Resource(m proto.Message, r *discovery.Resource, at Place)
+	// Outline returns all that Message needs of a host to judge the route configuration around it.
+	// One with very many hosts is not decoded at once: each host is a root, and Message gets outlines.
+	Outline(host *routev3.VirtualHost) *routev3.VirtualHost
 }
 
 // A Place is where a message stands. Paths start at that message.
@@ -43,17 +47,18 @@ type noChecks struct{}
 func (noChecks) Message(proto.Message, Place)                       {}
 func (noChecks) Root(proto.Message, Place)                          {}
 func (noChecks) Resource(proto.Message, *discovery.Resource, Place) {}
+func (noChecks) Outline(*routev3.VirtualHost) *routev3.VirtualHost  { return new(routev3.VirtualHost) }
 
 // Report leaves out a problem at a misread field, which has one already.
 func (d *decoder) Report(severity Severity, path, message, hint string) {
-	if found, rest := d.trail.follow(path); !d.broken[found.node()] {
+	if found, rest := d.trail.follow(path); !d.broken[found.node().id()] {
 		d.record(Problem{Severity: severity, Position: found.position(), Path: JoinPath(found.String(), rest), Message: message, Suggestion: hint})
 	}
 }
 
 func (d *decoder) Misread(path string) bool {
 	found, _ := d.trail.follow(path)
-	return d.broken[found.node()]
+	return d.broken[found.node().id()]
 }
 
 func (d *decoder) InField(name string) bool {

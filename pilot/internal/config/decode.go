@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/proto"
@@ -18,10 +19,11 @@ const typeKey = "@type"
 type decoder struct {
 	report
 	checker Checker
+	memory  *Memory
 	trail   trail
 	// broken holds the nodes that could not be read in full. Rules are not reported
 	// there: a misspelt field would otherwise be reported again as a missing one.
-	broken map[*yaml.Node]bool
+	broken map[nodeID]bool
 	// meantTypes holds a guess for each unknown type.
 	meantTypes map[string]string
 	// sensitive is set while inside a field whose value must not be shown.
@@ -32,6 +34,10 @@ type decoder struct {
 	secretsByADS bool
 	// byKubectl is set while inside an EnvoyConfig that kubectl is to apply.
 	byKubectl bool
+	// onlyEncoded is set while inside a resource that is used for nothing but its encoding.
+	onlyEncoded bool
+	// apart has the virtual hosts that were left out of the resource being read.
+	apart hostsApart
 }
 
 func (d *decoder) push(s step) { d.trail = append(d.trail, s) }
@@ -55,8 +61,17 @@ func (d *decoder) each(f func()) {
 		f()
 		return
 	}
-	for i, item := range n.Content {
-		d.push(step{index: i, value: item})
+	first := 0
+	for i, child := range n.Content {
+		d.eachOf(n.run(i), first, f)
+		first += child.width()
+	}
+}
+
+// eachOf is like each, for a run of the current list's items that starts at an index.
+func (d *decoder) eachOf(run []*node, first int, f func()) {
+	for i, item := range run {
+		d.push(step{index: first + i, value: item})
 		d.each(f)
 		d.pop()
 	}
@@ -91,6 +106,10 @@ func (d *decoder) message(m protoreflect.Message, skip ...string) {
 		d.pop()
 	}
 	switch m := m.Interface().(type) {
+	case *routev3.RouteConfiguration:
+		if d.apart.hosts[n.id()] != nil {
+			defer func() { m.VirtualHosts = nil }() // they are outlines, for the checker alone
+		}
 	case *tlsv3.SdsSecretConfig:
 		if d.secretsByADS && m.GetSdsConfig() == nil {
 			m.SdsConfig = ADS()
@@ -122,10 +141,12 @@ func (d *decoder) field(m protoreflect.Message, f fieldShape) {
 	switch {
 	case fd.IsMap():
 		d.mapField(m.Mutable(fd).Map(), fd)
+	case n.folded && d.setsHostsApart(m, fd):
+		d.readHostsApart(m.Interface().(*routev3.RouteConfiguration))
 	case fd.IsList():
 		d.listField(m.Mutable(fd).List(), fd)
 	case fd.Message() != nil:
-		d.message(m.Mutable(fd).Message())
+		d.value(m.Mutable(fd).Message(), fd)
 	default:
 		if v, ok := d.scalar(fd); ok {
 			m.Set(fd, v)
@@ -144,6 +165,7 @@ func (d *decoder) otherSpelling(m protoreflect.Message, fd protoreflect.FieldDes
 		if earlier.Value == string(fd.Name()) || earlier.Value == fd.JSONName() {
 			d.repeatedKey(earlier, key)
 			m.Clear(fd)
+			d.apart.spoilt = true
 		}
 	}
 }
@@ -176,7 +198,7 @@ func (d *decoder) mapField(m protoreflect.Map, fd protoreflect.FieldDescriptor) 
 		if k, ok := parseScalar(key, fd.MapKey()); !ok {
 			d.fail("the key must be "+expectation(fd.MapKey()), "")
 		} else if fd.MapValue().Message() != nil {
-			d.message(m.Mutable(k.MapKey()).Message())
+			d.value(m.Mutable(k.MapKey()).Message(), fd)
 		} else if v, ok := d.scalar(fd.MapValue()); ok {
 			m.Set(k.MapKey(), v)
 		}
@@ -283,9 +305,9 @@ func (d *decoder) fail(message, hint string) {
 
 func (d *decoder) markBroken() {
 	if d.broken == nil {
-		d.broken = map[*yaml.Node]bool{}
+		d.broken = map[nodeID]bool{}
 	}
 	for _, s := range d.trail[max(0, len(d.trail)-2):] {
-		d.broken[s.value] = true
+		d.broken[s.value.id()] = true
 	}
 }

@@ -35,6 +35,15 @@ type fileBuilder struct {
 	unserved []*bootstrapv3.Bootstrap
 	// portless counts the unnamed listeners on port 0, by address.
 	portless map[string]int
+	// unnamed counts those on any address, and lastPortless is the address of the last.
+	unnamed      int
+	lastPortless string
+}
+
+func (b *fileBuilder) topLevel(root *node) {
+	b.trail = append(b.trail[:0], step{value: root})
+	b.document()
+	b.index++
 }
 
 func (b *fileBuilder) document() {
@@ -52,7 +61,7 @@ func (b *fileBuilder) document() {
 		b.usePlainGroup()
 		b.decode(new(discoveryv3.DiscoveryResponse), "resources", typeKey)
 		b.at("resources", b.resources)
-	case slices.ContainsFunc(slices.Collect(items(n)), hasType):
+	case hasItem(n, hasType):
 		b.usePlainGroup()
 		b.resources()
 	default:
@@ -61,43 +70,59 @@ func (b *fileBuilder) document() {
 	}
 }
 
-func hasType(n *yaml.Node) bool { return lookup(n, typeKey) != nil }
+// decidesShape reports whether a key at the top of a document can make it Envoy config.
+func decidesShape(key string) bool {
+	is := func(name string) bool { return sameName(key, name) }
+	return slices.ContainsFunc([]string{"kind", "apiVersion", typeKey, "resources", "admin"}, is) || isBootstrapKey(key)
+}
+
+func hasType(n *node) bool { return lookup(n, typeKey) != nil }
 
 // text returns the value of a scalar field, or "".
-func text(n *yaml.Node, name string) string {
+func text(n *node, name string) string {
 	if value := lookup(n, name); value != nil && !isNull(value) {
 		return value.Value
 	}
 	return ""
 }
 
-func isBootstrap(n *yaml.Node) bool {
+func isBootstrap(n *node) bool {
 	if hasType(n) {
 		return text(n, typeKey) == typePrefix+string(bootstrapType.FullName())
 	}
 	for key := range entries(n) {
-		// A misspelt key must be an error, not a file that is skipped.
-		if editDistance([]rune(key.Value), []rune("static_resources")) <= 2 || sameName(key.Value, "dynamic_resources") {
+		if isBootstrapKey(key.Value) {
 			return true
 		}
 	}
 	return lookup(lookup(n, "admin"), "address") != nil && onlyFieldsOf(n, bootstrapType)
 }
 
+// isBootstrapKey allows for slips: a misspelt key must be an error, not a file that is skipped.
+func isBootstrapKey(key string) bool {
+	const static, slips = "static_resources", 2
+	foreign := 0 // each such letter takes an edit, and they are far quicker to count
+	for _, r := range key {
+		if !strings.ContainsRune(static, r) {
+			foreign++
+		}
+	}
+	return foreign <= slips && editDistance([]rune(key), []rune(static)) <= slips || sameName(key, "dynamic_resources")
+}
+
 // isResourceList reports whether n is a list of Envoy resources. Other files have
 // a "resources" key too: a kustomization for paths, and Helm values for CPU limits.
-func isResourceList(n *yaml.Node) bool {
+func isResourceList(n *node) bool {
 	list := lookup(n, "resources")
 	if list == nil || isNull(list) || hasType(n) && text(n, typeKey) != typePrefix+string(responseType.FullName()) {
 		return false
 	}
-	resources := slices.Collect(items(list))
-	return slices.ContainsFunc(resources, hasType) ||
+	return hasItem(list, hasType) ||
 		list.Kind == yaml.SequenceNode && onlyFieldsOf(n, responseType) &&
-			!slices.ContainsFunc(resources, func(item *yaml.Node) bool { return item.Kind != yaml.MappingNode })
+			!hasItem(list, func(item *node) bool { return item.Kind != yaml.MappingNode })
 }
 
-func onlyFieldsOf(n *yaml.Node, md protoreflect.MessageDescriptor) bool {
+func onlyFieldsOf(n *node, md protoreflect.MessageDescriptor) bool {
 	for key := range entries(n) {
 		if _, ok := shapeOf(md).fields[key.Value]; !ok {
 			return false
@@ -106,7 +131,7 @@ func onlyFieldsOf(n *yaml.Node, md protoreflect.MessageDescriptor) bool {
 	return true
 }
 
-func skippedHint(n *yaml.Node) string {
+func skippedHint(n *node) string {
 	has := func(name string) bool { return lookup(n, name) != nil }
 	switch {
 	case has("apiVersion"):
@@ -151,27 +176,35 @@ func (b *fileBuilder) origin() *Origin {
 
 // eachResource runs read at every item of a list that is not empty.
 func (b *fileBuilder) eachResource(read func()) {
-	b.each(func() {
-		if b.errorsBefore = b.counts[Error]; !isNull(b.trail.node()) {
-			read()
-		}
-	})
+	b.each(func() { b.resource(read) })
+}
+
+func (b *fileBuilder) resource(read func()) {
+	if b.errorsBefore = b.counts[Error]; !isNull(b.trail.node()) {
+		read()
+	}
 }
 
 // resources reads a list of resources that each have a "@type".
 func (b *fileBuilder) resources() {
-	b.eachResource(func() {
-		switch m := b.typed().(type) {
-		case nil:
-		case *discoveryv3.Resource:
-			b.wrapped(m)
-		case *listenerv3.Listener:
-			b.nameListener(m)
-			b.serve(m)
-		default:
-			b.serve(m)
-		}
+	b.onlyEncoded = true
+	b.eachServed("resources", func() {
+		b.withHostsApart(text(b.trail.node(), typeKey) == discovery.Route.URL(), b.typedResource)
 	})
+	b.onlyEncoded = false
+}
+
+func (b *fileBuilder) typedResource() {
+	switch m := b.typed().(type) {
+	case nil:
+	case *discoveryv3.Resource:
+		b.wrapped(m)
+	case *listenerv3.Listener:
+		b.nameListener(m)
+		b.serve(m)
+	default:
+		b.serve(m)
+	}
 }
 
 // wrapped serves a resource that a wrapper gives a name or a TTL.
@@ -207,6 +240,7 @@ func (b *fileBuilder) serveAs(m proto.Message, url string) {
 		}
 		return
 	}
+	r = b.withHosts(r)
 	b.checker.Resource(m, r, &b.decoder)
 	group := &b.file.Groups[b.group]
 	group.Resources = append(group.Resources, r)

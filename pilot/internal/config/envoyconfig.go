@@ -16,7 +16,7 @@ const (
 
 // isEnvoyConfig accepts a document with either the right kind or the right API
 // group, so that a slip in the other is an error and not a skipped document.
-func isEnvoyConfig(n *yaml.Node) bool {
+func isEnvoyConfig(n *node) bool {
 	kind := text(n, "kind")
 	return kind == envoyConfigKind || strings.HasPrefix(text(n, "apiVersion"), apiGroup) && kind != envoyConfigKind+"List"
 }

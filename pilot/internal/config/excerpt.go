@@ -7,13 +7,18 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 )
 
 // hide keeps the values under n out of every problem's source line.
-func (s *source) hide(n *yaml.Node) {
+func (s *source) hide(n *node) {
+	if f := n.fold; f != nil {
+		for line := f.at.Line; line <= f.lastLine; line++ {
+			s.hideLine(line)
+		}
+		return
+	}
 	s.hideLine(n.Line)
 	for _, child := range n.Content {
 		s.hide(child)
@@ -21,6 +26,7 @@ func (s *source) hide(n *yaml.Node) {
 }
 
 func (s *source) hideLine(line int) {
+	s.remarks++
 	if s.hidden == nil {
 		s.hidden = map[int]bool{}
 	}

@@ -6,13 +6,15 @@ import (
 	"errors"
 	"path"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 )
 
-func looksLikeJSON(text []byte) bool {
+// isJSON reports whether a text is a valid JSON object or array.
+func isJSON(text []byte) bool {
 	text = bytes.TrimLeft(text, " \t\n")
-	return len(text) > 0 && (text[0] == '{' || text[0] == '[')
+	return len(text) > 0 && (text[0] == '{' || text[0] == '[') && json.Valid(text)
 }
 
 // jsonProblem says what is wrong with a .json file in JSON's own terms.
@@ -31,71 +33,112 @@ func (s *source) jsonProblem() (Problem, bool) {
 	return p, true
 }
 
-// parseJSON builds the tree of a text that is known to be valid JSON. The YAML
+// A cursor builds the tree of a text that is known to be valid JSON. The YAML
 // parser refuses some JSON (surrogate pairs, long keys), and encoding/json
 // keeps no positions.
-func parseJSON(text []byte) *yaml.Node {
-	c := cursor{text: string(text), line: 1, column: 1}
-	return c.value()
-}
-
-// cursor is the unread part of a text, and its position.
 type cursor struct {
-	text         string
-	line, column int
+	text   []byte
+	offset int
+	at     Position
 }
 
-func (c *cursor) advance(n int) string {
-	passed := c.text[:n]
-	for _, r := range passed {
-		if c.column++; isLineBreak(r) {
-			c.line, c.column = c.line+1, 1
+func (c *cursor) advance(n int) []byte {
+	passed := c.text[c.offset : c.offset+n]
+	for i := 0; i < n; {
+		r, size := utf8.DecodeRune(passed[i:])
+		if i, c.at.Column = i+size, c.at.Column+1; isLineBreak(r) {
+			c.at.Line, c.at.Column = c.at.Line+1, 1
 		}
 	}
-	c.text = c.text[n:]
+	c.offset += n
 	return passed
 }
 
-// value returns the next value, or nil at the end of an object or array.
-func (c *cursor) value() *yaml.Node {
-	c.advance(len(c.text) - len(strings.TrimLeft(c.text, " \t\n,:")))
-	if c.text[0] == '}' || c.text[0] == ']' {
-		c.advance(1)
-		return nil
+// more moves to the next value, and reports whether there is one before the end of the object or array.
+func (c *cursor) more() bool {
+	for ; c.offset < len(c.text); c.offset++ {
+		switch c.text[c.offset] {
+		case '\n':
+			c.at.Line, c.at.Column = c.at.Line+1, 1
+		case ' ', '\t', ',', ':':
+			c.at.Column++
+		case '}', ']':
+			c.advance(1)
+			return false
+		default:
+			return true
+		}
 	}
-	n := &yaml.Node{Kind: yaml.ScalarNode, Line: c.line, Column: c.column}
-	switch c.text[0] {
+	return false
+}
+
+func (c *cursor) value(e *expander, depth int) *node {
+	c.more()
+	n := &node{Kind: yaml.ScalarNode, Line: c.at.Line, Column: c.at.Column}
+	switch first := c.text[c.offset]; first {
 	case '{', '[':
-		if n.Kind = yaml.SequenceNode; c.advance(1) == "{" {
+		if n.Kind = yaml.SequenceNode; c.advance(1)[0] == '{' {
 			n.Kind = yaml.MappingNode
 		}
-		for child := c.value(); child != nil; child = c.value() {
-			n.Content = append(n.Content, child)
-		}
 	case '"':
-		n.Style, n.Value = yaml.DoubleQuotedStyle, c.quoted()
+		n.Style, n.Value = yaml.DoubleQuotedStyle, unquote(c.advance(closingQuote(c.text, c.offset)+1-c.offset))
 	default:
-		n.Value = strings.Clone(c.advance(strings.IndexAny(c.text, " \t\n,]}")))
-		if first := n.Value[0]; first != 't' && first != 'f' && first != 'n' {
-			n.Style, n.Tag = yaml.TaggedStyle, floatTag
+		n.Value = string(c.advance(bytes.IndexAny(c.text[c.offset:], " \t\n,]}")))
+		if first != 't' && first != 'f' && first != 'n' {
+			n.Style, n.tag = yaml.TaggedStyle, floatTag
 		}
+	}
+	if !e.admits(n, depth) || n.Kind == yaml.ScalarNode {
+		return n
+	}
+	for !e.failed && c.more() {
+		if next := e.nextSpan(); next != nil && next.start == c.offset {
+			n.Content, n.folded = append(n.Content, &node{fold: e.pass.place(depth + 1)}), true
+			c.offset, c.at = next.end, after(c.at, c.text[next.start:next.end])
+		} else {
+			n.Content = append(n.Content, c.value(e, depth+1))
+		}
+	}
+	if n.Kind == yaml.MappingNode && !e.failed {
+		e.settleKeys(n)
 	}
 	return n
 }
 
-func (c *cursor) quoted() string {
-	end, escaped := 1, false
-	for ; c.text[end] != '"'; end++ {
-		if c.text[end] == '\\' {
-			end, escaped = end+1, true
-		}
-	}
-	literal := c.advance(end + 1)
-	if !escaped {
-		// A substring would keep the whole file in memory for as long as a name lives.
-		return strings.Clone(literal[1:end])
+func unquote(literal []byte) string {
+	if bytes.IndexByte(literal, '\\') < 0 {
+		return string(literal[1 : len(literal)-1])
 	}
 	var s string
-	_ = json.Unmarshal([]byte(literal), &s) // the text is valid
+	_ = json.Unmarshal(literal, &s) // the text is valid
 	return s
+}
+
+// skimJSON looks only at the keys that decide what a document is. If they rule out Envoy config, it
+// returns a tree to report in the text's place, which has the first few and no values.
+func skimJSON(text []byte) (stray *node) {
+	const listed = 100
+	c := cursor{text: text, at: Position{Line: 1, Column: 1}}
+	c.more()
+	root := &node{Kind: yaml.MappingNode, Line: c.at.Line, Column: c.at.Column}
+	isList := text[c.offset] == '['
+	for i, depth, lastString := c.offset, 0, text[:0]; i < len(text); i++ {
+		switch text[i] {
+		case '{', '[':
+			depth++
+		case '}', ']':
+			depth--
+		case '"':
+			end := closingQuote(text, i)
+			lastString, i = text[i:end+1], end
+		case ':':
+			if isList && depth == 2 && sameName(unquote(lastString), typeKey) || depth == 1 && decidesShape(unquote(lastString)) {
+				return nil
+			}
+			if depth == 1 && len(root.Content) < 2*listed {
+				root.Content = append(root.Content, &node{Kind: yaml.ScalarNode, Value: unquote(lastString)}, &node{Kind: yaml.ScalarNode})
+			}
+		}
+	}
+	return root
 }

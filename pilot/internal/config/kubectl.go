@@ -10,7 +10,7 @@ import (
 
 // warnIfKubectlChanges warns of a scalar that is read as text here, but that
 // kubectl would take for a number or a boolean and then spell differently.
-func (d *decoder) warnIfKubectlChanges(n *yaml.Node) {
+func (d *decoder) warnIfKubectlChanges(n *node) {
 	if !d.byKubectl || n.Kind != yaml.ScalarNode || n.Style != 0 || isNull(n) {
 		return
 	}

@@ -41,6 +41,7 @@ func (b *fileBuilder) nameListener(l *listenerv3.Listener) {
 			b.portless = map[string]int{}
 		}
 		b.portless[l.GetName()]++
+		b.unnamed, b.lastPortless = b.unnamed+1, l.GetName()
 		l.Name += fmt.Sprintf("_%d", b.portless[l.GetName()])
 	}
 }

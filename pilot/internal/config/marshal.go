@@ -3,6 +3,7 @@ package config
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -30,8 +31,8 @@ func Marshal(m proto.Message) ([]byte, error) {
 		return nil, fmt.Errorf("printing %s: %w", m.ProtoReflect().Descriptor().Name(), err)
 	}
 	// The parser expects a value to be followed by something.
-	root := parseJSON(append(text, '\n'))
-	restyle(root)
+	src := &source{text: append(text, '\n'), json: true, limits: Limits{Depth: math.MaxInt}}
+	root := restyled(src.document(0))
 
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
@@ -53,20 +54,23 @@ var (
 	blockText = regexp.MustCompile(`^[!-~][ -~\n]*\n$`)
 )
 
-// restyle turns a tree parsed from JSON into YAML as people write it.
-func restyle(n *yaml.Node) {
-	for _, child := range n.Content {
-		restyle(child)
+// restyled turns a tree parsed from JSON into YAML as people write it.
+func restyled(parsed *node) *yaml.Node {
+	n := &yaml.Node{Kind: parsed.Kind, Style: parsed.Style, Value: parsed.Value}
+	for _, child := range parsed.Content {
+		n.Content = append(n.Content, restyled(child))
 	}
 	switch {
 	case n.Kind == yaml.MappingNode:
 		moveToFront(n, "name")
 		moveToFront(n, typeKey)
-	case n.Tag == floatTag:
+	case parsed.tag == floatTag:
 		// In free-form values such as metadata, only a 32-bit integer is read as
 		// a number without the !!float tag. Envoy ignores the tag.
 		if _, err := strconv.ParseInt(n.Value, 10, 32); err == nil {
-			n.Style, n.Tag = 0, ""
+			n.Style = 0
+		} else {
+			n.Tag = "!!float"
 		}
 	case n.Style != yaml.DoubleQuotedStyle:
 	case blockText.MatchString(n.Value):
@@ -76,6 +80,7 @@ func restyle(n *yaml.Node) {
 			n.Style = 0
 		}
 	}
+	return n
 }
 
 func moveToFront(mapping *yaml.Node, key string) {

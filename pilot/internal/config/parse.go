@@ -3,45 +3,63 @@ package config
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"reflect"
 	"regexp"
 	"strings"
+	"sync"
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
 )
 
+// A pass is one parse of a text, in which each of the source's spans becomes a [fold].
+type pass struct {
+	report  *report
+	anchors map[string][]*anchor // in the order of the text
+	folds   []*fold              // one for each span so far
+	// invalid is set if the parser has refused the text around the folds, and failed if the expander has.
+	invalid, failed bool
+
+	mu          sync.Mutex // guards the rest, and the folds
+	aliasBudget int
+	firstWrong  int      // the first fold that is known not to parse by itself
+	latest      *[]*node // keeps the items of the last fold that was used
+}
+
+func newPass(r *report) *pass {
+	return &pass{report: r, anchors: map[string][]*anchor{}, aliasBudget: r.src.limits.AliasBytes, firstWrong: len(r.src.spans)}
+}
+
 // documents yields the plain tree of each document in turn, so that a file of
 // many documents is never in memory at once. It ends at the first fault that
 // leaves the rest unreadable.
-func (s *source) documents(r *report) iter.Seq[*yaml.Node] {
-	return func(yield func(*yaml.Node) bool) {
-		expander := expander{report: r, aliasBudget: s.limits.AliasBytes}
-		if looksLikeJSON(s.text) && json.Valid(s.text) {
-			if root, ok := expander.expand(parseJSON(s.text)); ok {
-				yield(root)
-			}
+func (p *pass) documents(yield func(*node) bool) {
+	r, s := p.report, p.report.src
+	e := &expander{pass: p, report: r, aliasBudget: &p.aliasBudget}
+	defer func() { p.failed = e.failed }()
+	if s.json {
+		c := cursor{text: s.text, at: Position{Line: 1, Column: 1}}
+		if root := c.value(e, 0); !e.failed {
+			yield(root)
+		}
+		return
+	}
+	for parser := yaml.NewDecoder(bytes.NewReader(s.skeleton())); ; {
+		var document yaml.Node
+		if err := parser.Decode(&document); errors.Is(err, io.EOF) {
+			return
+		} else if err != nil {
+			problem := s.syntaxProblem(parser, err)
+			p.invalid, s.unparsed = true, problem.Line
+			r.add(problem)
+			r.respelled = s.respell(err.Error(), parserMark(parser, "parser", "problem_mark"))
 			return
 		}
-		for parser := yaml.NewDecoder(bytes.NewReader(s.text)); ; {
-			var document yaml.Node
-			if err := parser.Decode(&document); errors.Is(err, io.EOF) {
-				return
-			} else if err != nil {
-				p := s.syntaxProblem(parser, err)
-				s.unparsed = p.Line
-				r.add(p)
-				r.respelled = s.respell(err.Error(), parserMark(parser, "parser", "problem_mark"))
-				return
-			}
-			if root, ok := expander.expand(document.Content[0]); !ok || !yield(root) {
-				return
-			}
+		if root, _ := e.visit(document.Content[0], 0); e.failed || !yield(root) {
+			return
 		}
 	}
 }
@@ -131,7 +149,7 @@ func (s *source) positionAt(offset int) Position {
 	if offset < 0 {
 		return Position{}
 	}
-	c := cursor{text: string(s.text), line: 1, column: 1}
+	c := cursor{text: s.text, at: Position{Line: 1, Column: 1}}
 	c.advance(offset)
-	return Position{Line: c.line, Column: c.column}
+	return c.at
 }

@@ -37,6 +37,19 @@ func (p Position) String() string {
 	return fmt.Sprintf("%s:%d:%d", p.File, p.Line, p.Column)
 }
 
+// moved returns where p is once the text that starts at from has been moved to start at to.
+func (p Position) moved(from, to Position) Position {
+	if p.Line == from.Line {
+		p.Column += to.Column - from.Column
+	}
+	p.Line += to.Line - from.Line
+	return p
+}
+
+func (p Position) compare(other Position) int {
+	return cmp.Or(cmp.Compare(p.File, other.File), cmp.Compare(p.Line, other.Line), cmp.Compare(p.Column, other.Column))
+}
+
 // Problem is one fault in a config, worded for its author. It never holds a
 // sensitive value.
 type Problem struct {
@@ -104,7 +117,5 @@ func (ps Problems) Err() error {
 
 // Sort orders the problems by position.
 func (ps Problems) Sort() {
-	slices.SortStableFunc(ps, func(a, b Problem) int {
-		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Column, b.Column))
-	})
+	slices.SortStableFunc(ps, func(a, b Problem) int { return a.compare(b.Position) })
 }

@@ -64,8 +64,11 @@ type Reader struct {
 	Checker Checker
 	// Kubectl adds warnings of the values in an EnvoyConfig that kubectl would change.
 	Kubectl bool
+	// Memory, if set, spares reading again what has not changed in a large file.
+	Memory *Memory
 
-	object bool // set by ReadObject
+	object    bool      // set by ReadObject
+	spanSizes spanSizes // zero for the default
 }
 
 // Read parses, checks and encodes a file. The resources' origins keep data, so
@@ -90,7 +93,7 @@ func (r Reader) ReadObject(name string, data []byte) (*File, Problems) {
 func (r Reader) read(name string, data []byte) (*fileBuilder, Problems) {
 	limits := r.Limits.orDefaults()
 	if len(data) > limits.FileBytes {
-		b := r.build(&source{name: name})
+		b := r.builder(&source{name: name})
 		b.add(Problem{
 			Severity:   Error,
 			Message:    fmt.Sprintf("the file is larger than the limit of %d bytes", limits.FileBytes),
@@ -100,20 +103,48 @@ func (r Reader) read(name string, data []byte) (*fileBuilder, Problems) {
 	}
 	text, lossy := toUTF8(data)
 	for budget := respellBudget; ; budget -= len(text) {
-		b := r.build(&source{name: name, text: text, limits: limits, object: r.object, lossy: lossy})
+		b := r.build(name, text, lossy)
 		if text = b.respelled; text == nil || budget < 0 {
 			return b, b.finish()
 		}
 	}
 }
 
-func (r Reader) build(src *source) *fileBuilder {
-	b := &fileBuilder{file: &File{Name: src.name}, kubectl: r.Kubectl}
-	b.src, b.checker = src, cmp.Or[Checker](r.Checker, noChecks{})
-	for root := range src.documents(&b.report) {
-		b.trail = append(b.trail[:0], step{value: root})
-		b.document()
-		b.index++
+// build reads a text with its long lists folded. If a span turns out to be no run of items, or to
+// have a fault, it starts again with the spans before that one, and failing that with none.
+func (r Reader) build(name string, text []byte, lossy bool) *fileBuilder {
+	json, sizes := isJSON(text), cmp.Or(r.spanSizes, defaultSpanSizes)
+	start := func(spans []span) *fileBuilder {
+		return r.builder(&source{name: name, text: text, limits: r.Limits.orDefaults(), json: json, spans: spans, object: r.object, lossy: lossy})
 	}
+	if json && len(text) >= sizes.file {
+		if stray := skimJSON(text); stray != nil {
+			b := start(nil)
+			b.topLevel(stray)
+			return b
+		}
+	}
+	spans := findSpans(text, json, sizes)
+	for again := false; ; again = true {
+		b := start(spans)
+		p := newPass(&b.report)
+		for root := range p.documents {
+			b.topLevel(root)
+		}
+		// The second time, all spans have been confirmed, so a syntax error is the text's own.
+		switch confirmed := p.confirm(); {
+		case len(spans) == 0, confirmed == len(spans) && !p.invalid && !p.failed, again && p.invalid && confirmed == len(p.folds):
+			return b
+		case again:
+			spans = nil
+		default:
+			spans = spans[:confirmed]
+		}
+	}
+}
+
+func (r Reader) builder(src *source) *fileBuilder {
+	b := &fileBuilder{file: &File{Name: src.name}, kubectl: r.Kubectl}
+	b.src, b.checker, b.memory = src, cmp.Or[Checker](r.Checker, noChecks{}), r.Memory
 	return b
 }

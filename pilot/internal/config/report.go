@@ -1,10 +1,6 @@
 package config
 
-import (
-	"fmt"
-
-	"go.yaml.in/yaml/v3"
-)
+import "fmt"
 
 // maxProblems bounds the errors, and the warnings, listed for one file.
 const maxProblems = 1000
@@ -28,6 +24,7 @@ func (r *report) add(p Problem) {
 }
 
 func (r *report) record(p Problem) {
+	r.src.remarks++
 	if r.seen == nil {
 		r.seen, r.counts = map[Problem]bool{}, map[Severity]int{}
 	}
@@ -62,4 +59,4 @@ func (r *report) finish() Problems {
 	return r.problems
 }
 
-func positionOf(n *yaml.Node) Position { return Position{Line: n.Line, Column: n.Column} }
+func positionOf(n *node) Position { return Position{Line: n.Line, Column: n.Column} }

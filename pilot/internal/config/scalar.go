@@ -40,7 +40,7 @@ func (d *decoder) scalar(fd protoreflect.FieldDescriptor) (protoreflect.Value, b
 }
 
 // quote returns a scalar for use in a message, if it is safe to show.
-func (d *decoder) quote(n *yaml.Node) string {
+func (d *decoder) quote(n *node) string {
 	if d.sensitive || len(n.Value) > 160 || strings.Contains(n.Value, "\n") {
 		d.src.hide(n)
 		return "the value"
@@ -59,7 +59,7 @@ func zeroValue(fd protoreflect.FieldDescriptor) protoreflect.Value {
 		return protoreflect.ValueOfEnum(0)
 	default:
 	}
-	v, _ := parseScalar(&yaml.Node{Kind: yaml.ScalarNode, Value: text}, fd)
+	v, _ := parseScalar(&node{Kind: yaml.ScalarNode, Value: text}, fd)
 	return v
 }
 
@@ -86,7 +86,7 @@ func expectation(fd protoreflect.FieldDescriptor) string {
 	}
 }
 
-func parseScalar(n *yaml.Node, fd protoreflect.FieldDescriptor) (protoreflect.Value, bool) {
+func parseScalar(n *node, fd protoreflect.FieldDescriptor) (protoreflect.Value, bool) {
 	switch fd.Kind() {
 	case protoreflect.StringKind:
 		return protoreflect.ValueOfString(n.Value), true
@@ -133,7 +133,7 @@ func parseBool(s string) (value, ok bool) {
 
 // plainInt reads an unquoted integer as Envoy does: in C's notation, so that
 // the mode 0644 is octal.
-func plainInt(n *yaml.Node) (int64, bool) {
+func plainInt(n *node) (int64, bool) {
 	if !isPlain(n) || n.Value == "" || n.Value[0] > '9' || strings.ContainsAny(n.Value, "_oO") ||
 		strings.HasPrefix(strings.ToLower(strings.TrimLeft(n.Value, "+-")), "0b") {
 		return 0, false
@@ -143,7 +143,7 @@ func plainInt(n *yaml.Node) (int64, bool) {
 }
 
 // decimal returns a number's text in the form that strconv reads.
-func decimal(n *yaml.Node) string {
+func decimal(n *node) string {
 	if s := n.Value; s != "" && s[0] >= '1' && s[0] <= '9' {
 		return s
 	}
@@ -154,7 +154,7 @@ func decimal(n *yaml.Node) string {
 }
 
 // integer is like decimal, and also writes out whole numbers such as 1e3 and 5.0.
-func integer(n *yaml.Node) string {
+func integer(n *node) string {
 	s := strings.TrimPrefix(decimal(n), "+")
 	if !strings.ContainsAny(s, ".eE") || len(s) > 64 {
 		return s
@@ -168,7 +168,7 @@ func integer(n *yaml.Node) string {
 	return s
 }
 
-func parseEnum(n *yaml.Node, ed protoreflect.EnumDescriptor) (protoreflect.EnumNumber, bool) {
+func parseEnum(n *node, ed protoreflect.EnumDescriptor) (protoreflect.EnumNumber, bool) {
 	if v := ed.Values().ByName(protoreflect.Name(n.Value)); v != nil {
 		return v.Number(), true
 	}

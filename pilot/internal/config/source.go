@@ -5,44 +5,50 @@ import (
 	"strings"
 	"sync"
 	"weak"
-
-	"go.yaml.in/yaml/v3"
 )
 
-// source is the text of a file. A parsed tree is some twenty times larger, so
+// source is the text of a file. A parsed tree is many times larger, so
 // only the text is kept, and parsed again when a problem has to be placed.
 type source struct {
 	// Fixed once Read has returned.
 	name      string
 	text      []byte
 	limits    Limits
+	json      bool         // the text is valid JSON
+	spans     []span       // the parts of the text that are parsed only when they are needed
+	pieces    []*piece     // keeps them in the reader's Memory
 	object    bool         // the text is an API server's, so its lines mean nothing
 	lossy     bool         // some bytes were not text
 	sensitive bool         // a sensitive field was read
 	unparsed  int          // the line of a syntax error
 	hidden    map[int]bool // lines that hold, or may hold, a sensitive value
+	// remarks counts the problems and the lines hidden, repeats included.
+	remarks int
 
 	excerpts sync.Map // by line number
 
 	mu         sync.Mutex
 	lineStarts []int
-	secretive  *bool                      // what mayHoldSecrets found
-	trees      weak.Pointer[[]*yaml.Node] // reused until the next garbage collection
+	secretive  *bool                 // what mayHoldSecrets found
+	trees      weak.Pointer[[]*node] // reused until the next garbage collection
 }
 
 // document returns the tree of the document with this index.
-func (s *source) document(index int) *yaml.Node {
+func (s *source) document(index int) *node {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	trees := s.trees.Value()
 	if trees == nil {
-		// Parsing reports problems and hides lines. Read has done both, so this
-		// time they go to a copy that is thrown away.
-		scratch := &source{name: s.name, text: s.text, limits: s.limits}
-		trees = new(slices.Collect(scratch.documents(&report{src: scratch})))
+		trees = new(slices.Collect(newPass(s.scratch()).documents))
 		s.trees = weak.Make(trees)
 	}
 	return (*trees)[index]
+}
+
+// scratch returns a report for parsing the text again. Parsing reports problems and hides lines,
+// and the second time those are thrown away.
+func (s *source) scratch() *report {
+	return &report{src: &source{name: s.name, text: s.text, limits: s.limits, json: s.json, spans: s.spans}}
 }
 
 func (s *source) line(number int) string {

@@ -14,12 +14,12 @@ type trail []step
 
 // step leads into a mapping by key or, if that is nil, into a list by index.
 type step struct {
-	key   *yaml.Node
+	key   *node
 	index int
-	value *yaml.Node
+	value *node
 }
 
-func (t trail) node() *yaml.Node { return t[len(t)-1].value }
+func (t trail) node() *node { return t[len(t)-1].value }
 
 // position is where the author would look: at the value if it is a scalar on its
 // key's line, and otherwise at the key.
@@ -58,11 +58,10 @@ func (t trail) follow(path string) (found trail, rest string) {
 	for path != "" {
 		name, after := cutPath(path)
 		n := t.node()
-		index, err := strconv.Atoi(name)
 		if s, ok := field(n, name); ok {
 			t = append(t, s)
-		} else if n.Kind == yaml.SequenceNode && err == nil && index >= 0 && index < len(n.Content) {
-			t = append(t, step{index: index, value: n.Content[index]})
+		} else if s, ok := indexed(n, name); ok {
+			t = append(t, s)
 		} else if s, ok := field(n, "value"); ok && lookup(n, "type_url") != nil {
 			t = append(t, s) // a TypedStruct: the field is one level down
 			continue
@@ -101,7 +100,7 @@ func JoinPath(a, b string) string {
 }
 
 // field finds an entry of a mapping by a name in snake_case or camelCase.
-func field(n *yaml.Node, name string) (found step, ok bool) {
+func field(n *node, name string) (found step, ok bool) {
 	for key, value := range entries(n) {
 		if key.Value == name {
 			return step{key: key, value: value}, true
@@ -113,8 +112,16 @@ func field(n *yaml.Node, name string) (found step, ok bool) {
 	return found, ok
 }
 
+// indexed finds an item of a list by its index, in decimal.
+func indexed(n *node, name string) (found step, ok bool) {
+	if index, err := strconv.Atoi(name); err == nil {
+		found = step{index: index, value: n.item(index)}
+	}
+	return found, found.value != nil
+}
+
 // lookup returns the value of a field, or nil.
-func lookup(n *yaml.Node, name string) *yaml.Node {
+func lookup(n *node, name string) *node {
 	s, _ := field(n, name)
 	return s.value
 }
@@ -122,7 +129,12 @@ func lookup(n *yaml.Node, name string) *yaml.Node {
 // sameName compares ASCII names without regard to case and underscores.
 func sameName(a, b string) bool {
 	for {
-		a, b = strings.TrimLeft(a, "_"), strings.TrimLeft(b, "_")
+		for a != "" && a[0] == '_' {
+			a = a[1:]
+		}
+		for b != "" && b[0] == '_' {
+			b = b[1:]
+		}
 		if a == "" || b == "" {
 			return a == b
 		}

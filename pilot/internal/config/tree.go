@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -10,98 +9,128 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-const (
-	floatTag  = "!!float"
-	mergeTag  = "!!merge"
-	ignoreTag = "!ignore"
-	// nodeBytes is what a node counts for in Limits.AliasBytes, besides its text.
-	nodeBytes = 16
-)
+// nodeBytes is what a node counts for in Limits.AliasBytes, besides its text.
+const nodeBytes = 16
 
-// expander rewrites a parsed tree so that it has no aliases, merge keys, ignored
+// expander makes a plain tree of a parsed one: it has no aliases, merge keys, ignored
 // entries or repeated keys. An alias becomes a second pointer to its node, not a
 // copy, so a file whose aliases would expand to gigabytes is measured and refused
 // without using that memory.
 type expander struct {
+	pass        *pass
 	report      *report
-	aliasBudget int
-	anchors     map[*yaml.Node]extent // zero while the node is being visited
-	failed      bool
+	aliasBudget *int
+	// inside is the fold that is being parsed, if one is. Its text starts at from in the parser's input.
+	inside   *fold
+	from     Position
+	anchored int // how many of the nodes being visited have an anchor
+	failed   bool
 }
 
 // extent is the size of a tree with its aliases written out.
 type extent struct{ bytes, depth int }
 
-func (e *expander) expand(root *yaml.Node) (*yaml.Node, bool) {
-	root, _ = e.visit(root, 0)
-	return root, !e.failed
+// position returns where a parsed node is in the file.
+func (e *expander) position(parsed *yaml.Node) Position {
+	at := Position{Line: parsed.Line, Column: parsed.Column}
+	if e.inside == nil {
+		return at
+	}
+	return at.moved(e.from, e.inside.at)
 }
 
-func (e *expander) visit(n *yaml.Node, depth int) (*yaml.Node, extent) {
-	if limit := e.report.src.limits.Depth; depth > limit {
-		e.fail(tooDeep(positionOf(n), limit))
-	}
-	if e.failed {
+func (e *expander) visit(parsed *yaml.Node, depth int) (*node, extent) {
+	at := e.position(parsed)
+	n := &node{Kind: parsed.Kind, Style: parsed.Style, Line: at.Line, Column: at.Column, Value: parsed.Value, tag: tagOf(parsed)}
+	if !e.admits(n, depth) {
 		return n, extent{}
 	}
 	if n.Kind == yaml.AliasNode {
-		return n.Alias, e.alias(n, depth)
+		return e.alias(n, depth)
 	}
-	if e.report.src.lossy && strings.ContainsRune(n.Value, utf8.RuneError) {
-		e.fail(Problem{Position: positionOf(n), Message: "the text is not valid UTF-8", Suggestion: "save the file as UTF-8"})
-	}
-	e.remember(n, extent{})
 	size := extent{bytes: nodeBytes + len(n.Value)}
-	for i, child := range n.Content {
+	if parsed.Anchor != "" {
+		a := e.anchor(parsed.Anchor, n)
+		e.anchored++
+		defer func() { a.size, e.anchored = size, e.anchored-1 }()
+	}
+	if len(parsed.Content) > 0 {
+		n.Content = make([]*node, 0, len(parsed.Content))
+	}
+	for _, child := range parsed.Content {
 		var inner extent
-		n.Content[i], inner = e.visit(child, depth+1)
+		if !e.isPlaceholder(child, parsed) {
+			var plain *node
+			plain, inner = e.visit(child, depth+1)
+			n.Content = append(n.Content, plain)
+		} else if f := e.pass.place(depth + 1); e.anchored == 0 {
+			n.Content, n.folded = append(n.Content, &node{fold: f}), true
+		} else {
+			// An alias has to know the size of what it names.
+			n.Content = append(n.Content, f.unfold()...)
+			inner = f.size
+		}
 		size = extent{size.bytes + inner.bytes, max(size.depth, inner.depth+1)}
 	}
 	if n.Kind == yaml.MappingNode && !e.failed {
 		e.settleKeys(n)
 	}
-	e.remember(n, size)
 	return n, size
 }
 
-func (e *expander) remember(n *yaml.Node, size extent) {
-	if n.Anchor == "" {
-		return
+// admits checks a node before its content.
+func (e *expander) admits(n *node, depth int) bool {
+	if limit := e.report.src.limits.Depth; depth > limit {
+		e.fail(tooDeep(positionOf(n), limit))
 	}
-	if e.anchors == nil {
-		e.anchors = map[*yaml.Node]extent{}
+	if e.report.src.lossy && strings.ContainsRune(n.Value, utf8.RuneError) {
+		e.fail(Problem{Position: positionOf(n), Message: "the text is not valid UTF-8", Suggestion: "save the file as UTF-8"})
 	}
-	e.anchors[n] = size
+	return !e.failed
 }
 
-func (e *expander) alias(n *yaml.Node, depth int) extent {
-	size, limits := e.anchors[n.Alias], e.report.src.limits
-	switch e.aliasBudget -= size.bytes; {
-	case size.bytes == 0:
+func (e *expander) anchor(name string, n *node) *anchor {
+	a := &anchor{node: n}
+	if e.inside != nil {
+		e.failed = true // the text after the fold was parsed without it
+	} else {
+		e.pass.anchors[name] = append(e.pass.anchors[name], a)
+	}
+	return a
+}
+
+func (e *expander) alias(n *node, depth int) (*node, extent) {
+	// The parser has made sure that there is one.
+	a, limits := e.pass.anchorAbove(n.Value, positionOf(n)), e.report.src.limits
+	*e.aliasBudget -= a.size.bytes
+	switch {
+	case a.size.bytes == 0:
 		e.fail(Problem{Position: positionOf(n), Message: "an alias stands inside its own anchor"})
-	case depth+size.depth > limits.Depth:
+	case depth+a.size.depth > limits.Depth:
 		e.fail(tooDeep(positionOf(n), limits.Depth))
-	case e.aliasBudget < 0:
+	case *e.aliasBudget < 0:
 		e.fail(Problem{
 			Position:   positionOf(n),
 			Message:    fmt.Sprintf("aliases expand to more than the limit of %d bytes", limits.AliasBytes),
 			Suggestion: "split the file, or raise --max-alias-size",
 		})
+	default:
+		return a.node, a.size
 	}
-	return size
+	return n, extent{}
 }
 
 // settleKeys leaves each key of a mapping once. As in Envoy, the last of a
 // repeated key wins; as in YAML, a written key wins over a merged one, and an
 // earlier merge over a later.
-func (e *expander) settleKeys(n *yaml.Node) {
-	var merges []*yaml.Node
+func (e *expander) settleKeys(n *node) {
+	var merges []*node
 	settled := keySet{content: n.Content[:0]}
 	for key, value := range entries(n) {
 		switch {
-		case key.Tag == ignoreTag:
+		case key.tag == ignoreTag:
 			e.report.src.hide(value)
-		case key.Tag == mergeTag:
+		case key.tag == mergeTag:
 			merges = slices.AppendSeq(merges, items(value))
 		case key.Kind != yaml.ScalarNode:
 			e.fail(Problem{Position: positionOf(key), Message: "a key must be plain text", Suggestion: "if this is a {{ template }}, render it first"})
@@ -131,7 +160,7 @@ func (e *expander) fail(p Problem) {
 	}
 }
 
-func (r *report) repeatedKey(first, second *yaml.Node) {
+func (r *report) repeatedKey(first, second *node) {
 	r.src.hideLine(first.Line)
 	r.src.hideLine(second.Line)
 	r.add(Problem{
@@ -154,12 +183,12 @@ func tooDeep(at Position, limit int) Problem {
 // keySet is the content of a mapping, with no key twice. The first few keys are
 // searched in order, which spares small mappings the cost of an index.
 type keySet struct {
-	content []*yaml.Node
+	content []*node
 	index   map[string]int
 }
 
 // add appends an entry and returns -1, or returns where its key already is.
-func (s *keySet) add(key, value *yaml.Node) int {
+func (s *keySet) add(key, value *node) int {
 	const scanned = 32
 	for i := 0; i < min(len(s.content), scanned); i += 2 {
 		if s.content[i].Value == key.Value {
@@ -177,33 +206,4 @@ func (s *keySet) add(key, value *yaml.Node) int {
 	}
 	s.content = append(s.content, key, value)
 	return -1
-}
-
-// entries yields the keys and values of a mapping, and nothing for other nodes.
-func entries(n *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
-	return func(yield func(key, value *yaml.Node) bool) {
-		if n == nil || n.Kind != yaml.MappingNode {
-			return
-		}
-		content := n.Content
-		for i := 0; i+1 < len(content) && yield(content[i], content[i+1]); i += 2 {
-		}
-	}
-}
-
-// items yields the items of a list, or a single value that stands for one.
-func items(n *yaml.Node) iter.Seq[*yaml.Node] {
-	if n.Kind == yaml.SequenceNode {
-		return slices.Values(n.Content)
-	}
-	return slices.Values([]*yaml.Node{n})
-}
-
-// isPlain reports whether n is a scalar whose text decides its type.
-func isPlain(n *yaml.Node) bool {
-	return n.Kind == yaml.ScalarNode && n.Style&^yaml.TaggedStyle == 0
-}
-
-func isNull(n *yaml.Node) bool {
-	return isPlain(n) && (n.Value == "" || n.Value == "~" || n.Value == "null" || n.Value == "Null" || n.Value == "NULL")
 }

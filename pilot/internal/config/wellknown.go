@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -13,7 +12,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/structpb"
 )
 
 // wellKnown fills m and returns true if it is one of protobuf's own types with
@@ -36,7 +34,7 @@ func (d *decoder) wellKnown(m protoreflect.Message, shape *shape) bool {
 			break
 		}
 		d.warnIfKubectlChangesAny()
-		proto.Merge(m.Interface(), freeValue(n).GetStructValue())
+		fillStruct(m.Interface(), freeValue(n).GetStructValue())
 	case name == "google.protobuf.ListValue":
 		if n.Kind != yaml.SequenceNode {
 			d.mismatch("a list")
@@ -95,43 +93,4 @@ func (d *decoder) duration(m proto.Message) {
 		return
 	}
 	d.checker.Message(m, d)
-}
-
-// freeValue reads a node for which there is no schema, typing it as Envoy does:
-// integers beyond 32 bits and YAML's fractions stay text, so that a version
-// 1.10 is not 1.1. The tag !!float, and JSON, give true numbers.
-func freeValue(n *yaml.Node) *structpb.Value {
-	switch {
-	case n.Kind == yaml.MappingNode:
-		fields := make(map[string]*structpb.Value, len(n.Content)/2)
-		for key, value := range entries(n) {
-			fields[key.Value] = freeValue(value)
-		}
-		return structpb.NewStructValue(&structpb.Struct{Fields: fields})
-	case n.Kind == yaml.SequenceNode:
-		values := make([]*structpb.Value, len(n.Content))
-		for i, item := range n.Content {
-			values[i] = freeValue(item)
-		}
-		return structpb.NewListValue(&structpb.ListValue{Values: values})
-	case isNull(n):
-		return structpb.NewNullValue()
-	case !isPlain(n):
-		return structpb.NewStringValue(n.Value)
-	}
-	if b, ok := parseBool(n.Value); ok {
-		return structpb.NewBoolValue(b)
-	}
-	if n.Style == yaml.TaggedStyle && n.Tag == floatTag {
-		if f, err := strconv.ParseFloat(n.Value, 64); err == nil && !math.IsInf(f, 0) && !math.IsNaN(f) {
-			return structpb.NewNumberValue(f)
-		}
-	}
-	if i, ok := plainInt(n); ok {
-		if i < math.MinInt32 || i > math.MaxInt32 {
-			return structpb.NewStringValue(strconv.FormatInt(i, 10))
-		}
-		return structpb.NewNumberValue(float64(i))
-	}
-	return structpb.NewStringValue(n.Value)
 }

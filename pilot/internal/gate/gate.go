@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -64,7 +63,7 @@ type Gate struct {
 
 // New returns a gate for the sources. It does not run them.
 func New(opts Options) *Gate {
-	opts.Reader = cmp.Or(opts.Reader, &check.Reader{})
+	opts.Reader = remembering(opts.Reader)
 	g := &Gate{
 		opts:    opts,
 		docs:    map[docID]*document{},

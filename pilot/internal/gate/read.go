@@ -2,6 +2,7 @@ package gate
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/check"
@@ -12,6 +13,13 @@ import (
 
 // A reading is a document's Data and LastGood, parsed and checked.
 type reading struct{ content, lastGood *content }
+
+// remembering returns a reader like r, which may be nil, that reads only what an edit has changed.
+func remembering(r *check.Reader) *check.Reader {
+	copied := *cmp.Or(r, &check.Reader{})
+	copied.Memory = cmp.Or(copied.Memory, new(config.Memory))
+	return &copied
+}
 
 func readDocument(reader *check.Reader, kind string, d source.Document) (r reading) {
 	switch id := (docID{kind, d.Name}); {
