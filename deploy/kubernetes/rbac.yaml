@@ -15,10 +15,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
-  # To tell a namespace that was deleted from one that the server may not read.
+  # To tell a namespace that was deleted from one that the server may not read, and to select by label.
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [get]
+    verbs: [get, list, watch]
   # To check the tokens of proxies, and to go on checking them during an outage.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

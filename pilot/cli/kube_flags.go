@@ -14,6 +14,7 @@ func addKubeFlags(flags *pflag.FlagSet, enabled *bool, o *kube.Options, purpose 
 	flags.StringVar(&o.Context, "kube-context", "", "`NAME` of the kubeconfig's context (default: its current one)")
 	flags.StringVarP(&o.Namespace, "namespace", "n", "", "the server's own `NAMESPACE` (default: that of the Pod or the context)")
 	flags.StringSliceVar(&o.ConfigNamespaces, "config-namespace", nil, "a further `NAMESPACE` whose EnvoyConfigs and TLS Secrets count; * is all (repeatable)")
+	flags.StringVar(&o.ConfigSelector, "config-namespace-selector", "", "label `SELECTOR`, such as team=shop, of further namespaces whose EnvoyConfigs and TLS Secrets count")
 	flags.StringSliceVar(&o.ServiceNamespaces, "service-namespace", nil, "read Services in this `NAMESPACE` only (repeatable; default: all)")
 	flags.StringVar(&o.ClusterID, "cluster-id", defaults.ClusterID, "`ID` of the local cluster among the remote ones")
 	flags.StringVar(&o.ClusterDomain, "cluster-domain", defaults.ClusterDomain, "`DOMAIN` that ends the long names of Services")
@@ -24,7 +25,10 @@ func addKubeFlags(flags *pflag.FlagSet, enabled *bool, o *kube.Options, purpose 
 // checkKubeFlags refuses flags that would be ignored for want of --kube. The two that find the
 // cluster are left out, since token checks use them too.
 func checkKubeFlags(flags *pflag.FlagSet, enabled bool, o kube.Options) error {
-	for _, name := range []string{"namespace", "config-namespace", "service-namespace", "cluster-id", "cluster-domain", "kube-sync-timeout", "prefer-local", "no-external-names"} {
+	for _, name := range []string{
+		"namespace", "config-namespace", "config-namespace-selector", "service-namespace", "cluster-id", "cluster-domain",
+		"kube-sync-timeout", "prefer-local", "no-external-names", "webhook",
+	} {
 		if !enabled && flags.Changed(name) {
 			return usageError("--%s needs --kube", name)
 		}

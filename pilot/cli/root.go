@@ -64,17 +64,12 @@ proxy in an order that fails no request.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	addGroup(root, "Serve:", newServeCommand())
-
-	addGroup(root, "Write config:", newInitCommand(), newValidateCommand(), newBootstrapCommand(), newSchemaCommand(), newImportCommand())
-
-	addGroup(root, "Operate a running server:", newStatusCommand(), newWaitCommand(), newDiffCommand(), newGetCommand(),
-		newWhyCommand(), newRouteCommand(), newHistoryCommand(), newLogCommand(), newRollbackCommand(), newRolloutCommand(), newApproveCommand(),
-		newFreezeCommand(), newUnfreezeCommand(), newEndpointCommand())
-
-	root.AddCommand(
-		newVersionCommand(),
-	)
+	addGroup(root, "Start here:", newInitCommand(), newServeCommand(), newBootstrapCommand(), newStatusCommand())
+	addGroup(root, "Write and check config:", newValidateCommand(), newDiffCommand(), newRouteCommand(), newSchemaCommand(), newImportCommand())
+	addGroup(root, "Deploy a change:", newWaitCommand(), newRolloutCommand(), newApproveCommand())
+	addGroup(root, "Find out what happened:", newGetCommand(), newWhyCommand(), newHistoryCommand(), newLogCommand())
+	addGroup(root, "Handle an incident:", newRollbackCommand(), newFreezeCommand(), newUnfreezeCommand(), newEndpointCommand())
+	root.AddCommand(newVersionCommand())
 	return root
 }
 

@@ -56,6 +56,7 @@ A second signal ends it at once.`,
 	f.registerSources(flags)
 	addKubeFlags(flags, &f.opts.UseKube, &f.opts.Kube, "serve the Services, EnvoyConfigs and TLS Secrets of a Kubernetes cluster")
 	flags.BoolVar(&f.opts.Kube.PreferLocal, "prefer-local", false, "send each proxy to endpoints in its own zone and cluster first, and fail over to the rest")
+	flags.BoolVar(&f.opts.Webhook, "webhook", false, "answer the API server's admission reviews on --http-addr, so that kubectl apply of an invalid EnvoyConfig fails")
 	addGatewayFlags(flags, &f.opts.Gateway)
 	addRegistryFlags(flags, &f.opts)
 	f.registerServer(flags)
@@ -66,6 +67,7 @@ A second signal ends it at once.`,
 	addDiscoveryFlags(flags, &f.opts.Discovery)
 	f.reader.register(flags)
 	f.log.register(flags)
+	groupFlags(cmd, serveGroups)
 	return cmd
 }
 
@@ -102,11 +104,14 @@ func (f *serveFlags) options(cmd *cobra.Command) (server.Options, error) {
 		return o, usageError("there is nothing to serve: give --config PATH, --kube or --consul URL")
 	case percent < 0 || percent > 100:
 		return o, usageError("--approve-percent is %d; it must be from 0 to 100", percent)
-	case min(o.DrainTime, o.Discovery.MaxConnectionAge, o.Rollout.Pause, o.Rollout.Settle) < 0:
-		return o, usageError("--drain-time, --max-connection-age, --rollout-pause and --settle must not be negative")
+	case min(o.DrainTime, o.Discovery.MaxConnectionAge, o.Rollout.Pause) < 0:
+		return o, usageError("--drain-time, --max-connection-age and --rollout-pause must not be negative")
 	}
 	if err := checkKubeFlags(cmd.Flags(), o.UseKube, o.Kube); err != nil {
 		return o, err
+	}
+	if o.Webhook && o.Security.CertFile == "" {
+		return o, usageError("--webhook needs --tls-cert, since the API server calls a webhook only over TLS")
 	}
 	reader, err := f.reader.reader()
 	if err != nil {

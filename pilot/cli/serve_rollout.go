@@ -11,6 +11,6 @@ func addRolloutFlags(flags *pflag.FlagSet, opts *replicas.Options) {
 	flags.DurationVar(&opts.Pause, "rollout-pause", replicas.DefaultPause, "how long each wave is watched after its last acknowledgement")
 	positiveVar(flags, &opts.Grace, "rollout-grace", replicas.DefaultGrace,
 		"how long a canary may stay disconnected, and how long waves wait for proxies after a restart")
-	flags.DurationVar(&opts.Settle, "settle", replicas.DefaultSettle, "how long a revision must last to take a place in history, unless pilot wait passes on it")
+	opts.Settle = replicas.DefaultSettle
 	positiveVar(flags, &opts.History, "history", replicas.DefaultHistory, "number of revisions to keep for rollback")
 }

@@ -4,36 +4,62 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/spf13/pflag"
 	"go.uber.org/zap"
 )
 
 func TestWrongUsageExitsWith2(t *testing.T) {
 	for args, want := range map[string]string{
-		"serv":                                "serve",
-		"version -o xml":                      "text or json",
-		"serve":                               "--config PATH",
-		"serve envoy.yaml":                    "--config envoy.yaml",
-		"serve -c x --no-such-flag":           "--no-such-flag",
-		"serve -c x --max-streams 0":          "above zero",
-		"serve -c x --ack-timeout -1s":        "above zero",
-		"serve -c x --approve-percent 101":    "from 0 to 100",
-		"serve -c x --drain-time -1s":         "negative",
-		"serve -c x --rollout-pause -1s":      "negative",
-		"serve -c x --rollout-grace 0":        "above zero",
-		"serve -c x --history -1":             "above zero",
-		"serve -c x --log-level loud":         "debug, info, warn or error",
-		"serve -c x --log-format handwritten": "console, json or auto",
+		"serv":                                           "serve",
+		"version -o xml":                                 "text or json",
+		"serve":                                          "--config PATH",
+		"serve envoy.yaml":                               "--config envoy.yaml",
+		"serve -c x --no-such-flag":                      "--no-such-flag",
+		"serve -c x --max-streams 0":                     "above zero",
+		"serve -c x --ack-timeout -1s":                   "above zero",
+		"serve -c x --approve-percent 101":               "from 0 to 100",
+		"serve -c x --drain-time -1s":                    "negative",
+		"serve -c x --rollout-pause -1s":                 "negative",
+		"serve -c x --rollout-grace 0":                   "above zero",
+		"serve -c x --history -1":                        "above zero",
+		"serve -c x --webhook":                           "needs --kube",
+		"serve --kube --webhook":                         "needs --tls-cert",
+		"serve --kube --config-namespace-selector a=b=c": "not a label selector",
+		"serve --kube --config-namespace-selector a --config-namespace *": "all of them",
+		"serve -c x --log-level loud":                                     "debug, info, warn or error",
+		"serve -c x --log-format handwritten":                             "console, json or auto",
 	} {
 		var stdout, stderr bytes.Buffer
 		code := Run(t.Context(), strings.Fields(args), &stdout, &stderr)
 		if code != exitUsage || !strings.Contains(stderr.String(), want) || stdout.Len() > 0 {
 			t.Errorf("pilot %s: exit code %d, output %q, errors %q; want %q", args, code, &stdout, &stderr, want)
 		}
+	}
+}
+
+func TestHelpOfServeListsEachFlagOnceAndTheCommonOnesFirst(t *testing.T) {
+	var help bytes.Buffer
+	if code := Run(t.Context(), []string{"serve", "--help"}, &help, io.Discard); code != 0 {
+		t.Fatalf("exit code %d", code)
+	}
+	var listed, all []string
+	for _, match := range regexp.MustCompile(`(?m)^  (?:-\w,|   ) --([\w-]+)`).FindAllStringSubmatch(help.String(), -1) {
+		listed = append(listed, match[1])
+	}
+	if first := []string{"config", "kube", "xds-addr", "http-addr", "rollout"}; len(listed) < len(first) || !slices.Equal(listed[:len(first)], first) {
+		t.Errorf("the help does not start with %q:\n%s", first, &help)
+	}
+	newServeCommand().Flags().VisitAll(func(flag *pflag.Flag) { all = append(all, flag.Name) })
+	slices.Sort(all)
+	if slices.Sort(listed); !slices.Equal(listed, all) {
+		t.Errorf("serveGroups lists\n%q\nand the flags are\n%q", listed, all)
 	}
 }
 

@@ -140,17 +140,30 @@ func referenceSection(cmd *cobra.Command) string {
 	if cmd.Example != "" {
 		text += "\n```sh\n" + regexp.MustCompile(`(?m)^  `).ReplaceAllString(cmd.Example, "") + "\n```\n"
 	}
-	if flags := flagsOf(cmd); len(flags) > 0 {
-		text += "\n| Flag | Default | Meaning |\n|---|---|---|\n"
-		for _, flag := range flags {
-			value, meaning := pflag.UnquoteUsage(flag)
-			defaultValue := ""
-			if !slices.Contains([]string{"", "false", "[]"}, flag.DefValue) {
-				defaultValue = "`" + strings.Trim(flag.DefValue, "[]") + "`"
-			}
-			name := strings.ReplaceAll(strings.TrimSpace(flagNames(flag)+" "+value), "|", `\|`)
-			text += fmt.Sprintf("| `%s` | %s | %s |\n", name, defaultValue, markdownText(meaning))
+	if cmd.Name() != "serve" {
+		return text + flagTable(flagsOf(cmd))
+	}
+	for _, group := range serveGroups {
+		var flags []*pflag.Flag
+		group.of(cmd.Flags()).VisitAll(func(flag *pflag.Flag) { flags = append(flags, flag) })
+		text += "\n### " + group.title + "\n" + flagTable(flags)
+	}
+	return text
+}
+
+func flagTable(flags []*pflag.Flag) string {
+	if len(flags) == 0 {
+		return ""
+	}
+	text := "\n| Flag | Default | Meaning |\n|---|---|---|\n"
+	for _, flag := range flags {
+		value, meaning := pflag.UnquoteUsage(flag)
+		defaultValue := ""
+		if !slices.Contains([]string{"", "false", "[]"}, flag.DefValue) {
+			defaultValue = "`" + strings.Trim(flag.DefValue, "[]") + "`"
 		}
+		name := strings.ReplaceAll(strings.TrimSpace(flagNames(flag)+" "+value), "|", `\|`)
+		text += fmt.Sprintf("| `%s` | %s | %s |\n", name, defaultValue, markdownText(meaning))
 	}
 	return text
 }

@@ -162,7 +162,7 @@ func TestAReplicaFindsTheEndpointsOfARevisionThatItHasNotRead(t *testing.T) {
 	behind := site{t, filepath.Join(t.TempDir(), "site.yaml"), ahead.addr}
 	behind.routeTo("old.service.consul")
 	replica := func(s site) *harness.Pilot {
-		return harness.StartPilot(t, "--config", s.file, "--consul", agent.Addr, "--store", "consul:///fleet", "--settle", "0s", "--drain-time", "0s")
+		return harness.StartPilot(t, "--config", s.file, "--consul", agent.Addr, "--store", "consul:///fleet", "--drain-time", "0s")
 	}
 	first, lagging := replica(ahead), replica(behind)
 	harness.StartEnvoy(t, harness.Bootstrap{Server: lagging.XDSAddr}.YAML())

@@ -12,6 +12,8 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/webhook"
 )
 
 // shutdownGrace is how long calls under way get to finish, once the drain is over.
@@ -54,13 +56,16 @@ func (s *server) run(ctx context.Context, xdsListener, httpListener net.Listener
 }
 
 func (s *server) newHTTPServer() *http.Server {
-	rest := s.guard.Discovery(s.xds)
+	rest, admission := s.guard.Discovery(s.xds), s.newWebhook()
 	errorLog, _ := zap.NewStdLogAt(s.log.Named("http"), zap.DebugLevel) // fails only for an unknown level
 	return &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if strings.HasPrefix(r.URL.Path, "/v3/discovery:") {
+			switch {
+			case strings.HasPrefix(r.URL.Path, "/v3/discovery:"):
 				rest.ServeHTTP(w, r)
-			} else {
+			case s.opts.Webhook && r.URL.Path == webhook.Path:
+				admission.ServeHTTP(w, r)
+			default:
 				s.admin.ServeHTTP(w, r)
 			}
 		}),

@@ -44,6 +44,8 @@ type Options struct {
 	UseKube bool
 	Kube    kube.Options
 	Gateway GatewayOptions
+	// Webhook has the HTTP address answer admission reviews of EnvoyConfigs.
+	Webhook bool
 	// Consul is a source if it has an Address.
 	Consul     consul.Options
 	DNS        dns.Options
@@ -188,6 +190,7 @@ func (s *server) newAdmin() *admin.Server {
 	opts := admin.Options{
 		Version:  s.opts.Version,
 		Gate:     s.gate,
+		Sources:  s.sources,
 		Fleet:    s.rollout,
 		Metrics:  s.metrics,
 		Guard:    s.guard,

@@ -115,10 +115,12 @@ type certificates struct {
 	newest map[sdsID]*version
 	served map[sdsID]*version
 	taken  map[sdsID]*version // what the gate has
+	// leaving are served from namespaces that are not watched any more, until nothing uses them.
+	leaving map[sdsID]bool
 }
 
 func newCertificates() *certificates {
-	return &certificates{newest: map[sdsID]*version{}, served: map[sdsID]*version{}}
+	return &certificates{newest: map[sdsID]*version{}, served: map[sdsID]*version{}, leaving: map[sdsID]bool{}}
 }
 
 // apply takes in changes to the objects that give the listed kinds.
@@ -129,7 +131,12 @@ func (c *certificates) apply(changes client.Changes[offer], kinds ...sdsKind) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for id := range c.newest {
-		if o, changed := changes.Items[id.object]; slices.Contains(kinds, id.kind) && (changed || changes.Omits(id.object)) {
+		switch o, changed := changes.Items[id.object]; {
+		case !slices.Contains(kinds, id.kind):
+		case changes.OutOfScope(id.object):
+			c.leaving[id] = true
+		case changed || changes.Omits(id.object):
+			delete(c.leaving, id)
 			if delete(c.newest, id); o == nil {
 				delete(c.served, id)
 			} else if c.served[id] != nil { // a key that is emptied by mistake is a bad version like any other
@@ -143,6 +150,23 @@ func (c *certificates) apply(changes client.Changes[offer], kinds ...sdsKind) {
 				c.newest[sdsID{kind, object}] = newVersion(sdsID{kind, object}, data)
 			}
 		}
+	}
+}
+
+// dropUnused ends the service of the secrets that are leaving, but for those in use. The removal of
+// a listener can wait for approval or a rollout, and a proxy that starts meanwhile needs its key.
+func (c *certificates) dropUnused(inUse func(name string) bool) {
+	c.mu.Lock()
+	leaving := slices.Collect(maps.Keys(c.leaving))
+	c.mu.Unlock()
+	unused := slices.DeleteFunc(leaving, func(id sdsID) bool { return inUse(id.name()) })
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, id := range unused {
+		delete(c.leaving, id)
+		delete(c.newest, id)
+		delete(c.served, id)
 	}
 }
 
@@ -209,6 +233,8 @@ func (c *certificates) problems(now time.Time) map[string]string {
 	problems := map[string]string{}
 	for id, v := range c.newest {
 		switch problem := v.problem(now); {
+		case c.leaving[id]:
+			problems[id.name()] = fmt.Sprintf("%s is no longer updated, as its namespace is not selected; it is served until no config uses it", id.origin())
 		case problem == nil:
 		case c.served[id] == nil:
 			problems[id.name()] = fmt.Sprintf("%s is not served: %v", id.origin(), problem)

@@ -7,7 +7,10 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/source/kube/client"
 )
 
 // AllNamespaces in a list of namespaces stands for every one.
@@ -25,6 +28,8 @@ type Options struct {
 	// ConfigNamespaces are those, besides Namespace, whose EnvoyConfigs and
 	// certificates count.
 	ConfigNamespaces []string
+	// ConfigSelector is a label selector. The namespaces that it picks count as ConfigNamespaces.
+	ConfigSelector string
 	// ClusterID names the local cluster among the remote ones.
 	ClusterID string
 	// ClusterDomain ends the long names of Services.
@@ -65,7 +70,26 @@ func (o Options) Validate() error {
 			err = cmp.Or(err, check("namespace", namespace, validation.IsDNS1123Label))
 		}
 	}
-	return err
+	return cmp.Or(err, o.validateSelector())
+}
+
+func (o Options) validateSelector() error {
+	switch selector, err := labels.Parse(o.ConfigSelector); {
+	case o.ConfigSelector == "":
+	case err != nil:
+		return fmt.Errorf("%q is not a label selector, such as team=shop: %w", o.ConfigSelector, err)
+	case selector.Empty():
+		return fmt.Errorf("the label selector %q would pick every namespace", o.ConfigSelector)
+	case slices.Contains(o.ConfigNamespaces, AllNamespaces):
+		return fmt.Errorf("the label selector %q can add no namespace to %s, which is all of them", o.ConfigSelector, AllNamespaces)
+	}
+	return nil
+}
+
+// inConfigNamespaces returns a query for the namespaces whose EnvoyConfigs and certificates count.
+func (o Options) inConfigNamespaces(query client.Query) client.Query {
+	query.Namespaces, query.NamespaceLabels = o.ConfigNamespaces, o.ConfigSelector
+	return query
 }
 
 // resolved fills in the defaults, and turns a list of all namespaces into an empty one.

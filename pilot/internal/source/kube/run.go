@@ -34,6 +34,8 @@ type run struct {
 	// ownsBucket says that the state directory has no objects of a run with other options.
 	ownsBucket bool
 	serving    bool // the gate has had a first batch
+	// secrets has, by revision, the names of the secrets that it refers to. It is filled on demand.
+	secrets map[string]map[string]bool
 }
 
 // Run feeds the gate until ctx ends. It may be called once.
@@ -62,6 +64,9 @@ func (s *Source) Run(ctx context.Context, sink source.Sink) error {
 		case <-r.watches.wake:
 			r.step(ctx)
 		case <-ticker.C:
+			if r.serving {
+				s.certificates.dropUnused(r.usesSecret)
+			}
 			r.step(ctx)
 			r.refreshSubsets()
 			if r.serving && s.registry.Advance(time.Now()) {

@@ -31,7 +31,7 @@ type record struct {
 
 func (s *Source) scope() string {
 	o := s.options
-	return fmt.Sprint(s.client.Server(), " ", o.ClusterID, " ", o.Namespace, o.ServiceNamespaces, o.ConfigNamespaces)
+	return fmt.Sprint(s.client.Server(), " ", o.ClusterID, " ", o.Namespace, o.ServiceNamespaces, o.ConfigNamespaces) + o.ConfigSelector
 }
 
 // restore loads the saved objects, if there are any, and connects to the remote clusters among them.

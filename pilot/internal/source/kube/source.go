@@ -13,6 +13,8 @@
 //     is served after [Options.SyncTimeout]; without any, nothing is.
 //   - Deletions of EnvoyConfigs that follow each other closely are one change,
 //     and the loss of their CRD removes nothing.
+//   - A namespace that loses its label counts as if its EnvoyConfigs were deleted.
+//     Its certificates stay for as long as config in service refers to them.
 //   - Events that arrive while the gate is busy are merged into one change.
 package kube
 
@@ -103,7 +105,7 @@ func (s *Source) Health() source.Health {
 // or at once while nothing is served.
 func (s *Source) CatchUp(ctx context.Context) error {
 	if objects := s.objects.Load(); objects != nil {
-		return objects.CatchUp(ctx, s.client, s.options.ConfigNamespaces)
+		return objects.CatchUp(ctx, s.client, s.options.inConfigNamespaces(client.Query{}))
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"strings"
 	"sync"
 	"time"
 
@@ -45,6 +46,44 @@ func (u *uses) all() map[discovery.Key][]string {
 		}
 	}
 	return u.documents
+}
+
+// usesSecret reports whether the newest config, or one that proxies are on, may refer to a secret.
+func (r *run) usesSecret(name string) (used bool) {
+	r.source.uses.mu.Lock()
+	latest := r.source.uses.latest
+	r.source.uses.mu.Unlock()
+	if latest == nil {
+		return true
+	}
+	known := r.secrets
+	namespace, _, _ := strings.Cut(name, "/")
+	r.secrets = map[string]map[string]bool{}
+	for _, c := range append([]*source.Config{latest}, r.sink.InService()...) {
+		names := known[c.Revision()]
+		if names == nil {
+			names = secretsOf(c)
+		}
+		r.secrets[c.Revision()], used = names, used || names[name] || names[namespace+"/"]
+	}
+	return used
+}
+
+// secretsOf returns the names of the secrets that a config refers to. A patch is opaque, so it gives
+// "NAMESPACE/" for all that it may name.
+func secretsOf(c *source.Config) map[string]bool {
+	names := map[string]bool{}
+	for entry := range c.All() {
+		if origin := config.OriginOf(entry.Resource); origin != nil && origin.Namespace != "" {
+			names[origin.Namespace+"/"] = true
+		}
+		for _, key := range entry.Resource.References() {
+			if key.Type == discovery.Secret {
+				names[key.Name] = true
+			}
+		}
+	}
+	return names
 }
 
 // usesCluster reports whether the config refers to a Service that may have endpoints in a cluster.

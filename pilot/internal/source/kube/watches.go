@@ -42,15 +42,15 @@ func (s *Source) watch(optional func(error) bool) *watches {
 		Local: o.ClusterID, Namespaces: o.ServiceNamespaces, Timeout: o.SyncTimeout, Notify: w.wake.Notify,
 	})
 	w.settings = s.client.NewWatcher(w.wake.Notify)
-	w.configs = envoyconfig.Watch(w.settings, o.ConfigNamespaces, func(err error) bool {
+	w.configs = envoyconfig.Watch(w.settings, o.inConfigNamespaces(client.Query{Optional: func(err error) bool {
 		return apierrors.IsNotFound(err) || optional != nil && optional(err) // not found: there is no CRD
-	})
+	}}))
 	w.secrets = client.Watch(w.settings,
-		client.Query{Kind: client.Secrets(), Namespaces: o.ConfigNamespaces, Labels: sdsLabel, Optional: optional}, stripSecret)
+		o.inConfigNamespaces(client.Query{Kind: client.Secrets(), Labels: sdsLabel, Optional: optional}), stripSecret)
 	// An installation that serves no CA from a ConfigMap need not grant the right to list them.
 	configMaps := client.NewKind(corev1.SchemeGroupVersion, "configmaps", &corev1.ConfigMap{}, &corev1.ConfigMapList{})
 	w.configMaps = client.Watch(w.settings,
-		client.Query{Kind: configMaps, Namespaces: o.ConfigNamespaces, Labels: sdsLabel, Optional: apierrors.IsForbidden}, stripConfigMap)
+		o.inConfigNamespaces(client.Query{Kind: configMaps, Labels: sdsLabel, Optional: apierrors.IsForbidden}), stripConfigMap)
 	w.clusterSecrets = multicluster.WatchSecrets(w.settings, o.Namespace, optional)
 	w.rollback = watchRollback(w.settings, o.Namespace, optional)
 	return w

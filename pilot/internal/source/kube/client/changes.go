@@ -15,6 +15,8 @@ type Changes[T any] struct {
 	Items map[string]*T
 	// Listed names the namespaces of which Items is the whole content.
 	Listed []string
+	// Scope, unless nil, has the namespaces that are watched now. Objects elsewhere count as deleted.
+	Scope map[string]bool `json:"-"`
 }
 
 // Everything returns changes that make items the whole content of a kind.
@@ -23,18 +25,27 @@ func Everything[T any](items map[string]*T) Changes[T] {
 }
 
 // Empty reports whether nothing happened.
-func (c Changes[T]) Empty() bool { return len(c.Items) == 0 && len(c.Listed) == 0 }
+func (c Changes[T]) Empty() bool { return len(c.Items) == 0 && !c.MayOmit() }
 
-// Omits reports whether a listing shows that an object no longer exists.
+// MayOmit reports whether objects may be gone that Items does not mention.
+func (c Changes[T]) MayOmit() bool { return len(c.Listed) > 0 || c.Scope != nil }
+
+// OutOfScope reports whether an object's namespace is not watched any more.
+func (c Changes[T]) OutOfScope(key string) bool {
+	namespace, _, _ := strings.Cut(key, "/")
+	return c.Scope != nil && !c.Scope[namespace]
+}
+
+// Omits reports whether a listing shows that an object no longer exists, or it is out of scope.
 func (c Changes[T]) Omits(key string) bool {
 	_, present := c.Items[key]
-	return !present && slices.ContainsFunc(c.Listed, func(namespace string) bool { return within(key, namespace) })
+	return c.OutOfScope(key) || !present && slices.ContainsFunc(c.Listed, func(namespace string) bool { return within(key, namespace) })
 }
 
 // Against returns the changed items, with a deletion for each key of known
 // that a listing omits.
 func Against[T, V any](c Changes[T], known map[string]V) map[string]*T {
-	if len(c.Listed) == 0 {
+	if !c.MayOmit() {
 		return c.Items
 	}
 	items := make(map[string]*T, len(c.Items))
@@ -73,6 +84,13 @@ func (c *Changes[T]) replace(namespace string, items map[string]*T) {
 	if !slices.Contains(c.Listed, namespace) {
 		c.Listed = append(c.Listed, namespace)
 	}
+}
+
+// narrow sets the scope, and forgets what has happened outside it.
+func (c *Changes[T]) narrow(scope map[string]bool) {
+	c.Scope = scope
+	maps.DeleteFunc(c.Items, func(key string, _ *T) bool { return c.OutOfScope(key) })
+	c.Listed = slices.DeleteFunc(c.Listed, func(namespace string) bool { return !scope[namespace] })
 }
 
 func within(key, namespace string) bool {

@@ -155,8 +155,7 @@ func (c *Client) isDeleted(ctx context.Context, name string, failure error) bool
 		return false
 	}
 	var namespace corev1.Namespace
-	kind := NewKind(corev1.SchemeGroupVersion, "namespaces", &corev1.Namespace{}, &corev1.NamespaceList{})
-	err := c.Request(http.MethodGet, kind, "").Name(name).Timeout(RequestTimeout).Do(ctx).Into(&namespace)
+	err := c.Request(http.MethodGet, namespaceKind(), "").Name(name).Timeout(RequestTimeout).Do(ctx).Into(&namespace)
 	return apierrors.IsNotFound(err) || namespace.DeletionTimestamp != nil
 }
 

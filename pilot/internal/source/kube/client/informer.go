@@ -1,8 +1,10 @@
 package client
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"net/url"
 	"slices"
@@ -26,29 +28,70 @@ type Informer[T any] struct {
 	watcher *Watcher
 	states  []*watchState // one for each namespace
 	pending Changes[T]
+	changed func() // if set, is called with the watcher locked whenever pending has something
 }
 
 // Watch starts an informer. The objects of the query's kind must be of type O.
 // An object that strip turns into nil counts as absent.
 func Watch[O metav1.Object, T any](w *Watcher, query Query, strip func(O) *T) *Informer[T] {
 	informer := &Informer[T]{watcher: w}
-	for _, namespace := range query.namespaces() {
-		f := &feed[O, T]{Informer: informer, query: query, strip: strip, state: watchState{namespace: namespace}}
-		w.update(func() { w.watches, informer.states = append(w.watches, &f.state), append(informer.states, &f.state) })
-		reflector := cache.NewReflectorWithOptions(f, nil, f, cache.ReflectorOptions{
-			Name:    query.Kind.resource,
-			Logger:  &klog.Logger{},
-			Backoff: &wait.Backoff{Duration: firstRetry, Cap: slowestRetry, Factor: 2, Jitter: 1, Steps: math.MaxInt},
+	w.update(func() {
+		for _, namespace := range query.namespaces() {
+			startFeed(informer, query, &watchState{namespace: namespace}, strip)
+		}
+		if query.NamespaceLabels == "" {
+			return
+		}
+		w.followSelected(query.NamespaceLabels, func(selected map[string]*struct{}, late bool) {
+			scope := map[string]bool{}
+			for _, namespace := range slices.AppendSeq(slices.Clone(query.Namespaces), maps.Keys(selected)) {
+				scope[namespace] = true
+			}
+			for namespace := range informer.narrow(scope) {
+				startFeed(informer, query, &watchState{namespace: namespace, late: late}, strip)
+			}
 		})
-		w.done.Go(func() { reflector.RunWithContext(w.ctx) })
-	}
+	})
 	return informer
+}
+
+// startFeed starts the watch of one namespace. The watcher must be locked.
+func startFeed[O metav1.Object, T any](i *Informer[T], query Query, state *watchState, strip func(O) *T) {
+	w, f := i.watcher, &feed[O, T]{Informer: i, query: query, strip: strip, state: state}
+	f.ctx, state.stop = context.WithCancel(w.ctx)
+	w.watches, i.states = append(w.watches, state), append(i.states, state)
+	reflector := cache.NewReflectorWithOptions(f, nil, f, cache.ReflectorOptions{
+		Name:    query.Kind.resource,
+		Logger:  &klog.Logger{},
+		Backoff: &wait.Backoff{Duration: firstRetry, Cap: slowestRetry, Factor: 2, Jitter: 1, Steps: math.MaxInt},
+	})
+	w.done.Go(func() { reflector.RunWithContext(f.ctx) })
+}
+
+// narrow ends the watches outside a scope, and returns the namespaces in it that have none yet.
+// The watcher must be locked.
+func (i *Informer[T]) narrow(scope map[string]bool) (unwatched map[string]bool) {
+	unwatched = maps.Clone(scope)
+	i.states = slices.DeleteFunc(i.states, func(s *watchState) bool {
+		if delete(unwatched, s.namespace); scope[s.namespace] {
+			return false
+		}
+		s.stop()
+		i.watcher.watches = slices.DeleteFunc(i.watcher.watches, func(other *watchState) bool { return other == s })
+		return true
+	})
+	i.pending.narrow(scope)
+	return unwatched
 }
 
 // Take returns the changes since the last call.
 func (i *Informer[T]) Take() Changes[T] {
 	i.watcher.mu.Lock()
 	defer i.watcher.mu.Unlock()
+	return i.take()
+}
+
+func (i *Informer[T]) take() Changes[T] {
 	changes := i.pending
 	i.pending = Changes[T]{}
 	return changes
@@ -72,9 +115,22 @@ func (i *Informer[T]) Missing() bool {
 type feed[O metav1.Object, T any] struct {
 	*Informer[T]
 
+	ctx   context.Context
 	query Query
 	strip func(O) *T
-	state watchState
+	state *watchState
+}
+
+// update makes a change with the watcher locked, unless the feed has been stopped.
+func (f *feed[O, T]) update(change func()) {
+	f.watcher.update(func() {
+		if f.ctx.Err() != nil {
+			return
+		}
+		if change(); f.changed != nil && !f.pending.Empty() {
+			f.changed()
+		}
+	})
 }
 
 // List gives the objects straight to the informer, and to the reflector only the
@@ -83,14 +139,14 @@ type feed[O metav1.Object, T any] struct {
 // that is older than what was already served.
 func (f *feed[O, T]) List(metav1.ListOptions) (runtime.Object, error) {
 	items := map[string]*T{}
-	version, err := readPages(f.watcher.ctx, f.watcher.client, f.query, f.state.namespace, func(object O) {
+	version, err := readPages(f.ctx, f.watcher.client, f.query, f.state.namespace, func(object O) {
 		if item := f.strip(object); item != nil {
 			items[Key(object)] = item
 		}
 	})
-	deleted := f.watcher.client.isDeleted(f.watcher.ctx, f.state.namespace, err)
-	f.watcher.update(func() {
-		s := &f.state
+	deleted := f.watcher.client.isDeleted(f.ctx, f.state.namespace, err)
+	f.update(func() {
+		s := f.state
 		switch {
 		case err == nil || deleted:
 			if err == nil || !s.deleted {
@@ -109,12 +165,12 @@ func (f *feed[O, T]) List(metav1.ListOptions) (runtime.Object, error) {
 
 func (f *feed[O, T]) Watch(options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
-	stream, err := f.query.request(f.watcher.client, f.state.namespace, options).Watch(f.watcher.ctx)
+	stream, err := f.query.request(f.watcher.client, f.state.namespace, options).Watch(f.ctx)
 	if _, open := stream.(*watch.StreamWatcher); err == nil && !open {
 		// client-go hides a timeout or a broken connection behind an empty watch.
 		err = errors.New("the API server does not answer")
 	}
-	f.watcher.update(func() { f.state.err = f.describe("watching", err) })
+	f.update(func() { f.state.err = f.describe("watching", err) })
 	return stream, err
 }
 
@@ -145,7 +201,7 @@ func (*feed[O, T]) Replace([]any, string) error { return nil } // List has done 
 func (*feed[O, T]) Resync() error               { return nil }
 
 func (f *feed[O, T]) record(object O, item *T) {
-	f.watcher.update(func() { f.pending.set(Key(object), item) })
+	f.update(func() { f.pending.set(Key(object), item) })
 }
 
 func visit[O any](object any, f func(O)) error {

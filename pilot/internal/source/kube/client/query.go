@@ -22,16 +22,18 @@ const (
 // Query says what to read.
 type Query struct {
 	Kind *Kind
-	// Namespaces is empty for all of them.
-	Namespaces     []string
-	Labels, Fields string // selectors
+	// Namespaces is empty for all of them, unless NamespaceLabels is set.
+	Namespaces []string
+	// NamespaceLabels is a label selector. It adds the namespaces that it picks, for as long as it does.
+	NamespaceLabels string
+	Labels, Fields  string // selectors
 	// Optional, if set, tells the errors for which the watcher does not wait
 	// for a first listing. The informer then reports no changes, and keeps trying.
 	Optional func(error) bool
 }
 
 func (q Query) namespaces() []string {
-	if len(q.Namespaces) == 0 {
+	if len(q.Namespaces) == 0 && q.NamespaceLabels == "" {
 		return []string{metav1.NamespaceAll}
 	}
 	return q.Namespaces
@@ -45,7 +47,11 @@ func (q Query) request(c *Client, namespace string, options metav1.ListOptions) 
 
 // List calls each with the objects as they are now, which must be of type O.
 func List[O any](ctx context.Context, c *Client, query Query, each func(O)) error {
-	for _, namespace := range query.namespaces() {
+	namespaces, err := query.namespacesNow(ctx, c)
+	if err != nil {
+		return err
+	}
+	for _, namespace := range namespaces {
 		if _, err := readPages(ctx, c, query, namespace, each); err != nil && !c.isDeleted(ctx, namespace, err) {
 			return err
 		}

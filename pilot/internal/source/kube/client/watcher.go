@@ -17,8 +17,9 @@ type Watcher struct {
 	cancel context.CancelFunc
 	done   sync.WaitGroup
 
-	mu      sync.Mutex // also guards the informers' pending changes
-	watches []*watchState
+	mu         sync.Mutex // also guards the informers' pending changes
+	watches    []*watchState
+	selections map[string]*selection // by label selector
 }
 
 // watchState is the health of the watch of one kind in one namespace.
@@ -30,24 +31,29 @@ type watchState struct {
 	waived bool
 	// deleted means that the namespace no longer exists, so its objects count as deleted.
 	deleted bool
+	// late means that the namespace was selected after the start. The others do not wait for it.
+	late bool
+	stop context.CancelFunc
 }
+
+func (s *watchState) awaited() bool { return !s.listed && !s.waived && !s.late }
 
 // NewWatcher returns a group without informers. It calls notify, which must
 // not block, when an informer has changes or the group's health may differ.
 func (c *Client) NewWatcher(notify func()) *Watcher {
 	// Failures are reported by Err, so client-go need not log each attempt.
 	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), klog.Logger{}))
-	return &Watcher{client: c, notify: notify, ctx: ctx, cancel: cancel}
+	return &Watcher{client: c, notify: notify, ctx: ctx, cancel: cancel, selections: map[string]*selection{}}
 }
 
 // Synced reports whether every informer has had its first full listing, or can do without.
 func (w *Watcher) Synced() bool {
-	return w.find(func(s *watchState) bool { return !s.listed && !s.waived }) == nil
+	return w.find((*watchState).awaited) == nil
 }
 
 // Answered is like Synced, but does not wait for what the API server has forbidden.
 func (w *Watcher) Answered() bool {
-	return w.find(func(s *watchState) bool { return !s.listed && !s.waived && !apierrors.IsForbidden(s.err) }) == nil
+	return w.find(func(s *watchState) bool { return s.awaited() && !apierrors.IsForbidden(s.err) }) == nil
 }
 
 // Err returns why some informer is not up to date, or nil.

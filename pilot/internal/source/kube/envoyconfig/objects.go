@@ -41,9 +41,10 @@ func (o *Object) sameContent(other *Object) bool {
 	return o.Spec == other.Spec && slices.Equal(o.Problems, other.Problems)
 }
 
-// Watch starts watching EnvoyConfigs. For optional, see [client.Query].
-func Watch(w *client.Watcher, namespaces []string, optional func(error) bool) *client.Informer[Object] {
-	return client.Watch(w, client.Query{Kind: kind(), Namespaces: namespaces, Optional: optional}, strip)
+// Watch starts watching EnvoyConfigs. It fills in the kind of the query.
+func Watch(w *client.Watcher, query client.Query) *client.Informer[Object] {
+	query.Kind = kind()
+	return client.Watch(w, query, strip)
 }
 
 // Defined reports whether the CRD exists and is not terminating, and the informer has found it too.
@@ -167,10 +168,11 @@ func (o *Objects) noteDeletions(changes client.Changes[Object]) {
 }
 
 // CatchUp returns once the gate has been given the specs that the cluster has now, and no others.
-func (o *Objects) CatchUp(ctx context.Context, c *client.Client, namespaces []string) error {
+func (o *Objects) CatchUp(ctx context.Context, c *client.Client, query client.Query) error {
+	query.Kind = kind()
 	for attempt := 0; ; attempt++ {
 		listed := map[string]*Object{}
-		err := client.List(ctx, c, client.Query{Kind: kind(), Namespaces: namespaces}, func(e *EnvoyConfig) { listed[client.Key(e)] = strip(e) })
+		err := client.List(ctx, c, query, func(e *EnvoyConfig) { listed[client.Key(e)] = strip(e) })
 		if err != nil && !apierrors.IsNotFound(err) {
 			return fmt.Errorf("listing EnvoyConfigs: %w", err)
 		}

@@ -48,7 +48,7 @@ func newTable[T any](graph *krt.Graph, name string) table[T] {
 }
 
 func (t table[T]) apply(tx *krt.Tx, cluster string, changes client.Changes[T]) {
-	if len(changes.Listed) > 0 {
+	if changes.MayOmit() {
 		t.MarkSynced(tx)
 		for _, r := range t.List() {
 			if r.cluster() == cluster && changes.Omits(r.keyInCluster()) {

@@ -1,0 +1,23 @@
+# A reader also sees any private key that is written inline. Keep keys in Secrets.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: xdspilot-view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [xdspilot.dev]
+    resources: [envoyconfigs]
+    verbs: [get, list, watch]
+---
+# It leaves out the status: the server trusts the spec in lastAccepted to have passed its checks.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: xdspilot-admin
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [xdspilot.dev]
+    resources: [envoyconfigs]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
