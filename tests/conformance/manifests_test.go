@@ -21,9 +21,7 @@ func TestShippedManifests(t *testing.T) {
 	c.Kubectl(t, "apply", "--warnings-as-errors", "-k", bed.Manifests("example"))
 	c.AwaitRollout(t, bed.Server, "deployment/edge")
 
-	var edge corev1.Service
-	c.Get(t, "/api/v1/namespaces/xdspilot/services/edge", &edge)
-	url := "http://" + edge.Spec.ClusterIP
+	url := edgeURL(t, c)
 	harness.AwaitBody(t, url, "hello from xdspilot\n")
 	c.Pilot(t, "wait")
 	if status := c.Pilot(t, "status"); strings.Count(status, "edge-") < 2 {
@@ -37,6 +35,14 @@ func TestShippedManifests(t *testing.T) {
 	c.AwaitRollout(t, bed.Server, "deployment/edge")
 	c.Pilot(t, "wait")
 	traffic.RequireNoFailures()
+}
+
+// edgeURL leads to the Envoys of the example.
+func edgeURL(t *testing.T, c *bed.Cluster) string {
+	t.Helper()
+	var edge corev1.Service
+	c.Get(t, "/api/v1/namespaces/xdspilot/services/edge", &edge)
+	return "http://" + edge.Spec.ClusterIP
 }
 
 func get(url string) harness.Caller {

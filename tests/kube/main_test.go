@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 // TestKubernetes shares one cluster, in which each test has a namespace.
 func TestKubernetes(t *testing.T) {
 	c := &cluster{ControlPlane: controlplane.Start(t)}
-	c.StartEndpointSliceController(t)
+	c.StartControllers(t, "endpointslice-controller", "clusterrole-aggregation-controller")
 	c.Apply(t, node("node-a", "zone-a")+"\n---\n"+node("node-b", "zone-b"))
 	if !t.Run("the CRD is installed later", c.testLateCRD) {
 		return
@@ -37,6 +37,10 @@ func TestKubernetes(t *testing.T) {
 		// The slowest come first.
 		{"a second cluster", c.testSecondCluster},
 		{"many deletions", c.testManyDeletions},
+		{"a namespace loses its label", c.testLostLabel},
+		{"namespaces by label", c.testNamespacesByLabel},
+		{"the admission webhook", c.testWebhook},
+		{"roles for users", c.testUserRoles},
 		{"replicas", c.testReplicas},
 		{"a stray Lease", c.testStrayLease},
 		{"rolling replacement", c.testRollingReplacement},

@@ -36,13 +36,32 @@ func (c *Cluster) Install(t testing.TB, with Installation) {
 		c.Kubectl(t, "apply", "--warnings-as-errors", "-k", Manifests("gateway"))
 	}
 	c.RunScript(t, Manifests("create-certificate"))
+	c.showLogsOnFailure(t, max(with.Replicas, 2))
+	c.AwaitRollout(t, Server, "statefulset/"+Server)
+}
+
+// InstallChart installs or upgrades the Helm chart, and waits until every replica is ready.
+func (c *Cluster) InstallChart(t testing.TB, flags ...string) {
+	t.Helper()
+	c.showLogsOnFailure(t, 1)
+	chart := filepath.Join(tools.Root(), "deploy", "helm", "xdspilot")
+	c.Helm(t, append([]string{"upgrade", "--install", Server, chart, "--create-namespace", "--wait"}, flags...)...)
+	c.AwaitRollout(t, Server, "statefulset/"+Server)
+}
+
+// Helm runs a command of helm in the server's namespace.
+func (c *Cluster) Helm(t testing.TB, arguments ...string) {
+	t.Helper()
+	c.RunScript(t, tools.Find(t, "helm"), append(arguments, "--namespace", Server)...)
+}
+
+func (c *Cluster) showLogsOnFailure(t testing.TB, replicas int) {
 	t.Cleanup(func() {
-		for i := 0; t.Failed() && i < max(with.Replicas, 2); i++ {
+		for i := 0; t.Failed() && i < replicas; i++ {
 			pod := fmt.Sprint(Server, "-", i)
 			t.Logf("log of %s:\n%s", pod, c.Node.LogTail(Server, pod, "pilot"))
 		}
 	})
-	c.AwaitRollout(t, Server, "statefulset/"+Server)
 }
 
 // kustomize writes an overlay as a user would, and returns its directory.
