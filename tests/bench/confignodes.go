@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3" // for nodeResources
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -60,9 +61,18 @@ func (b *bench) nodeConfigs(ctx context.Context) error {
 
 func (b *bench) nodeCosts(ctx context.Context, nodes int, ownNames bool) (costs nodeCosts, err error) {
 	files := map[string]string{}
+	want := make([][]proto.Message, nodes)
 	for i := range nodes {
 		id := load.DefaultNode(i).GetId()
 		files[id+".json"] = nodeConfig(id, ownNames)
+		for _, text := range nodeResources(id, ownNames) {
+			var packed anypb.Any
+			if err := protojson.Unmarshal([]byte(text), &packed); err != nil {
+				return costs, err
+			}
+			m, _ := packed.UnmarshalNew() // it was just encoded
+			want[i] = append(want[i], m)
+		}
 	}
 	err = b.trySite(ctx, files, func(s site) (err error) {
 		var fleet *load.Fleet
@@ -81,18 +91,7 @@ func (b *bench) nodeCosts(ctx context.Context, nodes int, ownNames bool) (costs 
 		if err != nil {
 			return err
 		}
-		var parseErr error
-		err = fleet.Verify(s.ctx, func(proxy int) (want []proto.Message) {
-			for _, text := range nodeResources(load.DefaultNode(proxy).GetId(), ownNames) {
-				var packed anypb.Any
-				parseErr = errors.Join(parseErr, protojson.Unmarshal([]byte(text), &packed))
-				if m, err := packed.UnmarshalNew(); err == nil {
-					want = append(want, m)
-				}
-			}
-			return want
-		})
-		return errors.Join(parseErr, err)
+		return fleet.Verify(s.ctx, func(proxy int) []proto.Message { return want[proxy] })
 	})
 	return costs, err
 }

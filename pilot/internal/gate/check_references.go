@@ -25,16 +25,16 @@ func (g *Gate) provides(k discovery.Key, e *entry) bool {
 // unresolved returns the places where e names something that is not provided. It looks only at
 // the keys that keep accepts.
 func (g *Gate) unresolved(e *entry, keep func(discovery.Key) bool) []discovery.Reference {
-	var keys []discovery.Key
+	keys := map[discovery.Key]bool{}
 	for _, k := range e.ownReferences() {
 		if keep(k) && !g.provides(k, e) {
-			keys = append(keys, k)
+			keys[k] = true
 		}
 	}
-	if keys == nil {
+	if len(keys) == 0 {
 		return nil
 	}
-	return slices.DeleteFunc(referencesOf(e), func(ref discovery.Reference) bool { return !slices.Contains(keys, ref.Key) })
+	return slices.DeleteFunc(referencesOf(e), func(ref discovery.Reference) bool { return !keys[ref.Key] })
 }
 
 func referencesOf(e *entry) []discovery.Reference {

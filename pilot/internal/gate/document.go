@@ -34,6 +34,7 @@ type document struct {
 	excused  bool     // at start, it is not held for naming a Service or Secret that is missing
 
 	unseen    bool        // restored, and not reported by its source since
+	inPieces  bool        // it was restored from pieces
 	savedHold *storedHold // why it was held before the restart
 	reported  source.Verdict
 }

@@ -1,15 +1,13 @@
 package gate
 
 import (
-	"bytes"
-	"encoding/gob"
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
@@ -18,7 +16,7 @@ import (
 const saveDelay = 500 * time.Millisecond
 
 // holdsKey has the list of held documents. Its presence says that a config has been saved. Every
-// other key of the bucket has one document.
+// other key of the bucket has one document, or a piece of one.
 const holdsKey = "holds"
 
 // A store saves accepted content. Each write has all the documents that changed since the one
@@ -26,29 +24,12 @@ const holdsKey = "holds"
 type store struct {
 	bucket       *state.Bucket // nil if nothing is saved
 	unsaved      map[docID]bool
+	pieces       map[docID]*pieceSums // of the documents that are saved in pieces
 	holdsChanged bool
 	replace      bool // what the bucket has was not restored
 	scrub        bool // a saved secret is being replaced
 	timer        *time.Timer
 }
-
-// The stored types are part of the state directory's format: add fields, but never rename one.
-
-type storedDocument struct {
-	Kind, Name, Source, Namespace string // Source is the part
-	Digest, Bootstrap             string
-	Layers                        []revision.Layer
-	Static                        []storedKey
-}
-
-type storedKey struct{ TypeURL, Name string }
-
-type storedHold struct {
-	Kind, Name, Digest, WaitsFor, Doubt string
-	Since                               time.Time
-}
-
-func (id docID) storageKey() string { return id.kind + "/" + id.name }
 
 // mark notes that the accepted content of doc is about to change.
 func (s *store) mark(doc *document) {
@@ -64,7 +45,7 @@ func (s *store) mark(doc *document) {
 func (g *Gate) Restore(bucket *state.Bucket) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.store = store{bucket: bucket, unsaved: map[docID]bool{}, replace: true}
+	g.store = store{bucket: bucket, unsaved: map[docID]bool{}, pieces: map[docID]*pieceSums{}, replace: true}
 	if err := bucket.Migrate(fromFormat1); err != nil || bucket.Get(holdsKey) == nil {
 		return err
 	}
@@ -82,6 +63,10 @@ func (g *Gate) Restore(bucket *state.Bucket) error {
 		if g.install(doc); doc.accepted != nil {
 			doc.reported = source.Verdict{Kind: doc.kind, Part: doc.part, Name: doc.name, AcceptedDigest: doc.accepted.digest}
 		}
+		if doc.inPieces {
+			_, sums := piecesOf(doc.accepted)
+			g.store.pieces[doc.docID] = &sums
+		}
 	}
 	g.commit()
 	g.restored, g.store.replace = true, false
@@ -93,73 +78,6 @@ func (g *Gate) install(doc *document) {
 	g.index.swap(nil, doc.accepted.all())
 	g.outcome.put = appendPlacements(g.outcome.put, doc.accepted.all())
 	g.outcome.touched[doc] = true
-}
-
-func decodeSaved(values map[string][]byte) (map[docID]*document, error) {
-	var holds []storedHold
-	if err := decodeGob(values[holdsKey], &holds); err != nil {
-		return nil, fmt.Errorf("decoding the held documents: %w", err)
-	}
-	delete(values, holdsKey)
-	docs := make(map[docID]*document, len(values))
-	for key, data := range values {
-		doc, err := decodeDocument(data)
-		if err != nil {
-			return nil, fmt.Errorf("decoding %s: %w", key, err)
-		}
-		docs[doc.docID] = doc
-	}
-	for _, hold := range holds {
-		id := docID{hold.Kind, hold.Name}
-		if docs[id] == nil {
-			docs[id] = &document{docID: id}
-		}
-		docs[id].savedHold = &hold
-	}
-	return docs, nil
-}
-
-func decodeDocument(data []byte) (*document, error) {
-	var d storedDocument
-	if err := decodeGob(data, &d); err != nil {
-		return nil, err
-	}
-	id, c := docID{d.Kind, d.Name}, &content{digest: d.Digest, bootstrap: d.Bootstrap, restored: true}
-	for _, l := range d.Layers {
-		edits, err := l.Edits()
-		if err != nil {
-			return nil, err
-		}
-		for _, e := range edits {
-			c.entries = append(c.entries, newEntry(id, e.Placement))
-		}
-	}
-	for _, k := range d.Static {
-		t, ok := discovery.TypeOf(k.TypeURL)
-		if !ok {
-			return nil, fmt.Errorf("unknown resource type %q", k.TypeURL)
-		}
-		c.entries = append(c.entries, staticEntry(id, discovery.Key{Type: t, Name: k.Name}))
-	}
-	return &document{docID: id, part: d.Source, namespace: d.Namespace, accepted: c, unseen: true}, nil
-}
-
-// encodeDocument returns nil for a document that has nothing in service.
-func encodeDocument(doc *document) []byte {
-	if doc == nil || doc.accepted == nil {
-		return nil
-	}
-	c := doc.accepted
-	d := storedDocument{
-		Kind: doc.kind, Name: doc.name, Source: doc.part, Namespace: doc.namespace,
-		Digest: c.digest, Bootstrap: c.bootstrap, Layers: revision.Layers(appendPlacements(nil, c.entries)),
-	}
-	for _, e := range c.entries {
-		if e.Resource == nil {
-			d.Static = append(d.Static, storedKey{e.key.Type.URL(), e.key.Name})
-		}
-	}
-	return encodeGob(d)
 }
 
 // save hands what is unsaved to the bucket: at once if it is urgent, or else soon.
@@ -190,7 +108,10 @@ func (g *Gate) flush() {
 	}
 	changes := map[string][]byte{holdsKey: encodeGob(holds)}
 	for id := range s.unsaved {
-		changes[id.storageKey()] = encodeDocument(g.docs[id])
+		sums := encodeDocument(changes, id, g.docs[id], *cmp.Or(s.pieces[id], &pieceSums{}))
+		if delete(s.pieces, id); sums != (pieceSums{}) {
+			s.pieces[id] = new(sums)
+		}
 	}
 	if s.replace {
 		s.bucket.Replace(changes)
@@ -200,7 +121,7 @@ func (g *Gate) flush() {
 	if s.scrub {
 		s.bucket.Scrub()
 	}
-	g.store = store{bucket: s.bucket, unsaved: map[docID]bool{}}
+	g.store = store{bucket: s.bucket, unsaved: map[docID]bool{}, pieces: s.pieces}
 }
 
 // Close hands over what is unsaved, and leaves the bucket alone from then on.
@@ -212,16 +133,4 @@ func (g *Gate) Close() {
 	}
 	g.store = store{}
 	g.alarm.stop()
-}
-
-func decodeGob(data []byte, into any) error {
-	return gob.NewDecoder(bytes.NewReader(data)).Decode(into)
-}
-
-func encodeGob(value any) []byte {
-	var buf bytes.Buffer
-	if err := gob.NewEncoder(&buf).Encode(value); err != nil {
-		panic(err) // only a type that gob cannot encode fails
-	}
-	return buf.Bytes()
 }

@@ -1,6 +1,7 @@
 package gate_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -158,5 +159,35 @@ func TestANewNameThatDecidesATieIsEncoded(t *testing.T) {
 	want := r.view(proxy("p1", "edge")).Snapshot()
 	if want.Equal(view.Snapshot()) || !decoded.View(view.Key()).Snapshot().Equal(want) || !view.Update(r.latest()).Snapshot().Equal(want) {
 		t.Error("a view still has the old winner")
+	}
+}
+
+func TestAnEditOfALargeDocumentSavesLittleOfIt(t *testing.T) {
+	all := clusters("c", 1200)
+	r, bucket := saved(t, docs{"many": conf.File(all...)})
+	wantRestored := func() {
+		t.Helper()
+		next := restarted(t, bucket)
+		if next.Submit(source.Batch{Err: errors.New("gone")}); !next.view(anyone).Snapshot().Equal(r.view(anyone).Snapshot()) {
+			t.Fatal("a restart changes what is served")
+		}
+	}
+	r, bucket = newDisk(t).restarted(t, bucket.All())
+	before := bucket.All()
+	r.apply(docs{"many": conf.File(append([]string{conf.Cluster("new")}, all...)...)})
+	var whole, written int
+	for key, value := range bucket.All() {
+		if whole += len(value); !bytes.Equal(value, before[key]) {
+			written += len(value)
+		}
+	}
+	if written > whole/20 {
+		t.Errorf("one more cluster rewrites %d of %d bytes", written, whole)
+	}
+	wantRestored()
+
+	r.apply(docs{"many": conf.File(all[:900]...)})
+	if wantRestored(); len(bucket.All()) != 2 {
+		t.Errorf("%d records remain for one small document and the holds", len(bucket.All()))
 	}
 }
