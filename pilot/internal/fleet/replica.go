@@ -200,6 +200,9 @@ func (r *Replica) propose(d *decision) {
 	d.settleIfDue(r.policy, e.At)
 	if before := r.library.books[d.lastSettled()]; before != nil {
 		e.Changes = describeChanges(before.config, r.library.today)
+		if !d.latest().Settled { // this entry takes its place, and so stands for its edit too
+			e.Cause = cmp.Or(r.library.causeBetween(d.lastSettled(), e.Name), e.Cause)
+		}
 	}
 	d.propose(r.policy, e, r.opts.Name)
 }
@@ -240,8 +243,11 @@ func (r *Replica) serve(reason string) {
 	if r.followDrains(d) && before != nil {
 		reason = cmp.Or(reason, drainReason)
 	}
+	if reason == "" {
+		reason = d.reasonAfter(before, r.library.causeOfPushes(before, d))
+	}
 
-	order := rollout.Order{Stable: d.Stable, Rollout: d.Rollout, Reason: cmp.Or(reason, d.reasonAfter(before))}
+	order := rollout.Order{Stable: d.Stable, Rollout: d.Rollout, Reason: reason}
 	for i, e := range d.History {
 		b := r.library.books[e.Name]
 		if b == nil || d.named(e.Name) != &d.History[i] {
@@ -274,8 +280,7 @@ func (r *Replica) serve(reason string) {
 }
 
 // reasonAfter says why proxies are sent what d, as against an earlier decision, has for them.
-func (d *decision) reasonAfter(before *decision) string {
-	cause := d.latest().Cause
+func (d *decision) reasonAfter(before *decision, cause string) string {
 	switch r := d.Rollout; {
 	case before == nil:
 		return "config: server started"

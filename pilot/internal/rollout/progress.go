@@ -3,6 +3,7 @@ package rollout
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -124,6 +125,18 @@ func NoteUnfinished(progress map[string]source.Progress, serving, latest *revisi
 			progress[name] = p
 		}
 	}
+}
+
+// ChangedDocuments returns, in order, the documents in which two revisions differ.
+func ChangedDocuments(from, to *revision.Config) []string {
+	documents := map[string]bool{}
+	for change := range from.Changes(to) {
+		if changed := cmp.Or(change.Patch, change.New, change.Old); !changed.Key().Type.Live() {
+			documents[documentOf(changed)] = true
+		}
+	}
+	delete(documents, "")
+	return slices.Sorted(maps.Keys(documents))
 }
 
 // standings returns the documents that an Envoy is behind with. For a client

@@ -16,6 +16,9 @@ const (
 	keptLivePushes     = 4
 )
 
+// keptReasons bounds those of one push, for a proxy that falls far behind.
+const keptReasons = 8
+
 // Outcome is what became of a push.
 type Outcome uint8
 
@@ -71,7 +74,7 @@ func (l *pushLog) sent(event discovery.Event) {
 	case len(push.Reasons) > 0:
 		l.reasons = push.Reasons
 		if !event.Type.Live() || slices.ContainsFunc(push.Reasons, revises) {
-			l.revisionReasons = push.Reasons
+			l.revisionReasons = l.withUnfinished(push.Reasons)
 		}
 	case event.Type.Live():
 		push.Reasons = l.reasons
@@ -83,6 +86,17 @@ func (l *pushLog) sent(event discovery.Event) {
 		*pushes = slices.Delete(*pushes, 0, 1)
 	}
 	*pushes = append(*pushes, push)
+}
+
+// withUnfinished adds the reasons of an earlier change if a response to it is unanswered, since
+// the responses that follow may then be for either.
+func (l *pushLog) withUnfinished(reasons []string) []string {
+	unanswered := func(p Push) bool { return p.Outcome == Unanswered && slices.ContainsFunc(p.Reasons, revises) }
+	if !slices.ContainsFunc(l.revision, unanswered) && !slices.ContainsFunc(l.live, unanswered) {
+		return reasons
+	}
+	all := append(slices.DeleteFunc(slices.Clone(l.revisionReasons), func(r string) bool { return slices.Contains(reasons, r) }), reasons...)
+	return all[max(0, len(all)-keptReasons):]
 }
 
 func revises(reason string) bool {

@@ -22,6 +22,26 @@ func TestEveryResponseToAChangeHasItsCause(t *testing.T) {
 	}
 }
 
+func TestAResponseThatWaitedNamesTheEditsThatItMayBeFor(t *testing.T) {
+	var log pushLog
+	cause := func(event discovery.Event) string {
+		log.sent(event)
+		return strings.Join(log.revision[len(log.revision)-1].Reasons, "; ")
+	}
+	cause(discovery.Event{Type: discovery.Cluster, Version: "1", Reasons: []string{"config: a.yaml"}})
+	cause(discovery.Event{Type: discovery.Runtime, Version: "1", Reasons: []string{"config: b.yaml"}})
+	if got := cause(discovery.Event{Type: discovery.Route, Version: "1"}); got != "config: a.yaml; config: b.yaml" {
+		t.Errorf("a route that waited for the first edit's cluster went for %q", got)
+	}
+	for _, typ := range []discovery.Type{discovery.Cluster, discovery.Runtime, discovery.Route} {
+		log.answered(discovery.Event{Type: typ, Version: "1"}, Acked)
+	}
+	cause(discovery.Event{Type: discovery.Cluster, Reasons: []string{"config: c.yaml"}})
+	if got := cause(discovery.Event{Type: discovery.Route}); got != "config: c.yaml" {
+		t.Errorf("after all was answered, a route went for %q", got)
+	}
+}
+
 func TestPrintable(t *testing.T) {
 	for text, want := range map[string]string{
 		"édge-1 日本":                      "édge-1 日本",
