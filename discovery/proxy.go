@@ -19,7 +19,8 @@ type Proxy struct {
 	identity, address string
 	connected         time.Time
 	view              atomic.Pointer[View]
-	stream            *stream // nil for a poll
+	onChange          atomic.Pointer[func()] // see OnStatusChange
+	stream            *stream                // nil for a poll
 }
 
 func (s *Server) newProxy(encodedNode []byte, identity, address string) (*Proxy, error) {
@@ -96,6 +97,13 @@ func (p *Proxy) View() *View { return p.view.Load() }
 func (p *Proxy) Reselect(reason string) {
 	if p.stream != nil {
 		p.stream.reselectFor(newCause(reason))
+		p.statusChanged()
+	}
+}
+
+func (p *Proxy) statusChanged() {
+	if notify := p.onChange.Swap(nil); notify != nil {
+		(*notify)()
 	}
 }
 

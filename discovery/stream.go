@@ -115,6 +115,7 @@ func (s *stream) takeTurn(req *request) error {
 		e.Proxy = p
 		s.server.observe(e)
 	}
+	p.statusChanged()
 	clear(s.machine.events)
 	s.machine.events = s.machine.events[:0]
 	if responses != nil {

@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -59,9 +60,11 @@ type Server struct {
 	started time.Time
 	mux     *http.ServeMux
 	roster  *roster
+	survey  *survey
 	relay   *relay.Relay
 
 	certificates certificateIndex
+	digests      atomic.Pointer[digests]
 	previewing   chan struct{}
 }
 
@@ -76,7 +79,7 @@ type route struct {
 // of the gauges in opts.Metrics.
 func New(opts Options) *Server {
 	s := &Server{opts: opts, started: time.Now(), mux: http.NewServeMux(), roster: loadRoster(opts.Store), previewing: make(chan struct{}, 1)}
-	s.relay = s.newRelay()
+	s.survey, s.relay = newSurvey(opts.Fleet.Controller), s.newRelay()
 	for _, r := range s.routes() {
 		s.mux.Handle(r.pattern, r.guard(r.handler))
 	}
@@ -84,8 +87,11 @@ func New(opts Options) *Server {
 	return s
 }
 
-// Observe takes an event of the xDS server.
-func (s *Server) Observe(e discovery.Event) { s.roster.observe(e) }
+// Observe takes an event of the xDS server, after the fleet has.
+func (s *Server) Observe(e discovery.Event) {
+	s.roster.observe(e)
+	s.survey.observe(e)
+}
 
 // Run does the server's background work until ctx ends.
 func (s *Server) Run(ctx context.Context) {
@@ -122,6 +128,10 @@ func (s *Server) routes() []route {
 		{"GET /api/v1/rollback", read, serve(s.rollbackPreview), ""},
 		{"GET /api/v1/fleet", read, show(s.fleet), "the replicas that share a store, and its health"},
 		{"GET /api/v1/log", read, show(s.log), "what happened to revisions, and who did what"},
+		{"GET /api/v1/certificates", read, serve(s.listCertificates), "the certificates in service, by expiry"},
+		{"GET /api/v1/gateways", read, serve(s.gateways), ""},
+		{"GET /api/v1/approve", read, serve(s.approvalPreview), ""},
+		{"GET /api/v1/caller", read, serve(describeCaller), ""},
 		{"GET /api/v1/replicas/{name}/{route}", read, serve(s.forward), ""},
 		// These need only the right to read: they at most hasten what would happen anyway.
 		{"POST /api/v1/replicas/{name}/{route}", read, serve(s.forward), ""},

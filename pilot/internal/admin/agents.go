@@ -37,12 +37,9 @@ func agentOf(node *corev3.Node) string {
 	return rollout.Printable(strings.TrimSpace(node.GetUserAgentName() + " " + version))
 }
 
-// countAgents lists those that are older than our API first, and then the most common.
-func countAgents(streams []stream) []api.Agent {
-	counts := map[string]int{}
-	for _, s := range streams {
-		counts[agentOf(s.Node())]++
-	}
+// listAgents takes the number of streams of each. It lists those that are older than our API first,
+// and then the most common.
+func listAgents(counts map[string]int) []api.Agent {
 	delete(counts, "")
 	var older, others []api.Agent
 	for _, name := range slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], strings.Compare(a, b)) }) {

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -27,6 +28,13 @@ func (c certificate) expired(now time.Time) bool { return now.After(c.NotAfter) 
 
 func (c certificate) expiring(now time.Time) bool {
 	return !c.expired(now) && c.NotAfter.Sub(now) < min(c.NotAfter.Sub(c.NotBefore)/5, maxNotice)
+}
+
+func (c certificate) shown(now time.Time) api.Certificate {
+	return api.Certificate{
+		Ref: diff.RefOf(c.resource), Subject: rollout.Printable(c.Subject), CA: c.CA, NotAfter: c.NotAfter,
+		Expiring: c.expiring(now), Expired: c.expired(now),
+	}
 }
 
 // A certificateIndex decodes each resource in service only once.
@@ -73,12 +81,23 @@ func (s *Server) certificatesInService() []certificate {
 	return s.certificates.in(served)
 }
 
+func (s *Server) listCertificates(r *http.Request) (api.CertificateList, error) {
+	page, err := pageOf(r)
+	matched := slices.DeleteFunc(slices.Clone(s.certificatesInService()), func(c certificate) bool {
+		return !page.finds(c.Subject, c.resource.Key().Name)
+	})
+	list, now := api.CertificateList{Matched: len(matched), Certificates: []api.Certificate{}}, time.Now()
+	for _, c := range cut(matched, page) {
+		list.Certificates = append(list.Certificates, c.shown(now))
+	}
+	return list, err
+}
+
 // summarizeCertificates counts them, and warns of those that have expired or soon will.
 func summarizeCertificates(all []certificate, now time.Time) (summary api.Certificates, warnings []api.Problem) {
 	for _, c := range all {
-		shown := api.Certificate{Ref: diff.RefOf(c.resource), Subject: rollout.Printable(c.Subject), CA: c.CA, NotAfter: c.NotAfter}
 		if summary.Total++; len(summary.Next) < maxListed {
-			summary.Next = append(summary.Next, shown)
+			summary.Next = append(summary.Next, c.shown(now))
 		}
 		switch {
 		case c.expired(now):
@@ -89,7 +108,7 @@ func summarizeCertificates(all []certificate, now time.Time) (summary api.Certif
 			continue
 		}
 		if len(warnings) < maxListed {
-			warnings = append(warnings, warning("%s: %s", shown.Describe(), c.expiry(now)))
+			warnings = append(warnings, warning("%s: %s", diff.RefOf(c.resource).Describe(), c.expiry(now)))
 		}
 	}
 	return summary, warnings

@@ -3,10 +3,13 @@ package admin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"slices"
+	"strconv"
 
 	"go.uber.org/zap"
 
@@ -48,10 +51,31 @@ func (s *Server) act(r *http.Request, do action) error {
 	if err != nil {
 		return err
 	}
-	err = do(r.Context(), caller)
+	if err = s.checkUnchanged(r.URL.Query()); err == nil {
+		err = do(r.Context(), caller)
+	}
 	s.opts.Log.Info("operator command", zap.String("request", r.Pattern), zap.String("from", r.RemoteAddr),
 		zap.String("who", caller.Identity), zap.String("reason", caller.Reason), zap.Error(err))
 	return err
+}
+
+// checkUnchanged refuses a command whose caller has decided on a state that has passed.
+func (s *Server) checkUnchanged(query url.Values) error {
+	state := s.opts.Fleet.State()
+	for _, part := range []struct{ param, what, now string }{
+		{"latest", "the latest revision", state.Latest},
+		{"serving", "the revision in service", state.Serving},
+		{"wave", "the wave", strconv.Itoa(state.Wave)},
+	} {
+		if seen := query.Get(part.param); seen != "" && seen != part.now {
+			return requestError{http.StatusConflict, fmt.Errorf("nothing was done: %s is now %s, not %s", part.what, part.now, rollout.Printable(seen))}
+		}
+	}
+	return nil
+}
+
+func describeCaller(r *http.Request) (api.Caller, error) {
+	return api.Caller{Identity: rollout.Printable(auth.Identity(r.Context())), MayChange: auth.MayChange(r.Context())}, nil
 }
 
 // command makes a route that acts on the rollout and answers with its state.
@@ -110,6 +134,9 @@ func (s *Server) approve(r *http.Request) (api.Approved, error) {
 	}
 	approved := api.Approved{Documents: []string{}}
 	err := s.act(r, func(ctx context.Context, caller fleet.Caller) error {
+		if _, edits := s.awaitingApproval(); request.Edits != "" && request.Edits != edits {
+			return requestError{http.StatusConflict, errors.New("nothing was done: the edits that wait for approval have changed")}
+		}
 		names, err := s.opts.Fleet.Approve(ctx, caller, request.Documents...)
 		approved.Documents = append(approved.Documents, names...)
 		return err

@@ -30,8 +30,12 @@ func (s *Server) selected(r *http.Request) ([]stream, error) {
 	if id := r.URL.Query().Get("proxyID"); id != "" {
 		return s.find(id)
 	}
-	streams := s.streams(endOfTime)
-	sortProblemsFirst(streams)
+	var streams []stream
+	for _, listed := range s.surveyed().streams {
+		whole := *listed
+		whole.status = listed.Status() // the survey keeps no versions of a proxy that is in sync
+		streams = append(streams, whole)
+	}
 	return streams, nil
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/relay"
 	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/fleet"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
 
@@ -29,12 +30,23 @@ func (s *Server) describeFleet(shown api.Fleet) api.Fleet {
 		shown.Replicas = nil
 	}
 	if served, err := s.opts.Fleet.Config(""); err == nil {
-		shown.Digests = map[string]string{}
-		for _, t := range []discovery.Type{discovery.Endpoint, discovery.Secret} {
-			shown.Digests[t.String()] = fleet.LiveDigest(served, t)
+		known := s.digests.Load()
+		if known == nil || known.config != served {
+			known = &digests{served, map[string]string{}}
+			for _, t := range []discovery.Type{discovery.Endpoint, discovery.Secret} {
+				known.byType[t.String()] = fleet.LiveDigest(served, t)
+			}
+			s.digests.Store(known)
 		}
+		shown.Digests = known.byType
 	}
 	return shown
+}
+
+// digests are those of one config. Working them out visits every resource.
+type digests struct {
+	config *revision.Config
+	byType map[string]string
 }
 
 func (s *Server) log() api.Log {
@@ -72,6 +84,10 @@ func (s *Server) answerLocally(r *http.Request, route string) (any, error) {
 		return s.proxies(r)
 	case "GET /proxy":
 		return s.proxy(r)
+	case "GET /graph":
+		return s.graph(r)
+	case "GET /convergence":
+		return s.opts.Metrics.Convergence(), nil
 	case "GET /roster":
 		return s.listRoster(r)
 	case "GET /resources":

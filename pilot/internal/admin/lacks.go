@@ -121,7 +121,7 @@ func (s stream) isSent(r *discovery.Resource) bool {
 }
 
 // groupLacks puts what is needed first, and then the most common.
-func groupLacks(streams []stream) []api.LackGroup {
+func groupLacks(streams []*stream) []api.LackGroup {
 	groups := map[api.Lack]api.LackGroup{}
 	for _, s := range streams {
 		for _, lack := range s.lacks {

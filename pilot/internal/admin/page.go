@@ -3,6 +3,7 @@ package admin
 import (
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/admin/graph"
@@ -11,13 +12,12 @@ import (
 )
 
 // graph feeds a figure of the status page.
-
 func (s *Server) graph(r *http.Request) (api.Graph, error) {
 	streams, err := s.find(r.URL.Query().Get("id"))
 	if err != nil {
 		return api.Graph{}, err
 	}
-	return graph.Build(streams[0].forGraph(), r.URL.Query().Get("q")), nil
+	return graph.Build(streams[0].forGraph(), strings.TrimSpace(r.URL.Query().Get("q"))), nil
 }
 
 func (s stream) forGraph() graph.Proxy {

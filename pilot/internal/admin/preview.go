@@ -27,13 +27,11 @@ func (s *Server) preview(r *http.Request) (api.Diff, error) {
 	if err != nil {
 		return api.Diff{}, err
 	}
-	// Each preview makes a copy of the config gate's index, so only one runs at a time.
-	select {
-	case s.previewing <- struct{}{}:
-		defer func() { <-s.previewing }()
-	case <-r.Context().Done():
-		return api.Diff{}, r.Context().Err()
+	done, err := s.awaitPreviewTurn(r)
+	if err != nil {
+		return api.Diff{}, err
 	}
+	defer done()
 	var request api.PreviewRequest
 	if err := decode(r, maxPreview, &request); err != nil {
 		return api.Diff{}, err
@@ -62,6 +60,16 @@ func (s *Server) preview(r *http.Request) (api.Diff, error) {
 	}
 	answer.Replaces, answer.Problems = replaces, Problems(result.Problems)
 	return answer, err
+}
+
+// awaitPreviewTurn lets one preview run at a time, since each makes a copy of the config gate's index.
+func (s *Server) awaitPreviewTurn(r *http.Request) (done func(), err error) {
+	select {
+	case s.previewing <- struct{}{}:
+		return func() { <-s.previewing }, nil
+	case <-r.Context().Done():
+		return nil, r.Context().Err()
+	}
 }
 
 // writtenLiveDigest stands for the endpoints and secrets that documents define.

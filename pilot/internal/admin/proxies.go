@@ -15,22 +15,22 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
 
-const defaultPage = 100
-
-// A stream is a snapshot of one xDS stream, taken for one request.
+// A stream is a snapshot of one xDS stream, at one moment.
 type stream struct {
 	rollout.Proxy
 	status discovery.Status
 	nacks  []*rollout.Refusal
 	lacks  []api.Lack // what it needs comes first
 	state  api.State
+	// onItsWay says that nothing keeps it from being synced but changes that it has yet to acknowledge.
+	onItsWay bool
 }
 
-// streamOf works out the state of a proxy. Changes made after at do not keep it
-// from counting as synced.
-func streamOf(p rollout.Proxy, at time.Time, finder *lackFinder) stream {
+// streamOf works out the state of a proxy.
+func streamOf(p rollout.Proxy, finder *lackFinder) stream {
 	s := stream{Proxy: p, status: p.Status(), state: api.Pending}
 	s.nacks, s.lacks = p.Refusals(s.status), finder.lacksOf(s)
+	s.onItsWay = !s.status.Refusing() && !s.starting() && p.CaughtUp(s.status, time.Time{})
 	switch {
 	case len(s.nacks) > 0:
 		s.state = api.Refusing
@@ -38,10 +38,18 @@ func streamOf(p rollout.Proxy, at time.Time, finder *lackFinder) stream {
 		s.state = api.Lacking
 	case s.status.Stuck:
 		s.state = api.Stuck
-	case !s.status.Refusing() && !s.starting() && p.CaughtUp(s.status, at):
+	case s.onItsWay && s.status.PendingSince.IsZero():
 		s.state = api.Synced
 	}
 	return s
+}
+
+// stateAt is the state if changes made after a time do not keep a proxy from counting as synced.
+func (s *stream) stateAt(at time.Time) api.State {
+	if s.state == api.Pending && s.onItsWay && s.status.PendingSince.After(at) {
+		return api.Synced
+	}
+	return s.state
 }
 
 func (s stream) id() string { return rollout.NodeID(s.Proxy.Proxy) }
@@ -60,101 +68,72 @@ func (s stream) starting() bool {
 		!s.subscribes(discovery.Listener) && time.Since(s.Connected()) < listenerDelay
 }
 
-// endOfTime is the time to give streamOf so that every change counts.
-var endOfTime = time.Unix(1<<40, 0)
-
-func (s *Server) streams(at time.Time) []stream {
-	proxies, finder := s.opts.Fleet.Proxies(), s.newLackFinder()
-	streams := make([]stream, 0, len(proxies))
-	for _, p := range proxies {
-		if p.Protocol() != "rest" { // a REST poll has no lasting stream, and sends no ACK
-			streams = append(streams, streamOf(p, at, finder))
-		}
-	}
-	return streams
-}
-
 // find returns the streams of the node with an id, or the one numbered "#N",
 // the newest first. It never returns none without an error.
 func (s *Server) find(id string) ([]stream, error) {
 	if id == "" {
 		return nil, badRequest("name a proxy by its node id")
 	}
-	var byNumber, byID []stream
-	finder := s.newLackFinder()
-	number, err := strconv.ParseUint(strings.TrimPrefix(id, "#"), 10, 64)
-	numbered := err == nil && id[0] == '#'
-	for _, p := range s.opts.Fleet.Proxies() {
-		switch {
-		case numbered && p.ID() == number:
-			byNumber = append(byNumber, streamOf(p, endOfTime, finder))
-		case p.Node().GetId() == id || rollout.NodeID(p.Proxy) == id:
-			byID = append(byID, streamOf(p, endOfTime, finder))
-		}
+	var found []rollout.Proxy
+	// By number first, or a node could choose "#7" as its id and hide stream 7.
+	if number, err := strconv.ParseUint(id[1:], 10, 64); err == nil && id[0] == '#' {
+		found = s.opts.Fleet.Find(func(p *discovery.Proxy, _ string) bool { return p.ID() == number })
 	}
-	switch {
-	case len(byNumber) > 0: // first, or a node could choose "#7" as its id and hide stream 7
-		return byNumber, nil
-	case len(byID) == 0:
+	if found == nil {
+		found = s.opts.Fleet.Find(func(p *discovery.Proxy, printable string) bool { return printable == id || p.Node().GetId() == id })
+	}
+	if found == nil {
 		return nil, notFound("no proxy %q is connected", rollout.Printable(id))
 	}
-	slices.SortFunc(byID, func(a, b stream) int { return cmp.Compare(b.ID(), a.ID()) })
-	return byID, nil
-}
-
-func sortProblemsFirst(streams []stream) {
-	states := api.States()
-	slices.SortFunc(streams, func(a, b stream) int {
-		if a.state != b.state {
-			return slices.Index(states, a.state) - slices.Index(states, b.state)
-		}
-		return cmp.Or(strings.Compare(a.Node().GetId(), b.Node().GetId()), cmp.Compare(a.ID(), b.ID()))
-	})
+	slices.SortFunc(found, func(a, b rollout.Proxy) int { return cmp.Compare(b.ID(), a.ID()) })
+	streams, finder := make([]stream, len(found)), s.newLackFinder()
+	for i, p := range found {
+		streams[i] = streamOf(p, finder)
+	}
+	return streams, nil
 }
 
 func (s *Server) proxies(r *http.Request) (list api.ProxyList, err error) {
-	query := r.URL.Query()
-	offset, err := count(query.Get("offset"), "offset", 0)
+	page, err := pageOf(r)
 	if err != nil {
 		return list, err
 	}
-	limit, err := count(query.Get("limit"), "limit", defaultPage)
-	if err != nil {
-		return list, err
-	}
-	state, cluster, text := api.State(query.Get("state")), query.Get("cluster"), strings.ToLower(query.Get("q"))
+	state, cluster := api.State(r.URL.Query().Get("state")), r.URL.Query().Get("cluster")
 	if state != "" && !slices.Contains(api.States(), state) {
 		return list, badRequest("state must be one of %v", api.States())
 	}
 
-	streams := slices.DeleteFunc(s.streams(endOfTime), func(s stream) bool {
-		return state != "" && s.state != state || cluster != "" && s.Node().GetCluster() != cluster || !s.mentions(text)
-	})
-	sortProblemsFirst(streams)
-	list = api.ProxyList{Matched: len(streams), Proxies: []api.Proxy{}}
-	streams = streams[min(offset, len(streams)):]
-	for _, s := range streams[:min(limit, len(streams))] {
+	all := s.surveyed()
+	matched := all.streams
+	if list.Counts = all.counts; page.text != "" || cluster != "" {
+		matched, list.Counts = nil, api.Counts{}
+		for _, s := range all.streams {
+			node := s.Node()
+			if (cluster == "" || node.GetCluster() == cluster) && page.finds(node.GetId(), node.GetCluster(), s.Address(), s.Identity(), s.Revision) {
+				matched = append(matched, s)
+				list.Counts.Add(s.state)
+			}
+		}
+	}
+	if state != "" {
+		matched = inState(matched, state)
+	}
+	list.Matched, list.Proxies = len(matched), []api.Proxy{}
+	for _, s := range cut(matched, page) {
 		list.Proxies = append(list.Proxies, s.summary())
 	}
 	return list, nil
 }
 
-// count parses a query parameter that is a number of items.
-func count(text, name string, fallback int) (int, error) {
-	if text == "" {
-		return fallback, nil
+// inState returns the part of a list, which has problems first, that is in one state.
+func inState(streams []*stream, state api.State) []*stream {
+	states := api.States()
+	start := func(rank int) int {
+		i, _ := slices.BinarySearchFunc(streams, rank, func(s *stream, rank int) int { return slices.Index(states, s.state) - rank })
+		return i
 	}
-	n, err := strconv.Atoi(text)
-	if err != nil || n < 0 {
-		return 0, badRequest("%s must be a whole number, 0 or more", name)
-	}
-	return n, nil
-}
-
-func (s stream) mentions(lower string) bool {
-	return lower == "" || slices.ContainsFunc(
-		[]string{s.Node().GetId(), s.Node().GetCluster(), s.Address(), s.Identity(), s.Revision},
-		func(field string) bool { return strings.Contains(strings.ToLower(field), lower) })
+	rank := slices.Index(states, state)
+	return streams[start(rank):start(rank+1)]
 }
 
 func (s stream) summary() api.Proxy {

@@ -39,15 +39,15 @@ func (s *Server) notReady() string {
 	return cmp.Or(s.opts.Gate.Status().Reason, why)
 }
 
-// Status returns the server at a glance. It visits every proxy.
+// Status returns the server at a glance.
 func (s *Server) Status() api.Status {
-	gate, streams := s.opts.Gate.Status(), s.streams(endOfTime)
-	progress, views := s.progressOf(gate, streams), s.opts.Fleet.Views()
+	gate, all := s.opts.Gate.Status(), s.surveyed()
+	progress, views := s.progressOf(gate, all), s.opts.Fleet.Views()
 	status := api.Status{
 		Version: s.opts.Version, Started: s.started, Ready: progress.Ready, NotReady: progress.NotReady,
 		Proxies: progress.Proxies, Views: len(views), Rollout: progress.Rollout,
 		Sources: progress.Sources, Documents: gate.Total, Held: progress.Held, Refusals: progress.Refusals,
-		Lacks: progress.Lacks, Agents: countAgents(streams),
+		Lacks: progress.Lacks, Agents: all.agents, Shares: all.shares,
 	}
 	var expiries []api.Problem
 	status.Certificates, expiries = summarizeCertificates(s.certificatesInService(), time.Now())
@@ -103,7 +103,7 @@ func (s *Server) stateWarnings() (warnings []api.Problem) {
 }
 
 func (s *Server) progress(r *http.Request) (api.Progress, error) {
-	since := endOfTime
+	since := time.Unix(1<<40, 0) // every change counts
 	if text := r.URL.Query().Get("since"); text != "" {
 		var err error
 		if since, err = time.Parse(time.RFC3339Nano, text); err != nil {
@@ -114,16 +114,18 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 	// complete in between, and proxies that still have the old revision would be
 	// reported as synced under a complete rollout.
 	state := s.opts.Fleet.State()
-	streams := s.streams(since)
+	all, gate := s.surveyed(), s.opts.Gate.Status()
+	progress, noted := s.progressOf(gate, all), all.noted
 	only, counts := newFocus(r.URL.Query()["only"]), func(string) bool { return true }
 	if only.paths != nil {
 		state, counts = s.narrowRollout(only, state), only.has
-		for i := range streams {
-			streams[i] = only.narrowStream(streams[i])
+		noted = make([]*stream, len(all.noted))
+		for i, s := range all.noted {
+			noted[i] = new(only.narrowStream(*s))
 		}
+		progress.Refusals, progress.Lacks = groupNACKs(noted), groupLacks(noted)
 	}
-	gate := s.opts.Gate.Status()
-	progress := s.progressOf(gate, streams)
+	progress.Proxies, progress.Behind = countAt(since, noted, len(all.streams)-len(noted))
 	progress.Rollout, progress.Incomplete = state, s.incomplete(gate, counts)
 	if only.paths != nil {
 		only.narrowProblems(&progress)
@@ -134,21 +136,29 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 			progress.Live = writtenLiveDigest(read)
 		}
 	}
-
-	behind := slices.DeleteFunc(streams, func(s stream) bool { return s.state != api.Pending && s.state != api.Stuck })
-	sortProblemsFirst(behind)
-	for _, s := range firstOf(behind, maxListed) {
-		progress.Behind = append(progress.Behind, s.summary())
-	}
 	return progress, nil
 }
 
-func (s *Server) progressOf(gate gate.Status, streams []stream) api.Progress {
-	progress := api.Progress{NotReady: s.notReady(), Rollout: s.opts.Fleet.State(), Refusals: groupNACKs(streams), Lacks: groupLacks(streams)}
-	progress.Ready = progress.NotReady == ""
+// countAt counts some streams by their state at a time, with so many others that are synced. It also
+// returns a few that are behind, the stuck ones first.
+func countAt(at time.Time, streams []*stream, others int) (api.Counts, []api.Proxy) {
+	counts := api.Counts{Total: others, Synced: others}
+	var stuck, pending []api.Proxy
 	for _, s := range streams {
-		progress.Proxies.Add(s.state)
+		state := s.stateAt(at)
+		switch counts.Add(state); {
+		case state == api.Stuck && len(stuck) < maxListed:
+			stuck = append(stuck, s.summary())
+		case state == api.Pending && len(pending) < maxListed:
+			pending = append(pending, s.summary())
+		}
 	}
+	return counts, firstOf(append(stuck, pending...), maxListed)
+}
+
+func (s *Server) progressOf(gate gate.Status, all *summary) api.Progress {
+	progress := api.Progress{NotReady: s.notReady(), Rollout: s.opts.Fleet.State(), Proxies: all.counts, Refusals: all.nacks, Lacks: all.lacks}
+	progress.Ready = progress.NotReady == ""
 	for _, source := range gate.Sources {
 		progress.Sources = append(progress.Sources, api.Source{
 			Name: source.Name, Kind: source.Kind, Synced: source.Synced,
@@ -190,7 +200,7 @@ func (s *Server) incomplete(gate gate.Status, counts func(document string) bool)
 }
 
 // groupNACKs merges equal NACKs from different proxies, and puts the most common first.
-func groupNACKs(streams []stream) []api.RefusalGroup {
+func groupNACKs(streams []*stream) []api.RefusalGroup {
 	type sameness struct{ typeName, message, suspects string }
 	var groups []api.RefusalGroup
 	places := map[sameness]int{}

@@ -54,7 +54,10 @@ func (s *Server) trace(r *http.Request) (api.Trace, error) {
 	case newest.Content == nil:
 		return api.Trace{}, requestError{http.StatusConflict, fmt.Errorf("%s has not been sent any config yet", newest.id())}
 	}
-	snapshot, behind := inUse(streams)
+	// Another ADS stream with this node id is another proxy.
+	snapshot, behind := inUse(slices.DeleteFunc(streams, func(s stream) bool {
+		return s.Aggregated() && newest.Aggregated() && s.ID() != newest.ID()
+	}))
 	trace := routing.Trace(snapshot, request)
 	trace.Proxy, trace.Revision, trace.View = newest.id(), newest.Revision, newest.Content.Key().String()
 	if len(behind) > 0 {

@@ -22,6 +22,10 @@
 //	GET /api/v1/progress?since=&live&only=                Progress
 //	GET /api/v1/fleet                                     Fleet
 //	GET /api/v1/log                                       Log
+//	GET /api/v1/certificates?q=&offset=&limit=            CertificateList
+//	GET /api/v1/gateways?q=&offset=&limit=                GatewayList
+//	GET /api/v1/approve                                   Approval, of what it would do
+//	GET /api/v1/caller                                    Caller
 //
 // A proxy is named by its node id, or by "#" and a stream number. A revision
 // is named in full or by a unique prefix.
@@ -33,7 +37,8 @@
 //	POST /api/v1/settle?revision=                         Rollout
 //
 // Routes that need the right to change. Each also takes ?reason= and ?user=,
-// for the log:
+// for the log. Given ?latest=, ?serving= or ?wave=, it gives 409 and does nothing
+// unless the Rollout still has those values:
 //
 //	POST   /api/v1/approve    ApproveRequest              Approved
 //	POST   /api/v1/rollback   RollbackRequest             Rollout
@@ -46,7 +51,8 @@
 //
 // A replica answers for its own proxies and sources. To ask another replica of
 // its fleet, put /replicas/NAME after /api/v1. That works for status, proxies,
-// proxy, roster, resources, route, history, diff, progress, reload and GET rollback.
+// proxy, roster, graph, convergence, resources, route, history, diff, progress,
+// reload and GET rollback.
 // It gives 502 if that replica does not answer, and 410 if it has left.
 //
 // Any other status than 200 comes with an Error.

@@ -35,3 +35,19 @@ type ConvergenceSample struct {
 	P99Ms   float64   `json:"p99Ms"`
 	MaxMs   float64   `json:"maxMs"`
 }
+
+// Caller is who asks.
+type Caller struct {
+	Identity  string `json:"identity,omitempty"` // verified
+	MayChange bool   `json:"mayChange"`
+}
+
+// Plot is one figure of a wave's traffic over time. It is part of the traffic gate's Details.
+type Plot struct {
+	Unit string `json:"unit"` // "%" or "ms"
+	// A point is the seconds since the wave began, and the value.
+	Canaries [][2]float64 `json:"canaries,omitempty"`
+	Others   [][2]float64 `json:"others,omitempty"`
+	// Before says that Others is what was usual for the canaries, since no other proxy has that traffic.
+	Before bool `json:"before,omitempty"`
+}

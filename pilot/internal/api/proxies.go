@@ -42,6 +42,8 @@ type Proxy struct {
 type ProxyList struct {
 	Matched int     `json:"matched"`
 	Proxies []Proxy `json:"proxies"`
+	// Counts has those that pass the filter but for their state.
+	Counts Counts `json:"counts"`
 }
 
 // ProxyStreams is everything known of the streams of one node.

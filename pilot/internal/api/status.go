@@ -21,10 +21,21 @@ type Status struct {
 	// Problems are the warnings on accepted documents, and errors for views that
 	// cannot be served and for what is Incomplete in Progress.
 	Problems []Problem `json:"problems,omitempty"`
+	// Shares says how many proxies of each view are on each revision.
+	Shares []Share `json:"shares,omitempty"`
 	// Agents are the releases that the proxies run.
 	Agents       []Agent      `json:"agents,omitempty"`
 	Certificates Certificates `json:"certificates,omitzero"`
 	Fleet        Fleet        `json:"fleet,omitzero"`
+}
+
+// Share counts the streams of one view that are served one revision.
+type Share struct {
+	// View is empty for the sum of the smaller views, if there are many.
+	View     string `json:"view"`
+	Revision string `json:"revision"`
+	Proxies  int    `json:"proxies"`
+	Synced   int    `json:"synced"`
 }
 
 // Certificates sums up the certificate chains and CA bundles in service. Those
@@ -43,6 +54,15 @@ type Certificate struct {
 	Subject  string    `json:"subject"`
 	CA       bool      `json:"ca,omitempty"`
 	NotAfter time.Time `json:"notAfter"`
+	// Expiring says that it is in the last fifth of its life, and has at most 14 days left.
+	Expiring bool `json:"expiring,omitempty"`
+	Expired  bool `json:"expired,omitempty"`
+}
+
+// CertificateList is one page of the certificates that pass a filter, the first to expire first.
+type CertificateList struct {
+	Matched      int           `json:"matched"`
+	Certificates []Certificate `json:"certificates"`
 }
 
 // Agent is one release of a proxy's software.
@@ -158,6 +178,15 @@ type Progress struct {
 // ApproveRequest names the documents to approve; none means all that wait.
 type ApproveRequest struct {
 	Documents []string `json:"documents,omitempty"`
+	// Edits, from an Approval, makes the request fail if other edits wait by now.
+	Edits string `json:"edits,omitempty"`
+}
+
+// Approval is what approving all documents that wait would change.
+type Approval struct {
+	Diff
+	Documents []string `json:"documents"`
+	Edits     string   `json:"edits"` // a digest
 }
 
 // Approved lists the documents whose removals were let through.

@@ -53,8 +53,18 @@ func (g *Guard) route(need rights, next http.Handler) http.Handler {
 			writeRefusal(w, r)
 			return
 		}
-		next.ServeHTTP(w, req.WithContext(context.WithValue(req.Context(), identityKey{}, cred.identity)))
+		ctx := context.WithValue(req.Context(), identityKey{}, cred.identity)
+		next.ServeHTTP(w, req.WithContext(context.WithValue(ctx, rightsKey{}, g.rightsOf(cred, c))))
 	})
+}
+
+type rightsKey struct{}
+
+// MayChange reports whether the HTTP caller that a [Guard] admitted with ctx has the right to change.
+// It is for showing what the caller can do, and guards nothing.
+func MayChange(ctx context.Context) bool {
+	has, _ := ctx.Value(rightsKey{}).(rights)
+	return has&mayChange != 0
 }
 
 func callOf(req *http.Request) call {

@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -32,22 +33,84 @@ func (c *Controller) Proxies() []Proxy {
 	defer c.mu.RUnlock()
 	proxies := make([]Proxy, 0, len(c.members))
 	for _, m := range c.members {
-		p := Proxy{
-			Proxy: m.proxy, Content: m.view.content, Canary: c.rollout.carries(m),
-			member: m, out: m.view.out, serving: m.view.serving, recalled: m.recalled,
-		}
-		if t := m.view.track; t != nil {
-			p.Revision = t.revision.name
-		}
-		if m.fallback != nil && !p.Canary {
-			p.Fallback, p.fellFrom = true, m.fallback.refusal
-		}
-		for _, refusal := range m.refusals {
-			p.known = append(p.known, refusal)
-		}
-		proxies = append(proxies, p)
+		proxies = append(proxies, c.proxyOf(m))
 	}
 	return proxies
+}
+
+// Proxy returns one stream, if it is connected.
+func (c *Controller) Proxy(proxy *discovery.Proxy) (p Proxy, connected bool) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if m := c.members[proxy]; m != nil {
+		return c.proxyOf(m), true
+	}
+	return p, false
+}
+
+// Find returns the streams that fit, in no order. The id is as NodeID gives it.
+func (c *Controller) Find(fits func(proxy *discovery.Proxy, id string) bool) (found []Proxy) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for proxy, m := range c.members {
+		if fits(proxy, m.id) {
+			found = append(found, c.proxyOf(m))
+		}
+	}
+	return found
+}
+
+func (c *Controller) proxyOf(m *member) Proxy {
+	p := Proxy{
+		Proxy: m.proxy, Content: m.view.content, Canary: c.rollout.carries(m),
+		member: m, out: m.view.out, serving: m.view.serving, recalled: m.recalled,
+	}
+	if t := m.view.track; t != nil {
+		p.Revision = t.revision.name
+	}
+	if m.fallback != nil && !p.Canary {
+		p.Fallback, p.fellFrom = true, m.fallback.refusal
+	}
+	for _, refusal := range m.refusals {
+		p.known = append(p.known, refusal)
+	}
+	return p
+}
+
+// A Glance is how the views were at one time. The zero value has seen none.
+type Glance struct{ views map[*view]sight }
+
+// A sight is what a view means to all of its members.
+type sight struct {
+	content  *revision.View
+	revision *entry
+	canary   bool
+}
+
+// ChangedSince returns the streams whose view is not as g last saw it, and brings g up to date. It
+// does not visit the other streams. One that moves to another view is told to reselect instead.
+func (c *Controller) ChangedSince(g *Glance) (changed []*discovery.Proxy) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if g.views == nil {
+		g.views = map[*view]sight{}
+	}
+	tracks, views := c.tracks(), 0
+	for _, t := range tracks {
+		views += len(t.views)
+		for _, v := range t.views {
+			if now := (sight{v.content, t.revision, c.rollout != nil && t == c.rollout.track}); g.views[v] != now {
+				g.views[v] = now
+				for m := range v.members {
+					changed = append(changed, m.proxy)
+				}
+			}
+		}
+	}
+	if len(g.views) > views {
+		maps.DeleteFunc(g.views, func(v *view, _ sight) bool { return !slices.Contains(tracks, v.track) || v.track.views[v.key] != v })
+	}
+	return changed
 }
 
 // CaughtUp reports whether the proxy, whose status is given, has answered all
@@ -59,6 +122,9 @@ func (p Proxy) CaughtUp(status discovery.Status, at time.Time) bool {
 // wayBack is how long a recalled canary gets to be on the stable revision again.
 const wayBack = 10 * time.Second
 
+// Recalled reports whether the proxy was a canary a moment ago, and may be on its way back.
+func (p Proxy) Recalled() bool { return time.Since(p.recalled) < wayBack }
+
 // Refusals returns those that stand, given the proxy's status. One that sent
 // it back to an earlier revision stands for as long as it stays there.
 func (p Proxy) Refusals(status discovery.Status) []*Refusal {
@@ -68,7 +134,7 @@ func (p Proxy) Refusals(status discovery.Status) []*Refusal {
 	}
 	for _, t := range status.Types {
 		// A canary on its way back may yet refuse the candidate, which is no longer meant for it.
-		if t.Refusal == nil || time.Since(p.recalled) < wayBack && !stillServed(t.Refusal, p.Content.Snapshot()) {
+		if t.Refusal == nil || p.Recalled() && !stillServed(t.Refusal, p.Content.Snapshot()) {
 			continue
 		}
 		i := slices.IndexFunc(p.known, func(r *Refusal) bool { return r.Type == t.Type.String() })

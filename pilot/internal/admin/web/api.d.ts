@@ -74,6 +74,38 @@ export interface LogEntry {
   message: string;
 }
 
+export interface GatewayList {
+  gateways?: GatewayObject[];
+  gatewayCount: number;
+  routes?: GatewayObject[];
+  routeCount: number;
+}
+
+export interface GatewayObject {
+  kind: string;
+  name: string;
+  hostnames?: string[];
+  addresses?: string[];
+  listeners?: GatewayListener[];
+  parents?: string[];
+  backends?: string[];
+  faults?: GatewayFault[];
+}
+
+export interface GatewayListener {
+  name: string;
+  protocol: string;
+  port: number;
+  routes: number;
+}
+
+export interface GatewayFault {
+  part?: string;
+  condition: string;
+  reason: string;
+  message?: string;
+}
+
 export interface Graph {
   nodes: GraphNode[];
   omitted: number;
@@ -96,6 +128,18 @@ export interface ConvergenceSample {
   p50Ms: number;
   p99Ms: number;
   maxMs: number;
+}
+
+export interface Caller {
+  identity?: string;
+  mayChange: boolean;
+}
+
+export interface Plot {
+  unit: string;
+  canaries?: number[][];
+  others?: number[][];
+  before?: boolean;
 }
 
 export type State = "refusing" | "lacking" | "stuck" | "pending" | "synced";
@@ -121,6 +165,7 @@ export interface Proxy {
 export interface ProxyList {
   matched: number;
   proxies: Proxy[];
+  counts: Counts;
 }
 
 export interface ProxyStreams {
@@ -343,9 +388,17 @@ export interface Status {
   refusals?: RefusalGroup[];
   lacks?: LackGroup[];
   problems?: Problem[];
+  shares?: Share[];
   agents?: Agent[];
   certificates?: Certificates;
   fleet?: Fleet;
+}
+
+export interface Share {
+  view: string;
+  revision: string;
+  proxies: number;
+  synced: number;
 }
 
 export interface Certificates {
@@ -359,6 +412,13 @@ export interface Certificate extends Ref {
   subject: string;
   ca?: boolean;
   notAfter: string;
+  expiring?: boolean;
+  expired?: boolean;
+}
+
+export interface CertificateList {
+  matched: number;
+  certificates: Certificate[];
 }
 
 export interface Agent {
@@ -427,6 +487,12 @@ export interface Progress {
 
 export interface ApproveRequest {
   documents?: string[];
+  edits?: string;
+}
+
+export interface Approval extends Diff {
+  documents: string[];
+  edits: string;
 }
 
 export interface Approved {

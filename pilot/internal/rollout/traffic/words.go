@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/api"
 )
 
 // sentence says what a comparison saw, as in "edge-1: 5xx on cluster payments 41% of 220, against
@@ -70,11 +72,12 @@ func number(n float64) string {
 
 // A row sets one figure of the canaries beside that of the rest.
 type row struct {
-	Scope    string `json:"scope"`
-	Signal   string `json:"signal"`
-	Canaries string `json:"canaries"`
-	Others   string `json:"others"`
-	Verdict  string `json:"verdict,omitempty"`
+	Scope    string    `json:"scope"`
+	Signal   string    `json:"signal"`
+	Canaries string    `json:"canaries"`
+	Others   string    `json:"others"`
+	Verdict  string    `json:"verdict,omitempty"`
+	Plot     *api.Plot `json:"plot,omitempty"`
 }
 
 // details returns the comparisons that look bad, the worst first, and then the main figures of the
@@ -99,6 +102,7 @@ func (t *totals) details(comparisons []comparison) json.RawMessage {
 		if r.Canaries == "" {
 			continue
 		}
+		r.Plot = t.plot(c)
 		var before bool
 		if r.Others, before = t.reference(c); before {
 			r.Others += " before"
@@ -113,7 +117,7 @@ func (t *totals) details(comparisons []comparison) json.RawMessage {
 	if rows == nil {
 		return nil
 	}
-	text, _ := json.Marshal(map[string][]row{"rows": rows}) // it holds only strings
+	text, _ := json.Marshal(map[string][]row{"rows": rows}) // it holds only strings and finite numbers
 	return text
 }
 
