@@ -18,6 +18,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,6 +33,11 @@ type Options struct {
 	Delta   bool        // use Delta instead of state of the world
 	TLS     *tls.Config // nil for plaintext
 	Token   string      // sent as a bearer token
+
+	// Dial, if set, opens the connections.
+	Dial func(ctx context.Context, address string) (net.Conn, error)
+	// Report has each proxy offer reports of healthy traffic by LRS, on its xDS connection.
+	Report bool
 
 	// Node returns the node of a proxy, which is DefaultNode if this is nil.
 	// An empty user agent is filled in.
@@ -95,7 +101,7 @@ type Fleet struct {
 	syncing   chan struct{} // has an element for each proxy that has started and is not yet synced
 
 	connected, synced, responses, refusals, timeouts, failures atomic.Int64
-	clusterResponses                                           atomic.Int64
+	clusterResponses, reports                                  atomic.Int64
 	lastError                                                  atomic.Pointer[string]
 }
 
@@ -183,6 +189,9 @@ func (f *Fleet) Stats() Stats {
 
 // ClusterResponses returns how many of the responses were of clusters.
 func (f *Fleet) ClusterResponses() int { return int(f.clusterResponses.Load()) }
+
+// Reports returns how many traffic reports the proxies have sent.
+func (f *Fleet) Reports() int { return int(f.reports.Load()) }
 
 // Received returns how many bytes of responses each proxy has had.
 func (f *Fleet) Received() []int64 {

@@ -164,44 +164,53 @@ func (m *Mesh) Resources(proxy int) []proto.Message {
 	return all
 }
 
-// The places of a service's resources in its file.
-const clusterAt, assignmentAt = 0, 1
+// A Part is one of the resources that each service has.
+type Part int
+
+// The parts, in their order in a service's file.
+const (
+	ClusterPart Part = iota
+	AssignmentPart
+)
 
 // ChangeEndpoint moves one endpoint of a service, and has f follow the change.
-func (m *Mesh) ChangeEndpoint(service int, f *Fleet, latency *Histogram) (*Change, error) {
-	changes, err := m.change(service, 1, assignmentAt, f, latency)
-	return changes[0], err
+func (m *Mesh) ChangeEndpoint(service int, f *Fleet, latency *Histogram) (c *Change, err error) {
+	err = m.Edit(AssignmentPart, service, 1, func(r proto.Message) { c = f.Expect(r, latency) })
+	return c, err
 }
 
 // ChangeCluster changes the connect timeout of a service's cluster, and has f follow the change.
-func (m *Mesh) ChangeCluster(service int, f *Fleet, latency *Histogram) (*Change, error) {
-	changes, err := m.change(service, 1, clusterAt, f, latency)
-	return changes[0], err
+func (m *Mesh) ChangeCluster(service int, f *Fleet, latency *Histogram) (c *Change, err error) {
+	err = m.Edit(ClusterPart, service, 1, func(r proto.Message) { c = f.Expect(r, latency) })
+	return c, err
 }
 
-// Deploy is ChangeCluster for the first count services, whose files it saves one straight after another.
-func (m *Mesh) Deploy(count int, f *Fleet, latency *Histogram) ([]*Change, error) {
-	return m.change(0, count, clusterAt, f, latency)
+// Deploy is ChangeCluster for the first count services at once.
+func (m *Mesh) Deploy(count int, f *Fleet, latency *Histogram) (changes []*Change, err error) {
+	err = m.Edit(ClusterPart, 0, count, func(r proto.Message) { changes = append(changes, f.Expect(r, latency)) })
+	return changes, err
 }
 
-func (m *Mesh) change(first, count, position int, f *Fleet, latency *Histogram) (changes []*Change, err error) {
+// Edit changes a part of count services from first on. It announces each new
+// resource, and then saves the files one straight after another.
+func (m *Mesh) Edit(part Part, first, count int, announce func(proto.Message)) (err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var files [][]byte
 	for service := first; service < first+count; service++ {
 		m.edits++
 		var resource proto.Message = meshCluster(service, m.edits)
-		if position == assignmentAt {
+		if part == AssignmentPart {
 			resource = meshAssignment(service, m.opts.Endpoints, m.edits)
 		}
-		m.services[service][position] = resource
+		m.services[service][part] = resource
 		files = append(files, resourceList(m.services[service]...))
-		changes = append(changes, f.Expect(resource, latency))
+		announce(resource)
 	}
 	for i := 0; i < count && err == nil; i++ {
 		err = m.save(serviceFile(first+i), files[i])
 	}
-	return changes, err
+	return err
 }
 
 // save replaces a file in one step, so that a server never reads half of it.

@@ -126,6 +126,9 @@ func (p *proxy) connect(ctx context.Context) (err error) {
 	}
 	p.fleet.connected.Add(1)
 	defer p.fleet.connected.Add(-1)
+	if opts.Report {
+		p.fleet.running.Go(func() { p.report(ctx, conn) })
+	}
 	p.attach(stream)
 	defer p.detach()
 	return p.receive(ctx, stream)
@@ -167,6 +170,9 @@ func (p *proxy) dialOptions() []grpc.DialOption {
 		grpc.WithNoProxy(),
 		grpc.WithDisableServiceConfig(),
 		grpc.WithDisableRetry(),
+	}
+	if opts.Dial != nil {
+		dial = append(dial, grpc.WithContextDialer(opts.Dial))
 	}
 	switch {
 	case opts.Stall:
