@@ -108,9 +108,13 @@ func (c *cache) namedBy(children, parents *set) *set {
 	}
 	return cached(c, opNamedBy.on(children.sum, parents.sum), func() (*set, int) {
 		var found []*Resource
+		typ := children.typ()
 		for parent := range parents.all() {
 			for _, ref := range parent.refs {
-				if child := children.get(ref.Name); child != nil && child.key.Type == ref.Type {
+				if ref.Type != typ {
+					continue
+				}
+				if child := children.get(ref.Name); child != nil {
 					found = append(found, child)
 				}
 			}

@@ -43,6 +43,7 @@ type archive struct {
 	latest       [numTypes]*set
 	clock        uint64
 	size, limit  int
+	sensitive    bool // some record has a sensitive resource
 }
 
 // A setID identifies an archived set. For a sensitive set it includes the identity that
@@ -83,7 +84,7 @@ func openArchive(journal Journal) *archive {
 
 func (a *archive) reset() {
 	a.sets, a.resources, a.listenerRefs = map[setID]*archivedSet{}, map[uint64]*Resource{}, map[Key]bool{}
-	a.latest, a.size = [numTypes]*set{}, 0
+	a.latest, a.size, a.sensitive = [numTypes]*set{}, 0, false
 }
 
 // remember adds s, which is about to be sent to a proxy that has base.
@@ -108,7 +109,8 @@ func (a *archive) remember(t Type, s, base *set, identity string) {
 	}
 	write := journalWrite{records: [][]byte{a.add(id, s, a.nearest(id, s, base))}}
 	if a.size > a.limit {
-		write = journalWrite{records: a.compact(), replace: true}
+		write = journalWrite{replace: true, scrub: a.sensitive}
+		write.records = a.compact()
 	}
 	a.writer.add(write)
 }
@@ -147,6 +149,7 @@ func (a *archive) add(id setID, s, base *set) []byte {
 			record = appendBytes(record, recordNew, after.wire.wrapper())
 			a.resources[after.digest.hi] = stored
 			a.noteListener(stored)
+			a.sensitive = a.sensitive || stored.sensitive
 			a.size += entryCost
 		}
 		edits = append(edits, edit{Resource: stored})
@@ -206,6 +209,7 @@ func (a *archive) replay(record []byte, bases map[string]*set) {
 			base = bases[string(value)]
 		case recordNew:
 			r, _ = DecodeResource(value, nil)
+			a.sensitive = a.sensitive || r == nil || r.sensitive
 		case recordKnown:
 			version, _ := parseVersion(string(value))
 			r = a.resources[version]

@@ -16,7 +16,8 @@ import (
 //
 // Calls never overlap, and no lock is held during one. A journal whose Append and
 // Replace only queue their work may also have a method Sync(context.Context) error,
-// which is then called after each batch. Records may contain private keys. A journal
+// which is then called after each batch. Records may contain private keys: a method
+// Scrub(), if there is one, is called once any such may have been replaced. A journal
 // reports its own errors: a lost record only costs the order of one reconnect.
 type Journal interface {
 	// Records returns what was stored before. It is called once, by NewServer.
@@ -53,11 +54,12 @@ type journalWaiter struct {
 type journalWrite struct {
 	records [][]byte
 	replace bool
+	scrub   bool   // what is replaced has something sensitive
 	number  uint64 // of the last write that it includes
 }
 
 func (w journalWrite) then(later journalWrite) journalWrite {
-	if !later.replace {
+	if later.scrub = later.scrub || w.scrub; !later.replace {
 		later.records, later.replace = append(w.records, later.records...), w.replace
 	}
 	return later
@@ -75,6 +77,9 @@ func newJournalWriter(journal Journal) *journalWriter {
 			for _, record := range w.records {
 				journal.Append(record)
 			}
+		}
+		if disk, ok := journal.(interface{ Scrub() }); ok && w.scrub {
+			disk.Scrub()
 		}
 		if queued, ok := journal.(interface{ Sync(context.Context) error }); ok {
 			_ = queued.Sync(context.Background()) // it reports its own errors

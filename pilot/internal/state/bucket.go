@@ -71,8 +71,13 @@ func (b *Bucket) change(changes map[string][]byte, replace bool) {
 			b.values[key] = value
 		}
 	}
-	// Otherwise, keys that come and go during a stall would pile up as deletions.
-	if len(b.unsaved) > 2*len(b.values)+unsavedSlack {
+	// Otherwise, keys that come and go during a stall would pile up as deletions. Writing the database
+	// anew costs the size of every bucket, so all of them count.
+	keys := len(b.values)
+	for _, other := range b.dir.buckets {
+		keys += len(other.values)
+	}
+	if len(b.unsaved) > keys+unsavedSlack {
 		b.unsaved, b.dir.rewrite = map[string][]byte{}, true
 	}
 	b.changes++

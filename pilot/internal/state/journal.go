@@ -52,12 +52,14 @@ func (j *Journal) Append(record []byte) {
 	j.length++
 }
 
-// Replace makes records the whole content, and scrubs the old ones from the disk.
+// Replace makes records the whole content.
 func (j *Journal) Replace(records [][]byte) {
 	j.bucket.Replace(recordValues(records))
-	j.bucket.Scrub()
 	j.length = len(records)
 }
+
+// Scrub is [Bucket.Scrub]. Package discovery calls it after it has replaced sensitive records.
+func (j *Journal) Scrub() { j.bucket.Scrub() }
 
 // Sync is [Bucket.Sync]. Package discovery calls it before it sends what a record describes.
 func (j *Journal) Sync(ctx context.Context) error { return j.bucket.Sync(ctx) }
