@@ -117,7 +117,7 @@ func (r *Replica) tellFirstRelease(ctx context.Context, err error) error {
 	}
 	r.mu.Unlock()
 	if config != nil {
-		shared.Config = config.Encode(nil)
+		shared.Config = config.EncodeInOneMessage()
 		data, _ = json.Marshal(shared) // it holds only strings, bytes and times
 	}
 	switch saveErr := s.save(ctx, data, nil, true); {

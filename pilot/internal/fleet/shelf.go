@@ -26,6 +26,9 @@ import (
 // uploads them again under new keys.
 const chunkDir = "chunks"
 
+// minSpent keeps a small config from getting a new base every few edits.
+const minSpent = 1 << 20
+
 var errMissing = errors.New("a chunk is missing or damaged")
 
 // A content says where a revision is: whole in Base, plus the difference in Diff if there
@@ -42,17 +45,19 @@ type shelf struct {
 	base     *revision.Config
 	baseKeys []string
 	baseSize int
+	spent    int // the bytes of all differences from it that were written
 }
 
-// put writes config as a difference from the base, if one of the contents in use
-// still has that base and the two have not drifted far apart.
+// put writes config as a difference from the base, if one of the contents in use still has that
+// base. Each difference repeats the ones before it, so once they add up to the size of the base, a
+// new base is cheaper.
 func (s *shelf) put(ctx context.Context, config *revision.Config, epoch uint64, inUse map[string]content) (c content, err error) {
 	for _, other := range inUse {
 		if s.base == nil || !slices.Equal(other.Base, s.baseKeys) {
 			continue
 		}
-		if difference := config.Encode(s.base); len(difference) <= s.baseSize/2 {
-			c.Base = s.baseKeys
+		if difference := config.Encode(s.base); len(difference) <= s.baseSize/2 && s.spent < max(s.baseSize, minSpent) {
+			c.Base, s.spent = s.baseKeys, s.spent+len(difference)
 			c.Diff, err = s.putBytes(ctx, difference, epoch, config.EncodesSecrets(s.base))
 			return c, err
 		}
@@ -60,7 +65,7 @@ func (s *shelf) put(ctx context.Context, config *revision.Config, epoch uint64, 
 	}
 	whole := config.Encode(nil)
 	if c.Base, err = s.putBytes(ctx, whole, epoch, config.EncodesSecrets(nil)); err == nil {
-		s.base, s.baseKeys, s.baseSize = config, c.Base, len(whole)
+		s.base, s.baseKeys, s.baseSize, s.spent = config, c.Base, len(whole), 0
 	}
 	return c, err
 }
@@ -72,7 +77,7 @@ func (s *shelf) get(ctx context.Context, c content) (*revision.Config, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.base, s.baseKeys, s.baseSize = base, c.Base, size
+		s.base, s.baseKeys, s.baseSize, s.spent = base, c.Base, size, 0
 	}
 	if c.Diff == nil {
 		return s.base, nil

@@ -162,5 +162,5 @@ func encodeGob(value any) []byte {
 	if err := gob.NewEncoder(&buf).Encode(value); err != nil {
 		panic(err) // only a type that gob cannot encode fails
 	}
-	return buf.Bytes()
+	return bytes.Clone(buf.Bytes()) // the bucket keeps it, so it should have no room to spare
 }

@@ -88,18 +88,35 @@ func (l Layer) Edits() ([]Edit, error) {
 	return edits, nil
 }
 
-func encodeGob(value any) []byte {
-	var buf bytes.Buffer
-	if err := gob.NewEncoder(&buf).Encode(value); err != nil {
-		panic(err) // only a type that gob cannot encode fails
-	}
-	return buf.Bytes()
-}
-
 // Encode returns what [Decode] needs to make c from base, which may be nil. It has the size of the
 // difference, holds secrets in the clear, and leaves out generated resources.
 func (c *Config) Encode(base *Config) []byte {
+	var out bytes.Buffer
+	encoder := gob.NewEncoder(&out)
+	encodeLayers(encoder, nil)
+	// Gob holds a message in memory several times over, so there are many small ones.
+	c.changedLayers(base, func(l Layer) { encodeLayers(encoder, []Layer{l}) })
+	return out.Bytes()
+}
+
+// EncodeInOneMessage is like [Config.Encode] without a base, in the only form that the first release reads.
+func (c *Config) EncodeInOneMessage() []byte {
 	var layers []Layer
+	c.changedLayers(nil, func(l Layer) { layers = append(layers, l) })
+	var out bytes.Buffer
+	encodeLayers(gob.NewEncoder(&out), layers)
+	return out.Bytes()
+}
+
+func encodeLayers(encoder *gob.Encoder, layers []Layer) {
+	if err := encoder.Encode(layers); err != nil {
+		panic(err) // only a type that gob cannot encode fails
+	}
+}
+
+// changedLayers calls emit with what c has changed since base, a few resources at a time.
+func (c *Config) changedLayers(base *Config, emit func(Layer)) {
+	const most = 256
 	for from, to := range changedScopes(base.allScopes(), c.scopes) {
 		for _, r := range ranksOf(from, to) {
 			if r.Tier == Generated {
@@ -107,6 +124,10 @@ func (c *Config) Encode(base *Config) []byte {
 			}
 			stored := storeLayer(cmp.Or(to, from).Selector, r)
 			for before, after := range layerChanges(from, to, r, func(s discovery.Snapshot) discovery.Snapshot { return s }) {
+				if len(stored.Resources)+len(stored.Dropped) == most {
+					emit(stored)
+					stored.Resources, stored.Dropped = nil, nil
+				}
 				if after != nil {
 					stored.Resources = append(stored.Resources, storeResource(after))
 				} else {
@@ -114,11 +135,10 @@ func (c *Config) Encode(base *Config) []byte {
 				}
 			}
 			if len(stored.Resources)+len(stored.Dropped) > 0 {
-				layers = append(layers, stored)
+				emit(stored)
 			}
 		}
 	}
-	return encodeGob(layers)
 }
 
 // EncodesSecrets reports whether [Config.Encode] returns anything sensitive for that base.
@@ -137,13 +157,18 @@ func (c *Config) EncodesSecrets(base *Config) bool {
 // Decode is the inverse of [Config.Encode]. Without a base, the result withholds every secret that
 // an identity does not unlock, until [Config.WithLive] gives it the policy of today.
 func Decode(base *Config, data []byte) (*Config, error) {
-	var layers []Layer
-	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&layers); err != nil {
-		return nil, fmt.Errorf("decoding a saved config: %w", err)
-	}
-	edits, err := editsOf(layers)
-	if err != nil {
-		return nil, fmt.Errorf("decoding a saved config: %w", err)
+	var edits []Edit
+	rest := bytes.NewReader(data)
+	for decoder, more := gob.NewDecoder(rest), true; more; more = rest.Len() > 0 {
+		var layers []Layer
+		if err := decoder.Decode(&layers); err != nil {
+			return nil, fmt.Errorf("decoding a saved config: %w", err)
+		}
+		some, err := editsOf(layers)
+		if err != nil {
+			return nil, fmt.Errorf("decoding a saved config: %w", err)
+		}
+		edits = append(edits, some...)
 	}
 	if base == nil {
 		base = Empty(Policy{})
