@@ -38,10 +38,7 @@ func (r *Replica) keepJudging(ctx context.Context) {
 
 // observe puts what the proxies have done in this replica's report.
 func (r *Replica) observe() *wave.Report {
-	waves, standings, proxies := r.Report(), r.Standings(), 0
-	for _, n := range r.Occupancy() {
-		proxies += n
-	}
+	waves, standings, proxies := r.Report(), r.Standings(), r.Connected()
 	if waves != nil {
 		waves.Gates = map[string]json.RawMessage{}
 		for _, gate := range r.opts.Gates {

@@ -126,8 +126,8 @@ func (c *Controller) leave(m *member, sentAway bool) {
 	s.member, s.left, r.census = nil, !sentAway, nil
 	c.opts.Changed()
 	// A proxy may have reconnected before its old stream was seen to be dead.
-	for _, other := range c.members {
-		if other != m && other.id == m.id && other.proxy.Connected().After(s.taken) && r.offerSeat(other, func(t *seat) bool { return t == s }) {
+	for _, other := range c.byID[m.id] {
+		if other != m && other.proxy.Connected().After(s.taken) && r.offerSeat(other, func(t *seat) bool { return t == s }) {
 			c.place(other, "rollout: a canary is back")
 			return
 		}

@@ -30,7 +30,7 @@ type Controller struct {
 
 	mu        sync.RWMutex
 	members   map[*discovery.Proxy]*member
-	ids       map[string]int // how many members have each node id
+	byID      map[string][]*member // by NodeID
 	today     *revision.Config
 	history   history
 	stable    *track            // for members outside waves and fallbacks; nil until the first order
@@ -46,7 +46,7 @@ func New(opts Options) *Controller {
 		log:       cmp.Or(opts.Log, zap.NewNop()),
 		unready:   newView(nil, revision.ViewKey{}),
 		members:   map[*discovery.Proxy]*member{},
-		ids:       map[string]int{},
+		byID:      map[string][]*member{},
 		history:   restoreHistory(opts.Answers),
 		fallbacks: map[*entry]*track{},
 	}

@@ -129,8 +129,6 @@ func (c *Controller) Answers() map[string]Answers {
 				a.RefusedBy = append(a.RefusedBy, peers)
 			}
 		}
-		slices.Sort(a.AcceptedBy)
-		slices.Sort(a.RefusedBy)
 		all[e.name] = a
 	}
 	return all

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -51,7 +52,7 @@ func (c *Controller) Select(proxy *discovery.Proxy) (*discovery.View, error) {
 		m = &member{proxy: proxy, id: NodeID(proxy)}
 		m.rank = wave.Rank(m.id)
 		// Proxies that share a node id must not all fall into one wave.
-		if c.ids[m.id]++; c.ids[m.id] > 1 {
+		if c.byID[m.id] = append(c.byID[m.id], m); len(c.byID[m.id]) > 1 {
 			m.rank = wave.Rank(c.opts.Replica + m.id + strconv.FormatUint(proxy.ID(), 10))
 		}
 		c.members[proxy] = m
@@ -166,11 +167,18 @@ func (c *Controller) disconnected(m *member, event discovery.Event) {
 	if c.rollout.carries(m) {
 		c.leave(m, event.ByServer)
 	}
-	if c.ids[m.id]--; c.ids[m.id] == 0 {
-		delete(c.ids, m.id)
+	if c.byID[m.id] = slices.DeleteFunc(c.byID[m.id], func(other *member) bool { return other == m }); len(c.byID[m.id]) == 0 {
+		delete(c.byID, m.id)
 	}
 	c.detach(m)
 	delete(c.members, m.proxy)
+}
+
+// Connected counts the streams.
+func (c *Controller) Connected() int {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return len(c.members)
 }
 
 // Clients lists who is connected.

@@ -67,15 +67,25 @@ func (v *view) set(content *revision.View, reason string) {
 
 // show makes t serve config, which is rev with today's endpoints and secrets.
 func (c *Controller) show(t *track, rev *entry, config *revision.Config, reason string) {
-	before := t.config
-	revised := t.revision != rev
+	before, revised := t.config, t.revision != rev
 	t.revision, t.config = rev, config
 	if config == before {
 		return
 	}
 	difference := config.Since(before)
+	views := c.concerned(t, difference)
+	if revised {
+		if len(rev.verdicts) == 0 {
+			rev.verdicts = make(map[string]*verdict, len(t.views))
+		}
+		for _, v := range t.views {
+			if !views[v] {
+				rev.verdicts[v.peers] = v.verdict
+			}
+		}
+	}
 	var moving []*member
-	for _, v := range t.views {
+	for v := range views {
 		leaving, touched := v.leaving(difference), difference.Touches(v.key)
 		if touched && leaving != nil {
 			// Setting the view would show those that leave it content meant for others, until they have moved.
@@ -93,6 +103,26 @@ func (c *Controller) show(t *track, rev *entry, config *revision.Config, reason 
 	for _, m := range moving {
 		c.assign(m, t, reason)
 	}
+}
+
+// concerned returns the views of a track that a difference may alter, or take members from.
+func (c *Controller) concerned(t *track, d revision.Difference) map[*view]bool {
+	views := map[*view]bool{}
+	ids, only := d.NodeIDs()
+	if !only {
+		for _, v := range t.views {
+			views[v] = true
+		}
+		return views
+	}
+	for _, id := range ids {
+		for _, m := range c.byID[Printable(id)] {
+			if m.view.track == t {
+				views[m.view] = true
+			}
+		}
+	}
+	return views
 }
 
 // leaving returns the members that now match other selectors.
