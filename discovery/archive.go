@@ -240,6 +240,13 @@ func (a *archive) set(t Type, version uint64, identity string) (*set, bool) {
 	return nil, false
 }
 
+// hasRoom reports whether the next compaction is still some way off.
+func (a *archive) hasRoom() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.size < a.limit-archiveBudget/4
+}
+
 func (a *archive) hasType(t Type) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()

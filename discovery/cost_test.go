@@ -162,3 +162,84 @@ func TestPendingAgreesWithStatusAndAllocatesNothing(t *testing.T) {
 		agree("after a NACK")
 	})
 }
+
+func TestAnEndpointChangeVisitsNoOtherType(t *testing.T) {
+	onTheWire(t, func(t *testing.T, f framing) {
+		s := startServer(t, Config{})
+		s.view.Set(snapshotOf("listener/l", "endpoint/a"), "start")
+		c := s.open(f, "a")
+		c.sync(Endpoint, "a")
+		c.sync(Listener)
+		synctest.Wait()
+		// Every plan of a type clears this.
+		mark := []Key{{Cluster, "mark"}}
+		s.Proxies()[0].inspect(func(m *machine) { m.watches[Listener].waitingOn = mark })
+		marked := func() (still bool) {
+			synctest.Wait()
+			s.Proxies()[0].inspect(func(m *machine) { still = m.watches[Listener].waitingOn != nil })
+			return still
+		}
+		s.view.Set(snapshotOf("listener/l", "endpoint/a@2"), "endpoints")
+		if c.ack(c.next()); !marked() {
+			t.Error("the listeners were planned for a change of endpoints")
+		}
+		s.view.Set(snapshotOf("listener/l@2", "endpoint/a@2"), "listener")
+		if c.ack(c.next()); marked() {
+			t.Error("the listeners were not planned for their own change")
+		}
+	})
+}
+
+func TestClientsWithSetsOfTheirOwnDoNotChurnTheArchive(t *testing.T) {
+	var clusters []*Resource
+	for i := range 5000 {
+		clusters = append(clusters, fromSpec(fmt.Sprint("cluster/c", i)))
+	}
+	r := newRig(sotw)
+	r.grpc, r.envoy = true, false
+	r.serve(NewSnapshot(clusters...))
+	ask := func(client int, version string) {
+		var list []string
+		for i := range 30 {
+			list = append(list, clusters[(client*31+i*i)%len(clusters)].key.Name)
+		}
+		r.connect()
+		r.receive(&discoveryv3.DiscoveryRequest{TypeUrl: Cluster.URL(), ResourceNames: list, VersionInfo: version})
+	}
+	const clients = 3000
+	for client := range clients {
+		ask(client, "")
+	}
+	had := r.machine.watches[Cluster].sent
+	r.close()
+	first := &archive{}
+	first.reset()
+	first.replay(r.journal.records[0], map[string]*set{})
+	if kept := len(r.journal.records); kept == clients || first.resources[clusters[0].digest.hi] == nil {
+		t.Errorf("the journal has %d records; want it to keep the first, and take none once it is full", kept)
+	}
+
+	r.restart()
+	defer r.close()
+	r.serve(NewSnapshot(clusters...).Without(had.list()[0].key))
+	if ask(clients-1, had.sum.String()); !r.machine.watches[Cluster].acked.equal(had) {
+		t.Error("what the last client has is not known after a restart and a change")
+	}
+}
+
+func TestEverySubscriberOfAPopularNameIsKept(t *testing.T) {
+	var set streamSet
+	streams := make([]stream, 2*fewStreams)
+	for i := range streams {
+		set = set.with(&streams[i])
+	}
+	for i := range streams {
+		if left := slices.Collect(set.all); len(left) != len(streams)-i || !slices.Contains(left, &streams[i]) || set.empty() {
+			t.Fatalf("after %d have left, %d remain", i, len(left))
+		}
+		set = set.without(&streams[i])
+	}
+	if !set.empty() {
+		t.Error("the set is not empty at the end")
+	}
+}

@@ -27,6 +27,8 @@ type machine struct {
 	cause     *cause            // why the view changed, until a response reports it
 	changedAt time.Time         // when the oldest change that is not ACKed yet was made
 	stuck     bool
+	resting   bool // see rest.go
+	restingOn digest
 
 	// What the call in progress works with, and what it has produced.
 	now       time.Time
@@ -71,7 +73,7 @@ func newClient(node *corev3.Node, identity string, f framing, aggregated bool) c
 // receive takes in a request for type t, and reports whether it was the ACK or NACK of a
 // response. It sends nothing: any reply comes from the next plan.
 func (m *machine) receive(now time.Time, t Type, req *request) (answered bool) {
-	m.now = now
+	m.now, m.resting = now, m.resting && t == Endpoint && !req.nacked
 	m.prolongLingering()
 	w := m.watches[t]
 	first := w == nil

@@ -11,9 +11,14 @@ import "time"
 func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 	m.now, m.wakeAt = now, time.Time{}
 	m.cause = m.cause.then(why)
+	m.prolongLingering()
+	if m.restsOn(view) {
+		m.planEndpoints(view, why)
+		return
+	}
+	m.resting = false
 	written := view
 	view = m.fillIn(view)
-	m.prolongLingering()
 	for _, w := range m.watches {
 		if w != nil {
 			w.forgetNACKedOnceSettled()
@@ -44,17 +49,26 @@ func (m *machine) plan(now time.Time, view Snapshot, why *cause) {
 			continue
 		}
 		ready := m.handOver(w, m.deferUnready(w, view, wanted[t], staged))
-		complete := ready.equal(w.selected.set) && view.sets[t].equal(goal.sets[t])
-		if w.typ == VirtualHost && m.framing == delta {
-			ready = m.withOpeners(ready, view)
-		}
-		if m.offer(w, view, m.retain(w, view, ready)) && complete {
-			w.catchUp()
-		}
-		w.dropSettledNACK()
-		m.keepAlive(w)
+		m.deliver(w, view, ready, view.sets[t].equal(goal.sets[t]))
 	}
-	m.report()
+	m.report(m.watches[:])
+	if view.Equal(goal) {
+		m.tryToRest(written)
+	}
+}
+
+// deliver offers what is ready, with what must be retained. final says that view is no step
+// on the way to another.
+func (m *machine) deliver(w *watch, view Snapshot, ready *set, final bool) {
+	complete := final && ready.equal(w.selected.set)
+	if w.typ == VirtualHost && m.framing == delta {
+		ready = m.withOpeners(ready, view)
+	}
+	if m.offer(w, view, m.retain(w, view, ready)) && complete {
+		w.catchUp()
+	}
+	w.dropSettledNACK()
+	m.keepAlive(w)
 }
 
 // follow updates w.selected from the view, and notes when the proxy fell behind.
@@ -105,7 +119,7 @@ func (m *machine) offer(w *watch, view Snapshot, want *set) bool {
 		if w.partlyApplied = w.partlyApplied && !w.sent.equal(w.acked); w.partlyApplied {
 			m.linger(w.typ, w.sent, d.result)
 		}
-		m.archive.remember(w.typ, d.result, w.sent, m.identity)
+		m.remember(w, d.result, w.sent)
 		m.send(w, contents{
 			typ: w.typ, framing: m.framing, ttls: m.expires(w),
 			version: d.result.digest(), resources: d.resources, removed: d.removed,
@@ -162,10 +176,10 @@ var requestReasons = []string{"request"}
 
 // report emits a Converged event when the proxy has ACKed all of a change, and a Stuck
 // event when a wait has passed the ACK timeout.
-func (m *machine) report() {
+func (m *machine) report(watches []*watch) {
 	var pending time.Time
 	stuck := false
-	for _, w := range m.watches {
+	for _, w := range watches {
 		if w == nil {
 			continue
 		}

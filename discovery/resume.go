@@ -1,6 +1,9 @@
 package discovery
 
-import "strconv"
+import (
+	"slices"
+	"strconv"
+)
 
 // A claim is what a reconnecting proxy says that it has of one type.
 type claim struct {
@@ -92,6 +95,16 @@ func (m *machine) stillResuming(view Snapshot) bool {
 		}
 	}
 	return false
+}
+
+// remember archives s, which follows base. Thousands of gRPC clients with a set each would
+// only push one another out, and the sets that matter too. So a set that Recall gives
+// again is archived only while there is room.
+func (m *machine) remember(w *watch, s, base *set) {
+	recallable := m.recall != nil && m.grpc && m.aggregated && w.typ.archived() && s.equal(w.selected.set)
+	if !recallable || m.archive.hasRoom() || slices.ContainsFunc(s.list(), func(r *Resource) bool { return r.original != nil }) {
+		m.archive.remember(w.typ, s, base, m.identity)
+	}
 }
 
 // past returns the proxy's recent snapshots, oldest first, if the order of a change

@@ -324,8 +324,8 @@ func (s *stream) close(err error) {
 	}
 	for _, w := range s.machine.watches {
 		if w != nil { // the proxy is likely to reconnect with one of these versions
-			s.server.shared.archive.remember(w.typ, w.acked, nil, s.identity)
-			s.server.shared.archive.remember(w.typ, w.sent, w.acked, s.identity)
+			s.machine.remember(w, w.acked, nil)
+			s.machine.remember(w, w.sent, w.acked)
 		}
 	}
 	s.server.unregister(s)

@@ -23,7 +23,7 @@ type subscribers struct {
 	mu        sync.RWMutex // taken before view.mu
 	published Snapshot     // what streams plan with: the view, once debounced
 	ready     bool
-	narrow    map[Key]map[*stream]struct{}
+	narrow    map[Key]streamSet
 	broad     [numTypes]map[*stream]Subscription
 	waiting   map[*stream]struct{} // until the next publish
 }
@@ -91,7 +91,7 @@ func (subs *subscribers) notify(t Type, changed []*Resource, why *cause) (woken 
 		s.wake(why, priority)
 	}
 	for _, r := range changed {
-		for s := range subs.narrow[r.key] {
+		for s := range subs.narrow[r.key].all {
 			wake(s)
 		}
 	}
@@ -153,8 +153,10 @@ func (subs *subscribers) resubscribe(s *stream, from, to Subscription) {
 	if from.narrow() {
 		for _, name := range from.names.list() {
 			k := Key{from.typ, name}
-			if delete(subs.narrow[k], s); len(subs.narrow[k]) == 0 {
+			if left := subs.narrow[k].without(s); left.empty() {
 				delete(subs.narrow, k)
+			} else {
+				subs.narrow[k] = left
 			}
 		}
 	}
@@ -164,7 +166,7 @@ func (subs *subscribers) resubscribe(s *stream, from, to Subscription) {
 	}
 	for _, name := range to.names.list() {
 		k := Key{to.typ, name}
-		subs.narrow = put(subs.narrow, k, put(subs.narrow[k], s, struct{}{}))
+		subs.narrow = put(subs.narrow, k, subs.narrow[k].with(s))
 	}
 }
 

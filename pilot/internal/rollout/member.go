@@ -66,6 +66,9 @@ func (c *Controller) Select(proxy *discovery.Proxy) (*discovery.View, error) {
 
 // Observe is discovery.Config.Observe.
 func (c *Controller) Observe(event discovery.Event) {
+	if event.Kind == discovery.Converged { // one follows every push, and says nothing new
+		return
+	}
 	c.mu.RLock()
 	m := c.members[event.Proxy]
 	undecided := m != nil && m.vouched != m.view.verdict
@@ -91,13 +94,13 @@ func (c *Controller) Observe(event discovery.Event) {
 
 // acked counts m as having accepted its view, if it has all of it.
 func (c *Controller) acked(m *member) {
-	status := m.proxy.Status()
-	if status.Refusing() {
+	since, refusing := m.proxy.Pending()
+	if refusing {
 		return
 	}
 	c.mu.Lock()
 	defer c.unlock()
-	if v := m.view; m.vouched != v.verdict && m.caughtUp(status, v.revisedAt) {
+	if v := m.view; m.vouched != v.verdict && m.caughtUp(discovery.Status{PendingSince: since}, v.revisedAt) {
 		m.vouched = v.verdict
 		if v.verdict.accepted++; v.verdict.accepted == 1 {
 			c.opts.Changed()
