@@ -26,36 +26,29 @@ func (g *Gate) submit(kind string, batches []source.Batch, read [][]reading) {
 	g.mu.Lock()
 	defer g.unlockAndPublish()
 	for i, b := range batches {
-		if b.Ahead {
-			g.stageAhead(g.partOf(kind, b), b, read[i])
-		} else {
-			g.stageBatch(g.partOf(kind, b), b, read[i])
+		if b.Ahead && !g.mayOvertake(kind, b, read[i]) {
+			return
 		}
+	}
+	for i, b := range batches {
+		g.stageBatch(g.partOf(kind, b), b, read[i])
 	}
 	g.settle("")
 }
 
-// stageAhead takes, of a batch that has overtaken another, the edits that cannot depend on that
-// one. The source submits the rest again, in order.
-func (g *Gate) stageAhead(from *part, b source.Batch, read []reading) {
-	first := len(g.staged)
+// mayOvertake reports whether a batch only edits assignments, so that no earlier batch needs to come first.
+func (g *Gate) mayOvertake(kind string, b source.Batch, read []reading) bool {
 	for i, d := range b.Changed {
-		if doc := g.docs[docID{from.Kind, d.Name}]; g.ready && doc != nil && len(d.Problems) == 0 && onlyEditsAssignments(doc, read[i].content) {
-			g.stageDocument(from, d, read[i])
+		doc, c := g.docs[docID{kind, d.Name}], read[i].content
+		if doc == nil || doc.accepted == nil || doc.pending != nil || c.problems.HasErrors() || c.bootstrap != doc.accepted.bootstrap {
+			return false
+		}
+		p := &pending{doc: doc, content: c}
+		if p.compare(); len(p.gone) > 0 || !p.touchesOnly(assignments...) {
+			return false
 		}
 	}
-	for _, p := range g.staged[first:] {
-		p.author, p.commit, p.doubt = b.Author, b.Commit, b.Doubt
-	}
-}
-
-func onlyEditsAssignments(doc *document, c *content) bool {
-	if doc.accepted == nil || doc.pending != nil || c.problems.HasErrors() || c.bootstrap != doc.accepted.bootstrap {
-		return false
-	}
-	p := &pending{doc: doc, content: c}
-	p.compare()
-	return len(p.gone) == 0 && p.touchesOnly(assignments...)
+	return g.ready && len(b.Removed) == 0
 }
 
 // read parses and checks the documents of each batch, on all cores and before the gate is locked.

@@ -71,8 +71,8 @@ type Batch struct {
 	Doubt string
 	// Author and Commit say who or what made the change, where that is known.
 	Author, Commit string
-	// Ahead says that the batch is overtaking an earlier one that is slow to read. Only documents
-	// that change nothing but assignments are taken, and the source submits all again in their turn.
+	// Ahead says that the batch is overtaking an earlier one that is slow to read. The change is
+	// taken only if it does nothing but edit assignments. Otherwise the source submits it in its turn.
 	Ahead bool
 }
 

@@ -23,6 +23,7 @@ const Kind = "files"
 type pathSource struct {
 	description source.Description
 	watcher     *Watcher
+	lanes       lanes
 	synced      *source.Latch
 	health      atomic.Pointer[[]source.PartHealth]
 	users       map[string]string // names by uid; owned by Run
@@ -48,12 +49,20 @@ func NewSource(paths []string, opts Options) (source.Source, error) {
 	return s, err
 }
 
-func (s *pathSource) Describe() source.Description      { return s.description }
-func (s *pathSource) Synced() krt.Syncer                { return s.synced }
-func (s *pathSource) Health() source.Health             { return source.Health{Parts: *s.health.Load()} }
-func (s *pathSource) CatchUp(ctx context.Context) error { return s.watcher.ReadNow(ctx) }
+func (s *pathSource) Describe() source.Description { return s.description }
+func (s *pathSource) Synced() krt.Syncer           { return s.synced }
+func (s *pathSource) Health() source.Health        { return source.Health{Parts: *s.health.Load()} }
+
+func (s *pathSource) CatchUp(ctx context.Context) error {
+	if err := s.watcher.ReadNow(ctx); err != nil {
+		return err
+	}
+	return s.lanes.wait(ctx)
+}
 
 func (s *pathSource) Run(ctx context.Context, sink source.Sink) error {
+	s.lanes.inlet = sink
+	defer s.lanes.running.Wait()
 	s.watcher.Run(ctx, func(batches []source.Batch) {
 		s.report(batches)
 		for i, batch := range batches {
@@ -61,8 +70,12 @@ func (s *pathSource) Run(ctx context.Context, sink source.Sink) error {
 				batches[i].Author = s.ownerOf(batch.Changed[0].Name)
 			}
 		}
-		sink.Submit(batches...)
-		s.synced.Open()
+		if s.synced.HasSynced() {
+			s.lanes.submit(batches)
+		} else {
+			sink.Submit(batches...)
+			s.synced.Open()
+		}
 	})
 	return nil
 }

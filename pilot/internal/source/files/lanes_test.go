@@ -1,0 +1,90 @@
+package files
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
+)
+
+// A stalling inlet takes its time over a change to slow.yaml, as a gate does over a large file.
+type stalling struct {
+	source.Inlet
+	release chan struct{}
+}
+
+func (s stalling) Submit(batches ...source.Batch) {
+	if !batches[0].Ahead && slices.ContainsFunc(batches[0].Changed, func(d source.Document) bool { return d.Name == "slow.yaml" }) {
+		<-s.release
+	}
+	s.Inlet.Submit(batches...)
+}
+
+func clusterFile(name string, version int) source.Document {
+	return source.Document{Name: name + ".yaml", Data: fmt.Appendf(nil,
+		`resources: [{"@type": type.googleapis.com/envoy.config.cluster.v3.Cluster, name: %s, connect_timeout: %ds}]`, name, version)}
+}
+
+func endpointFile(name string, port int) source.Document {
+	return source.Document{Name: name + ".yaml", Data: fmt.Appendf(nil,
+		`resources: [{"@type": type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment, cluster_name: %s,
+		endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: %d}}}}]}]}]`, name, port)}
+}
+
+func TestOnlyEndpointsOvertakeASlowFile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := gate.New(gate.Options{})
+		inlet := stalling{g.Inlet(Kind), make(chan struct{})}
+		inlet.Inlet.Submit(source.Batch{Complete: true, Changed: []source.Document{
+			clusterFile("slow", 1), clusterFile("other", 1), clusterFile("doomed", 1), endpointFile("alone", 1), endpointFile("deployed", 1),
+		}})
+		l := &lanes{inlet: inlet}
+		save := func(docs ...source.Document) { l.submit([]source.Batch{{Changed: docs}}) }
+		requireServed := func(docs ...source.Document) {
+			t.Helper()
+			synctest.Wait()
+			for _, d := range docs {
+				if v, _ := inlet.Verdict(d.Name); v.AcceptedDigest != source.Digest(d.Data) {
+					t.Fatalf("%s is not served as %s", d.Name, strings.Join(strings.Fields(string(d.Data)), " "))
+				}
+			}
+		}
+
+		save(clusterFile("slow", 2))
+		save(endpointFile("alone", 2))
+		requireServed(endpointFile("alone", 2), clusterFile("slow", 1))
+
+		// A deploy stays whole, and a later edit of one of its files does not take a part of it ahead.
+		save(clusterFile("other", 2), endpointFile("deployed", 2))
+		save(endpointFile("deployed", 3))
+		save(clusterFile("slow", 3), clusterFile("doomed", 2))
+		l.submit([]source.Batch{{Removed: []string{"doomed.yaml"}}})
+		requireServed(clusterFile("other", 1), endpointFile("deployed", 1), clusterFile("doomed", 1))
+
+		// What has overtaken once does not wait with the slow file's next edit.
+		inlet.release <- struct{}{}
+		requireServed(clusterFile("slow", 2))
+		save(endpointFile("alone", 3))
+		requireServed(endpointFile("alone", 3), clusterFile("slow", 2))
+
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		if l.wait(ended) == nil {
+			t.Error("the wait ended before the slow file was taken")
+		}
+		close(inlet.release)
+		if err := l.wait(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		requireServed(clusterFile("slow", 3), clusterFile("other", 2), endpointFile("deployed", 3), endpointFile("alone", 3))
+		if _, resources := g.Resources(Kind); len(resources["doomed.yaml"]) > 0 {
+			t.Error("the file that was removed last is served")
+		}
+		l.running.Wait()
+	})
+}
