@@ -66,7 +66,8 @@ func (e Envoy) ReportWarnings(base *bootstrapv3.Bootstrap) (warnings []string) {
 		warnings = append(warnings, "what stats_matcher leaves out cannot be judged")
 	}
 	if !e.ReportsOnDemand() {
-		warnings = append(warnings, "with --tls-sds-file, a URI as the server's name, or servers that differ in name, "+
+		warnings = append(warnings, "with --tls-sds-file, a URI as the server's name, or several --xds-addr "+
+			"(unless they are IP addresses of one family, in plain text or with --tls-server-name), "+
 			"Envoy reports all the time and not only when asked, which is costly in a large fleet")
 	}
 	return warnings
