@@ -107,28 +107,43 @@ func (at site) checkJWT(m *jwtv3.JwtAuthentication) {
 			at.refuse(fmt.Sprintf("providers[%q].local_jwks", name), "local_jwks is not a JSON Web Key Set", `it has the form {"keys": [...]}`)
 		}
 	}
+	providers := &jwtProviders{byName: m.GetProviders()}
 	for i, rule := range m.GetRules() {
-		at.checkJWTRequirement(m, rule.GetRequires(), fmt.Sprintf("rules[%d].requires", i))
+		at.checkJWTRequirement(providers, rule.GetRequires(), fmt.Sprintf("rules[%d].requires", i))
 	}
 	for name, requirement := range m.GetRequirementMap() {
-		at.checkJWTRequirement(m, requirement, fmt.Sprintf("requirement_map[%q]", name))
+		at.checkJWTRequirement(providers, requirement, fmt.Sprintf("requirement_map[%q]", name))
 	}
 }
 
-func (at site) checkJWTRequirement(m *jwtv3.JwtAuthentication, r *jwtv3.JwtRequirement, path string) {
+type jwtProviders struct {
+	byName    map[string]*jwtv3.JwtProvider
+	suggested int
+}
+
+// suggest gives a hint only the first few times, as each reads every name.
+func (p *jwtProviders) suggest(name string) string {
+	const most = 20
+	if p.suggested++; p.suggested > most {
+		return ""
+	}
+	return config.Suggest(name, maps.Keys(p.byName))
+}
+
+func (at site) checkJWTRequirement(providers *jwtProviders, r *jwtv3.JwtRequirement, path string) {
 	for field, name := range map[string]string{
 		"provider_name":                        r.GetProviderName(),
 		"provider_and_audiences.provider_name": r.GetProviderAndAudiences().GetProviderName(),
 	} {
-		if name != "" && m.GetProviders()[name] == nil {
-			at.refuse(path+"."+field, fmt.Sprintf("%q is not among the providers", name), config.Suggest(name, maps.Keys(m.GetProviders())))
+		if name != "" && providers.byName[name] == nil {
+			at.refuse(path+"."+field, fmt.Sprintf("%q is not among the providers", name), providers.suggest(name))
 		}
 	}
 	for i, inner := range r.GetRequiresAny().GetRequirements() {
-		at.checkJWTRequirement(m, inner, fmt.Sprintf("%s.requires_any.requirements[%d]", path, i))
+		at.checkJWTRequirement(providers, inner, fmt.Sprintf("%s.requires_any.requirements[%d]", path, i))
 	}
 	for i, inner := range r.GetRequiresAll().GetRequirements() {
-		at.checkJWTRequirement(m, inner, fmt.Sprintf("%s.requires_all.requirements[%d]", path, i))
+		at.checkJWTRequirement(providers, inner, fmt.Sprintf("%s.requires_all.requirements[%d]", path, i))
 	}
 }
 

@@ -57,6 +57,9 @@ func (d *decoder) Report(severity Severity, path, message, hint string) {
 }
 
 func (d *decoder) Misread(path string) bool {
+	if len(d.broken) == 0 {
+		return false
+	}
 	found, _ := d.trail.follow(path)
 	return d.broken[found.node().id()]
 }

@@ -29,6 +29,7 @@ type fileBuilder struct {
 	kubectl bool // see Reader.Kubectl
 	index   int  // of the current document
 	group   int  // the index in file.Groups that resources go to
+	plain   int  // no group before this one is for every proxy
 	// errorsBefore counts the errors before the current resource.
 	errorsBefore int
 	// unserved holds the part of each bootstrap that stays with the proxy.
@@ -153,10 +154,10 @@ func skippedHint(n *node) string {
 
 // usePlainGroup directs resources to the group that every proxy gets.
 func (b *fileBuilder) usePlainGroup() {
-	if b.group < len(b.file.Groups) && b.file.Groups[b.group].Name == "" {
-		return
+	for b.plain < len(b.file.Groups) && b.file.Groups[b.plain].Name != "" {
+		b.plain++
 	}
-	if b.group = slices.IndexFunc(b.file.Groups, func(g Group) bool { return g.Name == "" }); b.group < 0 {
+	if b.group = b.plain; b.plain == len(b.file.Groups) {
 		b.addGroup(Group{})
 	}
 }

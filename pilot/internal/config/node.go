@@ -17,7 +17,9 @@ type node struct {
 	// read it with [items] or [node.item].
 	Content []*node
 	// fold is set on a child of a list that stands for a run of its items.
-	fold   *fold
+	fold *fold
+	// byName is set on a large mapping. It gives its entries by [plainName], as small mappings.
+	byName func() map[string]*node
 	tag    tag
 	folded bool // Content has folds
 }

@@ -56,21 +56,22 @@ type cost struct {
 	allocated, kept float64 // bytes
 }
 
+func cpuTime(tb testing.TB) time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		tb.Fatal(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 func load(tb testing.TB, docs []source.Document) cost {
 	tb.Helper()
-	cpu := func() time.Duration {
-		var usage syscall.Rusage
-		if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
-			tb.Fatal(err)
-		}
-		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-	}
 	var before, after runtime.MemStats
 	runtime.GC()
 	runtime.ReadMemStats(&before)
-	start := cpu()
+	start := cpuTime(tb)
 	result := gate.Check(gate.Options{}, docs)
-	spent := cpu() - start
+	spent := cpuTime(tb) - start
 	runtime.GC()
 	runtime.ReadMemStats(&after)
 	if result.Config == nil {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -101,6 +102,9 @@ func JoinPath(a, b string) string {
 
 // field finds an entry of a mapping by a name in snake_case or camelCase.
 func field(n *node, name string) (found step, ok bool) {
+	if n != nil && n.byName != nil {
+		n = n.byName()[plainName(name)]
+	}
 	for key, value := range entries(n) {
 		if key.Value == name {
 			return step{key: key, value: value}, true
@@ -124,6 +128,31 @@ func indexed(n *node, name string) (found step, ok bool) {
 func lookup(n *node, name string) *node {
 	s, _ := field(n, name)
 	return s.value
+}
+
+func entriesByName(n *node) map[string]*node {
+	byName := make(map[string]*node, len(n.Content)/2)
+	for key, value := range entries(n) {
+		name := plainName(key.Value)
+		if byName[name] == nil {
+			byName[name] = &node{Kind: yaml.MappingNode}
+		}
+		byName[name].Content = append(byName[name].Content, key, value)
+	}
+	return byName
+}
+
+// plainName is equal for names of which [sameName] is true.
+func plainName(name string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case r == '_':
+			return -1
+		case r >= 'A' && r <= 'Z':
+			return unicode.ToLower(r)
+		}
+		return r
+	}, name)
 }
 
 // sameName compares ASCII names without regard to case and underscores.

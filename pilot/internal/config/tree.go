@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
@@ -149,7 +150,9 @@ func (e *expander) settleKeys(n *node) {
 			settled.add(key, value)
 		}
 	}
-	n.Content = settled.content
+	if n.Content = settled.content; settled.index != nil {
+		n.byName = sync.OnceValue(func() map[string]*node { return entriesByName(n) })
+	}
 }
 
 func (e *expander) fail(p Problem) {
