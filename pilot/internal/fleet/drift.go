@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -22,38 +23,47 @@ type live struct {
 	Secrets   digests `json:"secrets"`
 }
 
-func liveOf(config *revision.Config) (l live) {
-	for entry := range config.All() {
-		key, into := entry.Resource.Key(), &l.Endpoints
-		if key.Type == discovery.Secret {
-			into = &l.Secrets
-		}
-		if key.Type.Live() {
-			into[wave.Rank(key.Name)>>60] += uint32(wave.Rank(entry.Selector+"\n"+entry.Resource.Version()) >> 32)
+// follow takes the digests of one config, which may be nil, to those of another: of its secrets, or
+// with any other type of its endpoints.
+func (d *digests) follow(from, to *revision.Config, t discovery.Type) {
+	types := []discovery.Type{discovery.Endpoint, discovery.LocalityEndpoint}
+	if t == discovery.Secret {
+		types = []discovery.Type{t}
+	}
+	for _, t := range types {
+		for before, after := range from.EntriesChanged(to, t) {
+			d[wave.Rank(cmp.Or(before.Resource, after.Resource).Key().Name)>>60] += hashOfEntry(after) - hashOfEntry(before)
 		}
 	}
-	return l
+}
+
+func hashOfEntry(e revision.Entry) uint32 {
+	if e.Resource == nil {
+		return 0
+	}
+	return uint32(wave.Rank(e.Selector+"\n"+e.Resource.Version()) >> 32)
 }
 
 // LiveDigest stands for a config's secrets, or with any other type for its endpoints.
 func LiveDigest(config *revision.Config, t discovery.Type) string {
-	l := liveOf(config)
-	if t == discovery.Secret {
-		return hashOf(fmt.Append(nil, l.Secrets))[:12]
-	}
-	return hashOf(fmt.Append(nil, l.Endpoints))[:12]
+	var d digests
+	d.follow(nil, config, t)
+	return hashOf(fmt.Append(nil, d))[:12]
 }
 
-// A digester visits every resource at most once a heartbeat.
+// A digester follows a config at the cost of its changes.
 type digester struct {
 	config *revision.Config
 	at     time.Time
 	live   live
 }
 
+// of gives a new answer at most once a heartbeat.
 func (d *digester) of(config *revision.Config) live {
 	if config != d.config && time.Since(d.at) >= heartbeat-newsGap {
-		*d = digester{config, time.Now(), liveOf(config)}
+		d.live.Endpoints.follow(d.config, config, discovery.Endpoint)
+		d.live.Secrets.follow(d.config, config, discovery.Secret)
+		d.config, d.at = config, time.Now()
 	}
 	return d.live
 }

@@ -196,6 +196,27 @@ func (c *Config) All() iter.Seq[Entry] {
 	}
 }
 
+// EntriesChanged yields the entries of type t that differ between c, which may be nil, and to: each as
+// it was and as it is. The Resource of one of the two may be nil.
+func (c *Config) EntriesChanged(to *Config, t discovery.Type) iter.Seq2[Entry, Entry] {
+	return func(yield func(before, after Entry) bool) {
+		for from, to := range changedScopes(c.allScopes(), to.scopes) {
+			for _, r := range ranksOf(from, to) {
+				if r.Tier >= StandIn {
+					continue
+				}
+				before := Entry{Selector: cmp.Or(from, to).ID, Priority: r.Priority, Generated: r.Tier == Generated}
+				after := before
+				for before.Resource, after.Resource = range ofType(t, from.layer(r)).Changes(ofType(t, to.layer(r))) {
+					if !yield(before, after) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
 // Match returns the match that an [Entry]'s Selector stands for.
 func (c *Config) Match(selector string) config.Match {
 	if s := c.scope(selector); s != nil {

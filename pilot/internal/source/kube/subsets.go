@@ -85,6 +85,7 @@ type subsets struct {
 
 	mu       sync.Mutex
 	newest   labelUses
+	config   *source.Config                  // that newest is of
 	older    map[string]labelUses            // by revision
 	lastUsed map[string]map[string]time.Time // by assignment and key
 }
@@ -99,6 +100,7 @@ func (s *subsets) amend(prev, next *source.Config) []registry.Output {
 	defer s.mu.Unlock()
 	changed := map[string]bool{}
 	s.use(s.newest.follow(prev, next), changed)
+	s.config = next
 	return s.publish(changed)
 }
 
@@ -111,8 +113,8 @@ func (s *subsets) refresh(inService []*source.Config) bool {
 	for _, c := range inService {
 		uses := s.older[c.Revision()]
 		if uses == nil {
-			uses = labelUses{}
-			uses.follow(nil, c)
+			uses = maps.Clone(s.newest)
+			uses.follow(s.config, c)
 		}
 		older[c.Revision()] = uses
 	}
