@@ -166,6 +166,8 @@ func (d *decision) stop(stopped wave.State, act Act) {
 	}
 	d.Rollout = &stopped
 	d.named(stopped.Revision).end(outcome, stopped.Stop.Why)
+	// However short its life, it is the revision that somebody will want to look at.
+	d.settle(slices.IndexFunc(d.History, func(e entry) bool { return e.Name == stopped.Revision }))
 	d.record(kind, stopped.Revision, act, stopped.Stop.Why)
 }
 

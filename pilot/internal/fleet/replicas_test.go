@@ -157,6 +157,9 @@ func TestProxiesThatShareANodeIDDoNotShareASeat(t *testing.T) {
 		g.expect(api.Progressing, labels{"v1": 8, "v2": 1})
 		for _, f := range g.all {
 			for _, id := range f.holding("v2") {
+				if !f.warns("the canary envoy shares its node id") {
+					g.Errorf("the warnings are %q", f.Fleet().Warnings)
+				}
 				f.disconnect(id)
 			}
 		}

@@ -367,3 +367,26 @@ func TestAPushAndItsAnswerAllocateNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestAnEnvoyConfigForOneNodeLeavesAnotherOnItsView(t *testing.T) {
+	inBubble(t, "", func(f *rig) {
+		content := version("v1") + only("a", cluster("main", "own-a"))
+		f.edit(content)
+		f.connect("a", "b", "c")
+		views := func() (all []*discovery.View) {
+			for _, p := range f.server.Proxies() {
+				if nodeID(p) == "a" {
+					all = append(all, p.View())
+				}
+			}
+			return all
+		}
+		before := views()
+		f.edit(content + only("b", cluster("main", "own-b")))
+		f.expect(api.Complete, labels{"own-a": 1, "own-b": 1, "v1": 1})
+		f.edit(content)
+		if f.expect(api.Complete, labels{"own-a": 1, "v1": 2}); !slices.Equal(views(), before) {
+			f.Error("a proxy that the edits did not concern was moved")
+		}
+	})
+}

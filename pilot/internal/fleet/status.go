@@ -260,6 +260,9 @@ func (r *Replica) contentWarnings(d *decision) (warnings []string) {
 		}
 		warnings = append(warnings, fmt.Sprintf("most replicas have read revision %s, which %s; pilot approve serves it", m.agreed, why))
 	}
+	if id := r.SharedCanaryID(); id != "" {
+		warnings = append(warnings, fmt.Sprintf("the canary %s shares its node id with other proxies, so its traffic cannot be told from theirs; give each an id of its own", id))
+	}
 	if r.inherited.secrets != nil {
 		warnings = append(warnings, "this replica's sources lack a secret that the config names, so it serves the fleet's last good copy")
 	}

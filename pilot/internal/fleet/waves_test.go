@@ -3,6 +3,7 @@ package fleet
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -245,6 +246,19 @@ func TestEndpointsBypassWavesAndHistory(t *testing.T) {
 		})
 		if n := len(f.History().Revisions); n != 2 {
 			f.Errorf("%d revisions, want 2", n)
+		}
+	})
+}
+
+func TestARevisionThatHaltsIsKeptHoweverSoonItIsReplaced(t *testing.T) {
+	inBubble(t, "1", func(f *rig) {
+		f.opts.Settle = time.Hour
+		f.restart(f.content)
+		f.connect("a", "b")
+		f.edit(version("bad"))
+		f.edit(version("v2"))
+		if outcomes := f.outcomes(); !strings.Contains(outcomes, string(Halted)) {
+			f.Errorf("the outcomes in history are %q", outcomes)
 		}
 	})
 }

@@ -106,3 +106,22 @@ func BenchmarkEditBesideHeldFiles(b *testing.B) {
 		r.apply(docs{"new": cluster(fmt.Sprint("new", i))}) // a new name has every held file tried again
 	}
 }
+
+// The work is counted by the selectors that are compared, which no allocation would show.
+func TestAProxyIsMatchedOnlyAgainstSelectorsThatMayBeItsOwn(t *testing.T) {
+	d := docs{}
+	for i := range 200 {
+		name := fmt.Sprint("p", i)
+		d[name] = scoped(name, "id: ["+name+"]", 0, conf.Cluster("main"))
+	}
+	config := started(t, d).latest()
+	group, compared := config.Groups([]revision.Client{proxy("p7", "")}, nil)[0], 0
+	sees := group.Sees
+	group.Sees = func(s *revision.Selector) bool {
+		compared++
+		return sees(s)
+	}
+	if view := config.ViewOf(group).Key().String(); view != "id=p7" || compared != 1 {
+		t.Errorf("found the view %q by comparing %d selectors", view, compared)
+	}
+}

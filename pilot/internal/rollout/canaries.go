@@ -134,6 +134,20 @@ func (c *Controller) leave(m *member, sentAway bool) {
 	}
 }
 
+// SharedCanaryID returns the node id of a canary here that other ADS streams have too, or "".
+func (c *Controller) SharedCanaryID() (id string) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if c.rollout != nil {
+		for m := range c.rollout.seated {
+			if slices.ContainsFunc(c.byID[m.id], func(other *member) bool { return !c.rollout.carries(other) && other.proxy.Aggregated() }) {
+				id = max(id, m.id)
+			}
+		}
+	}
+	return id
+}
+
 // inShare reports whether m is a canary by its rank. Only ADS streams can be: the
 // several streams of another proxy could not be moved together.
 func (r *rollout) inShare(m *member) bool {
