@@ -16,13 +16,13 @@ lint-web: $(WEB_MODULES) ## Check the types of the status page's script
 # Outside CI, the test is skipped where Node cannot be had. With -race, the
 # build shares the Go tests' compiled dependencies.
 test-web: ## Walk the status page in Chromium, with screenshots in bin/screenshots/
-	@$(TOOLS) --optional chromium envoy node
+	@$(TOOLS) --optional chromium envoy kubernetes node
 	@if [ "$(CI)" = true ] || command -v npm >/dev/null; then $(MAKE) --no-print-directory walk-page; fi
 
 walk-page: $(WEB_MODULES)
 	go build -race -o bin/race/ ./cmd/...
 	env PILOT_BIN=$(CURDIR)/bin/race/pilot PILOT_LOAD_BIN=$(CURDIR)/bin/race/pilot-load \
-		node --test --test-reporter=spec tests/web/page.test.js
+		node --test --test-concurrency=1 --test-reporter=spec tests/web/*.test.js
 
 $(WEB_MODULES): tests/web/package-lock.json
 	@$(TOOLS) node

@@ -1,13 +1,15 @@
-// A real server with real Envoys and simulated proxies, all on loopback.
+// Real servers with real Envoys and simulated proxies, all on loopback.
 
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { cpSync, existsSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
+
+process.setMaxListeners(30); // one for each program
 
 // So that what was started ends with the test, whatever ends that.
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
@@ -33,51 +35,107 @@ export async function listen(server) {
   return `127.0.0.1:${/** @type {import("node:net").AddressInfo} */ (server.address()).port}`;
 }
 
+/** @param {number} count */
+export async function freeAddresses(count) {
+  const placeholders = Array.from({ length: count }, () => createServer());
+  const addresses = await Promise.all(placeholders.map(listen));
+  await Promise.all(placeholders.map((server) => once(server.close(), "close")));
+  return addresses;
+}
+
+/** @typedef {{xds: string, http: string, process: import("node:child_process").ChildProcess}} Replica */
+
 export class Fleet {
   dir = mkdtempSync(join(tmpdir(), "xdspilot-web-"));
   pilot = process.env.PILOT_BIN ?? join(root, "bin/pilot");
-  token = "a-token-for-this-test-only";
-  xdsAddress = "";
-  httpAddress = "";
+  tokens = { read: "a-token-that-may-only-read", change: "a-token-that-may-also-change" };
   log = "";
+  /** @type {Replica[]} */
+  #replicas = [];
   /** @type {import("node:child_process").ChildProcess[]} */
   #children = [];
 
-  /** Starts the server on a copy of the config folder, and waits until it is ready. */
-  async serve() {
+  constructor() {
     cpSync(join(root, "tests/web/config"), join(this.dir, "config"), { recursive: true });
-    writeFileSync(join(this.dir, "tokens"), this.token);
-    const placeholders = [createServer(), createServer()];
-    [this.xdsAddress = "", this.httpAddress = ""] = await Promise.all(placeholders.map(listen));
-    await Promise.all(placeholders.map((server) => once(server.close(), "close")));
-    this.#start(this.pilot, [
-      "serve", "--config", "config", "--state-dir", "state", "--read-token-file", "tokens",
-      "--xds-addr", this.xdsAddress, "--http-addr", this.httpAddress,
-      "--rollout", "1,50%,100%", "--rollout-pause", "200ms",
+    mkdirSync(join(this.dir, "secrets"));
+    for (const [name, token] of Object.entries(this.tokens)) writeFileSync(join(this.dir, name), token);
+  }
+
+  /** Starts an etcd, and returns the value of --store for it. */
+  async startStore() {
+    const [client, peer] = (await freeAddresses(2)).map((address) => `http://${address}`);
+    this.#start(find("ETCD_BIN", "etcd") ?? "", [
+      "--data-dir=etcd", "--unsafe-no-fsync", "--log-level=error", `--listen-client-urls=${client}`, `--advertise-client-urls=${client}`,
+      `--listen-peer-urls=${peer}`, `--initial-advertise-peer-urls=${peer}`, `--initial-cluster=default=${peer}`,
     ]);
-    await this.#until("pilot to be ready", () => fetch(`http://${this.httpAddress}/ready`).then(({ ok }) => ok, () => false));
+    await this.#untilOK(`${client}/health`);
+    return `${client?.replace("http", "etcd")}/web`;
   }
 
   /**
-   * @param {string} envoy the program
-   * @param {string[]} ids
+   * Starts a replica on the config folder, and waits until it is ready.
+   * @param {...string} flags
+   * @returns {Promise<Replica>}
    */
-  async attachEnvoys(envoy, ids) {
-    const { stdout: bootstrap } = await promisify(execFile)(this.pilot, ["bootstrap", "--xds-addr", this.xdsAddress]);
+  async serve(...flags) {
+    const [xds = "", http = ""] = await freeAddresses(2);
+    const replica = { xds, http, process: this.#start(this.pilot, [
+      "serve", "--config", "config", "--secret-dir", "secrets", "--state-dir", `state-${this.#replicas.length}`,
+      "--read-token-file", "read", "--change-token-file", "change", "--xds-addr", xds, "--http-addr", http, "--rollout", "1,50%,100%", ...flags,
+    ]) };
+    this.#replicas.push(replica);
+    await this.#untilOK(`http://${http}/ready`);
+    return replica;
+  }
+
+  /**
+   * @param {Replica} replica
+   * @param {string[]} ids
+   * @param {...string} flags of pilot bootstrap
+   */
+  async attachEnvoys({ xds }, ids, ...flags) {
+    const { stdout: bootstrap } = await promisify(execFile)(this.pilot, ["bootstrap", "--xds-addr", xds, ...flags]);
     for (const id of ids) {
-      this.#start(envoy, [
+      this.#start(find("ENVOY_BIN", "envoy") ?? "", [
         "--config-yaml", bootstrap, "--service-node", id, "--service-cluster", "edge",
         "--concurrency", "1", "--disable-hot-restart", "--log-level", "error", "--reject-unknown-dynamic-fields",
       ]);
     }
   }
 
-  /** @param {number} count */
-  attachSimulated(count) {
-    this.#start(process.env.PILOT_LOAD_BIN ?? join(root, "bin/pilot-load"), [
-      "--server", this.xdsAddress, "--proxies", String(count), "--node-prefix", "sidecar", "--node-cluster", "mesh",
-      "--duration", "10m", "--quiet",
+  /**
+   * @param {Replica} replica
+   * @param {number} count
+   * @param {string} prefix of their ids
+   * @param {string} cluster
+   */
+  attachSimulated({ xds }, count, prefix, cluster) {
+    return this.#start(process.env.PILOT_LOAD_BIN ?? join(root, "bin/pilot-load"), [
+      "--server", xds, "--proxies", String(count), "--node-prefix", prefix, "--node-cluster", cluster, "--duration", "10m", "--quiet",
     ]);
+  }
+
+  /**
+   * Puts a self-signed certificate where the servers read them.
+   * @param {string} host
+   * @param {number} days
+   */
+  async addCertificate(host, days) {
+    const folder = mkdtempSync(join(this.dir, "certificate-"));
+    await promisify(execFile)("openssl", [
+      "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", `/CN=${host}`, "-days", String(days),
+      "-keyout", "tls.key", "-out", "tls.crt",
+    ], { cwd: folder });
+    renameSync(folder, join(this.dir, "secrets", host));
+  }
+
+  /**
+   * @param {string} name of a config file
+   * @param {string} text
+   */
+  write(name, text) {
+    writeFileSync(join(this.dir, "next"), text);
+    renameSync(join(this.dir, "next"), join(this.dir, "config", name));
   }
 
   /**
@@ -87,23 +145,15 @@ export class Fleet {
    * @param {string} to
    */
   edit(name, from, to) {
-    const path = join(this.dir, "config", name);
-    const text = readFileSync(path, "utf8");
+    const text = readFileSync(join(this.dir, "config", name), "utf8");
     if (!text.includes(from)) throw new Error(`${name} lacks ${from}`);
-    writeFileSync(join(this.dir, "next"), text.replace(from, to));
-    renameSync(join(this.dir, "next"), path);
+    this.write(name, text.replace(from, to));
     return text.slice(0, text.indexOf(from)).split("\n").length;
   }
 
-  /** Waits until every proxy has the latest edit. */
+  /** Waits until every proxy has the latest edit, which then has its place in history. */
   async settle() {
-    const api = `http://${this.httpAddress}/api/v1`;
-    await fetch(`${api}/reload`, { method: "POST" });
-    await this.#until("the fleet to be in sync", async () => {
-      /** @type {import("../../pilot/internal/admin/web/api.js").Progress} */
-      const { proxies, rollout } = await (await fetch(`${api}/progress`)).json();
-      return proxies.synced === proxies.total && rollout.phase === "complete";
-    });
+    await promisify(execFile)(this.pilot, ["wait", "--server", this.#replicas[0]?.http ?? "", "--timeout", "2m"]);
   }
 
   async stop() {
@@ -112,13 +162,10 @@ export class Fleet {
     rmSync(this.dir, { recursive: true });
   }
 
-  /**
-   * @param {string} what
-   * @param {() => Promise<boolean>} done
-   */
-  async #until(what, done) {
-    for (const deadline = Date.now() + 120_000; !(await done());) {
-      if (Date.now() > deadline || this.#children[0]?.exitCode !== null) throw new Error(`gave up waiting for ${what}:\n${this.log}`);
+  /** @param {string} url */
+  async #untilOK(url) {
+    for (const deadline = Date.now() + 120_000; !await fetch(url).then(({ ok }) => ok, () => false);) {
+      if (Date.now() > deadline || this.#children.at(-1)?.exitCode !== null) throw new Error(`gave up waiting for ${url}:\n${this.log}`);
       await new Promise((resolve) => setTimeout(resolve, 50));
     }
   }
@@ -132,5 +179,6 @@ export class Fleet {
     child.stderr.on("data", (chunk) => (this.log += chunk));
     process.on("exit", () => child.kill("SIGKILL"));
     this.#children.push(child);
+    return child;
   }
 }

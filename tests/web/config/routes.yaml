@@ -8,5 +8,7 @@ virtual_hosts:
     route: {cluster: checkout, timeout: 5s}
   - match: {prefix: /search}
     route: {cluster: search}
+  - match: {path: /ping}
+    direct_response: {status: 200}
   - match: {prefix: /}
     route: {cluster: catalog}

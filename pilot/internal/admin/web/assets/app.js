@@ -3,92 +3,98 @@
 // A page is a function from the address's parameters to content. It is run
 // again every second, and its result is patched into the document.
 
-import { get, query, StatusError, token } from "./client.js";
+import { address, amend, href } from "./address.js";
+import { banners } from "./banners.js";
+import { certificatesPage } from "./certificates.js";
+import { asError, orRefusal, StatusError, token } from "./client.js";
+import { setUpConfirmation } from "./confirm.js";
+import { expectAnswer, showLive, showOffline, showSignedOut } from "./connection.js";
 import { setUpControls } from "./controls.js";
 import { byID, h, patch } from "./dom.js";
-import { capitalize, clock } from "./format.js";
-import { overviewPage, verdict } from "./overview.js";
+import { loadFleet } from "./fleet.js";
+import { capitalize } from "./format.js";
+import { gatewaysPage, readsGateways } from "./gateways.js";
+import { logPage } from "./log.js";
+import { overviewPage } from "./overview.js";
+import { enterPlace, leavePlace } from "./place.js";
 import { proxiesPage } from "./proxies.js";
 import { proxyPage } from "./proxy.js";
+import { replicasPage } from "./replicas.js";
 import { resourcePage } from "./resource.js";
 import { revisionsPage } from "./revisions.js";
+import { rolloutPage } from "./rollout.js";
 import { signInForm } from "./signin.js";
+import { tracePage } from "./trace.js";
+import { verdict } from "./verdict.js";
 
+/** @import { Params } from "./address.js" */
 /** @import { Content } from "./dom.js" */
-/** @typedef {Partial<Record<string, string>>} Params */
-/** @typedef {(params: Params, status: import("../api.js").Status) => Promise<Content>} Page */
+/** @import { Fleet } from "./fleet.js" */
+/** @typedef {(params: Params, fleet: Fleet) => Promise<Content>} Page */
 
 const refreshMs = 1000;
-const longestPauseMs = 5000;
+const longestPauseMs = 2000;
 const typingPauseMs = 120;
 
 /** @type {Map<string, Page>} */
 const pages = new Map([
   ["", overviewPage],
+  ["rollout", rolloutPage],
   ["proxies", proxiesPage],
   ["proxies/proxy", proxyPage],
   ["proxies/resource", resourcePage],
   ["revisions", revisionsPage],
+  ["replicas", replicasPage],
+  ["gateways", gatewaysPage],
+  ["certificates", certificatesPage],
+  ["log", logPage],
+  ["trace", tracePage],
 ]);
 
 const main = byID("main");
 let timer = 0;
 let latestRefresh = 0;
-let lastAnswer = "";
+/** Set until the page that the address names has been drawn. */
+let arriving = true;
 /** @type {string | undefined} */
-let shownPath = address().path;
+let shownSubject = subject();
 
-function address() {
-  const url = new URL(location.hash.replace(/^#\/*/, "/"), "http://page/");
-  return { path: url.pathname.slice(1), params: Object.fromEntries(url.searchParams) };
+/** What the address is about. Its other parameters only filter or compare. */
+function subject() {
+  const { path, params: { id, name } } = address();
+  return href(path, { id, name });
 }
 
 async function refresh() {
   clearTimeout(timer);
   const id = ++latestRefresh;
-  const { path, params } = address();
   const started = performance.now();
-  const result = await load(path, params);
+  const result = await load().catch(asError);
   if (id !== latestRefresh) return; // the viewer has moved on
   if (result instanceof StatusError && [401, 403].includes(result.status)) {
-    showConnection("idle", "Signed out");
-    document.title = "Sign in · xdspilot";
+    showSignedOut();
     patch(main, signInForm(result));
     byID("token").focus();
-    shownPath = undefined;
+    [shownSubject, arriving] = [undefined, true];
     return; // asking again would only count as failed attempts
   }
   if (result instanceof Error) {
-    const shown = lastAnswer && ` This is its state at ${clock(lastAnswer)}.`;
-    showConnection("bad", "Offline", `The server does not answer (${result.message}).${shown} Trying again.`);
-    document.title = "Offline · xdspilot";
+    showOffline(result);
   } else {
-    lastAnswer = new Date().toISOString();
-    showConnection("good", "Live");
-    document.title = `${verdict(result.status).title} · xdspilot`;
-    show(path, result.content);
+    showLive();
+    show(result.fleet, result.content);
   }
   // A server that is slow to answer is busy, and is asked less often.
   const pauseMs = Math.max(refreshMs, Math.min(3 * (performance.now() - started), longestPauseMs));
   if (!document.hidden) timer = window.setTimeout(refresh, pauseMs);
 }
 
-/**
- * @param {string} path
- * @param {Params} params
- */
-async function load(path, params) {
-  try {
-    const status = await get("status");
-    const page = pages.get(path) ?? (async () => notice("There is no such page."));
-    const content = await page(params, status).catch((error) => {
-      if (error instanceof StatusError) return notice(capitalize(error.message));
-      throw error;
-    });
-    return { status, content };
-  } catch (error) {
-    return error instanceof Error ? error : new Error(String(error));
-  }
+async function load() {
+  const { path, params } = address();
+  const fleet = await loadFleet();
+  const page = pages.get(path) ?? (async () => notice("There is no such page."));
+  const content = await orRefusal(page(params, fleet));
+  return { fleet, content: content instanceof StatusError ? notice(capitalize(content.message)) : content };
 }
 
 /** @param {string} message */
@@ -100,43 +106,43 @@ function notice(message) {
 }
 
 /**
- * @param {string} path
+ * @param {Fleet} fleet
  * @param {Content} content
  */
-function show(path, content) {
-  if (path !== shownPath) {
-    shownPath = path;
+function show(fleet, content) {
+  document.title = `${verdict(fleet).title} · xdspilot`;
+  if (subject() !== shownSubject) {
+    shownSubject = subject();
     main.replaceChildren();
     main.focus();
     scrollTo(0, 0);
   }
-  patch(main, content);
+  patch(main, banners(fleet), content);
+  byID("gateways-link").hidden = !readsGateways(fleet);
   for (const link of document.querySelectorAll("a[data-section]")) {
-    link.ariaCurrent = link.getAttribute("data-section") === path.split("/")[0] ? "page" : null;
+    link.ariaCurrent = link.getAttribute("data-section") === address().path.split("/")[0] ? "page" : null;
   }
-}
-
-/**
- * @param {string} tone
- * @param {string} label
- * @param {string} [outage]
- */
-function showConnection(tone, label, outage) {
-  byID("connection").className = `connection ${tone}`;
-  patch(byID("connection"), label);
-  byID("outage").hidden = !outage;
-  patch(byID("outage"), outage);
-  byID("sign-out").hidden = !token.get();
-}
-
-async function followAddress() {
-  await refresh();
+  if (!arriving) return;
+  arriving = false;
   for (const form of main.querySelectorAll("form")) form.reset(); // to what the address says
+  if (!enterPlace()) bringIntoView(main.querySelector("[data-chosen]"));
+}
+
+/** @param {Element | null} element */
+function bringIntoView(element) {
+  const top = element?.getBoundingClientRect().top ?? 0;
+  if (top < 0 || top > innerHeight / 2) element?.scrollIntoView();
+}
+
+function followAddress() {
+  leavePlace();
+  arriving = true;
+  return refresh();
 }
 
 /** @param {string} hash */
 function go(hash) {
-  history.pushState(null, "", hash);
+  if (hash !== location.hash) history.pushState(null, "", hash);
   return followAddress();
 }
 
@@ -144,8 +150,7 @@ function go(hash) {
 // state of a page has a link.
 main.addEventListener("input", ({ target }) => {
   if (!(target instanceof HTMLInputElement || target instanceof HTMLSelectElement) || !target.dataset.param) return;
-  const { path, params } = address();
-  history.replaceState(null, "", `#/${path}${query({ ...params, page: "", [target.dataset.param]: target.value })}`);
+  amend({ page: "", [target.dataset.param]: target.value });
   latestRefresh++; // an answer on its way is for the old text
   clearTimeout(timer);
   timer = window.setTimeout(refresh, typingPauseMs);
@@ -153,9 +158,11 @@ main.addEventListener("input", ({ target }) => {
 
 main.addEventListener("submit", (event) => {
   event.preventDefault();
-  const field = main.querySelector("#token");
-  if (field instanceof HTMLInputElement) token.set(field.value.trim());
-  refresh();
+  const form = /** @type {HTMLFormElement} */ (event.target);
+  const fields = Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value).trim()]));
+  if (form.id === "sign-in") token.set(fields.token ?? "");
+  if (form.dataset.page) go(href(form.dataset.page, fields));
+  else refresh();
 });
 
 byID("sign-out").addEventListener("click", () => {
@@ -166,8 +173,12 @@ byID("sign-out").addEventListener("click", () => {
 addEventListener("hashchange", followAddress);
 
 document.addEventListener("visibilitychange", () => {
-  if (!document.hidden && !document.getElementById("token")) refresh();
+  if (document.hidden || document.getElementById("token")) return;
+  expectAnswer();
+  refresh();
 });
 
 setUpControls(go);
+setUpConfirmation(refresh);
+expectAnswer();
 refresh();

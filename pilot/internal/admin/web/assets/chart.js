@@ -2,15 +2,19 @@
 // finished taking a change.
 
 import { h } from "./dom.js";
-import { clock, duration, proxies } from "./format.js";
+import { merge } from "./fleet.js";
+import { clock, duration, proxies, roundUp } from "./format.js";
 
 /** @import { ConvergenceSample as Sample } from "../api.js" */
 
 const fewestSlots = 30;
 const gridLines = 4;
 
-/** @param {Sample[]} samples oldest first */
-export function convergenceChart(samples) {
+/** @param {Sample[][]} byReplica */
+export function convergenceChart(byReplica) {
+  // Percentiles cannot be added up, so each second has those of its slowest replica.
+  const samples = merge(byReplica, ({ at }) => Math.floor(Date.parse(at) / 1000), (a, b) => (b.maxMs > a.maxMs ? b : a))
+    .sort((a, b) => Date.parse(a.at) - Date.parse(b.at));
   const first = samples[0];
   const last = samples.at(-1);
   if (!first || !last) return h("p.empty", {}, "No change has reached a proxy since the server started.");
@@ -42,13 +46,4 @@ export function convergenceChart(samples) {
 function describe(sample) {
   return `${clock(sample.at)}, ${proxies(sample.proxies)}: median ${duration(sample.p50Ms)}, ` +
     `p99 ${duration(sample.p99Ms)}, slowest ${duration(sample.maxMs)}`;
-}
-
-/**
- * The next number that reads well on an axis.
- * @param {number} value
- */
-function roundUp(value) {
-  const magnitude = 10 ** Math.floor(Math.log10(value));
-  return magnitude * ([1, 2, 3, 4, 5].find((factor) => factor * magnitude >= value) ?? 10);
 }

@@ -1,6 +1,7 @@
-// Reading the admin API. Paths are relative, so the page also works behind a
+// Calling the admin API. Paths are relative, so the page also works behind a
 // proxy that serves it under a prefix.
 
+import { query } from "./address.js";
 import { setting } from "./settings.js";
 
 /** @import * as api from "../api.js" */
@@ -8,8 +9,11 @@ import { setting } from "./settings.js";
 /**
  * @typedef {{
  *   status: api.Status, convergence: api.Convergence, proxies: api.ProxyList, proxy: api.ProxyStreams,
- *   graph: api.Graph, resources: api.ResourceList, history: api.History, diff: api.Diff,
+ *   graph: api.Graph, resources: api.ResourceList, history: api.History, diff: api.Diff, rollout: api.Rollout,
+ *   rollback: api.Diff, approve: api.Approval, caller: api.Caller, log: api.Log, route: api.Trace,
+ *   certificates: api.CertificateList, gateways: api.GatewayList,
  * }} Routes
+ * @typedef {Parameters<typeof query>[0]} Query
  */
 
 const timeoutMs = 15_000;
@@ -38,12 +42,26 @@ export class StatusError extends Error {
 /**
  * @template {keyof Routes} Route
  * @param {Route} route
- * @param {Record<string, string>} [params]
+ * @param {Query} [params]
+ * @param {string} [replica] another one, to which the server passes the request on
  * @returns {Promise<Routes[Route]>}
  */
-export async function get(route, params = {}) {
-  const response = await fetch(`api/v1/${route}${query(params)}`, {
+export function get(route, params = {}, replica = "") {
+  return send("GET", replica ? `replicas/${encodeURIComponent(replica)}/${route}` : route, params);
+}
+
+/**
+ * No cookie is involved, and the server refuses what another site's page sends.
+ * @param {string} method
+ * @param {string} path
+ * @param {Query} params
+ * @param {object} [body]
+ */
+export async function send(method, path, params, body) {
+  const response = await fetch(`api/v1/${path}${query(params)}`, {
+    method,
     headers: token.get() ? { Authorization: `Bearer ${token.get()}` } : {},
+    body: body && JSON.stringify(body),
     cache: "no-store",
     signal: AbortSignal.timeout(timeoutMs),
   });
@@ -63,11 +81,15 @@ function reason(body) {
   }
 }
 
+/** @param {unknown} thrown */
+export const asError = (thrown) => (thrown instanceof Error ? thrown : new Error(String(thrown)));
+
 /**
- * A query string without the empty parameters.
- * @param {Record<string, string>} params
+ * Gives a refusal by the server as a value. A lost connection is still thrown.
+ * @template T
+ * @param {Promise<T>} answer
  */
-export function query(params) {
-  const text = new URLSearchParams(Object.entries(params).filter(([, value]) => value)).toString();
-  return text && `?${text}`;
-}
+export const orRefusal = (answer) => answer.catch((error) => {
+  if (error instanceof StatusError) return error;
+  throw error;
+});

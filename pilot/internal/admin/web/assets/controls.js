@@ -13,6 +13,9 @@ export function setUpControls(go) {
     o: () => go("#/"),
     p: () => go("#/proxies"),
     r: () => go("#/revisions"),
+    w: () => go("#/rollout"),
+    l: () => go("#/log"),
+    t: () => go("#/trace"),
     j: () => moveFocus(1),
     k: () => moveFocus(-1),
     async "/"() {
@@ -28,9 +31,9 @@ export function setUpControls(go) {
   enabled.addEventListener("change", () => choice.set(enabled.checked ? "on" : "off"));
 
   addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || !(event.target instanceof Element)) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || !(event.target instanceof Element) || document.querySelector("dialog[open]")) return;
     let action = enabled.checked ? shortcuts[event.key] : undefined;
-    if (event.target.matches("main input, main select")) {
+    if (event.target.matches("main input, main select, main textarea")) {
       action = event.target.id === "search" && event.key === "ArrowDown" ? () => moveFocus(1) : undefined;
     }
     if (!action) return;

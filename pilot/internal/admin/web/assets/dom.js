@@ -95,6 +95,9 @@ function update(old, wanted) {
     old.nodeValue = wanted.nodeValue;
     return old;
   }
+  // The menu of a select must not shift while it is open, and whether details are open is the viewer's choice.
+  if (old instanceof HTMLSelectElement && old === document.activeElement) return old;
+  if (old instanceof HTMLDetailsElement) wanted.toggleAttribute("open", old.open);
   for (const name of old.getAttributeNames()) {
     if (!wanted.hasAttribute(name)) old.removeAttribute(name);
   }

@@ -56,3 +56,12 @@ export function abridge(name) {
   const characters = [...name];
   return characters.length > 36 ? `${characters.slice(0, 20).join("")}…${characters.slice(-15).join("")}` : name;
 }
+
+/**
+ * The next number that reads well on an axis.
+ * @param {number} value
+ */
+export function roundUp(value) {
+  const magnitude = 10 ** Math.floor(Math.log10(value));
+  return magnitude * ([1, 2, 3, 4, 5].find((factor) => factor * magnitude >= value) ?? 10);
+}

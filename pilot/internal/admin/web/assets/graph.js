@@ -2,9 +2,9 @@
 
 import { h, svg } from "./dom.js";
 import { plural } from "./format.js";
-import { href, label, tone } from "./parts.js";
+import { label, resourceHref, tone } from "./parts.js";
 
-/** @import { Graph, GraphNode } from "../api.js" */
+/** @import { Graph, GraphNode, Proxy } from "../api.js" */
 /** @typedef {{node: GraphNode, column: number, row: number}} Place */
 
 const stages = ["listeners", "routes", "clusters", "endpoints"];
@@ -17,7 +17,7 @@ const rowPitch = 64;
 
 /**
  * @param {Graph} graph
- * @param {string} proxy
+ * @param {Proxy} proxy
  */
 export function graphFigure({ nodes, omitted }, proxy) {
   if (nodes.length === 0) return h("p.empty", {}, "No listener, route or cluster to show.");
@@ -78,15 +78,15 @@ function edge(from, to) {
 /**
  * @param {Place} place
  * @param {Place[]} next
- * @param {string} proxy
+ * @param {Proxy} proxy
  */
 function box({ node, column, row }, next, proxy) {
   const state = node.state === "synced" ? "" : `${label(node.state === "refusing" ? "refused" : node.state)} · `;
   const leads = next.length > 0 && `leads to ${next.map((to) => `${to.node.type} ${to.node.name}`).join(", ")}`;
   return h(`a.node.${tone(node.state)}`, {
-    href: href("proxies/resource", { type: node.type, name: node.name, proxy }),
+    href: resourceHref(node, proxy),
     title: [`${node.type} ${node.name}`, node.summary, node.origin, leads].filter(Boolean).join("\n"),
-    style: `left: ${column * columnPitch}%; top: ${row * rowPitch}px; width: ${nodeWidth}%; height: ${nodeHeight}px`,
+    style: `--stage: ${column}; left: ${column * columnPitch}%; top: ${row * rowPitch}px; width: ${nodeWidth}%; height: ${nodeHeight}px`,
     "data-row": true,
   }, h("b.clip", {}, node.name), h("small.clip", {}, state + (node.summary ?? node.type)));
 }

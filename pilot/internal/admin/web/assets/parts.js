@@ -1,6 +1,7 @@
 // Pieces that several pages share.
 
-import { query, serverNow } from "./client.js";
+import { href } from "./address.js";
+import { serverNow } from "./client.js";
 import { h } from "./dom.js";
 import { abridge, capitalize, clock, count, duration } from "./format.js";
 
@@ -16,6 +17,11 @@ const tones = {
   pending: "busy", syncing: "busy", progressing: "busy", sent: "busy", changed: "busy", canary: "busy",
   stuck: "warn", stale: "warn", warning: "warn", paused: "warn", aborted: "warn", "rolled-back": "warn",
   frozen: "warn", held: "warn", fallback: "warn", withheld: "warn",
+  pass: "good", good: "good", ready: "good", reachable: "good", valid: "good", forwarded: "good",
+  wait: "busy", "rolling-out": "busy", leader: "busy", revision: "busy", answered: "busy",
+  inconclusive: "warn", suspect: "warn", waiting: "warn", expiring: "warn", draining: "warn", differs: "warn", silent: "warn",
+  "not-ready": "warn", unknown: "warn", pause: "warn", abort: "warn", rollback: "warn", freeze: "warn", drain: "warn",
+  halt: "bad", harm: "bad", gone: "bad", unreachable: "bad", closed: "bad", "marked-bad": "bad",
   lacking: "bad", missing: "warn", expired: "bad", refusing: "bad", refused: "bad", halted: "bad", error: "bad", removed: "bad",
 };
 
@@ -35,12 +41,6 @@ export const protocolName = (protocol) => ({ sotw: "State of the world", delta: 
 export const badge = (word) => h(`span.badge.${tone(word)}`, {}, label(word));
 
 /**
- * @param {string} path
- * @param {Record<string, string>} [params]
- */
-export const href = (path, params = {}) => `#/${path}${query(params)}`;
-
-/**
  * @param {string} id
  * @param {string} title
  * @param {Content} aside shown beside the title
@@ -52,13 +52,15 @@ export function card(id, title, aside, ...content) {
 }
 
 /**
+ * On a narrow screen each row becomes a block, in which every cell has its heading.
  * @param {string[]} headings
  * @param {{id?: string, cells: Content[]}[]} rows
  */
 export function table(headings, rows) {
   return h("div.scroll", { tabindex: 0 }, h("table", {},
     h("thead", {}, h("tr", {}, headings.map((heading) => h("th", { scope: "col" }, heading)))),
-    h("tbody", {}, rows.map(({ id, cells }) => h("tr", { id }, cells.map((cell) => h("td", {}, cell)))))));
+    h("tbody", {}, rows.map(({ id, cells }) => h("tr", { id }, cells.map((cell, i) =>
+      h("td", { "data-label": headings[i] }, h("div", {}, cell))))))));
 }
 
 /**
@@ -86,8 +88,28 @@ export const short = (hash) => hash && h("code.hash", { title: hash }, hash.slic
 /** @param {string | undefined} name */
 export const revisionLink = (name) => name && h("a", { href: href("revisions", { to: name }) }, short(name));
 
-/** @param {string} id */
-export const proxyLink = (id) => h("a.name", { href: href("proxies/proxy", { id }), title: id, "data-row": true }, abridge(id));
+/** @typedef {{id: string, stream?: number, replica?: string}} Which a node id, and which of its streams is meant */
+
+/** @param {Which} proxy */
+export const streamParams = ({ stream, replica }) => ({ stream: stream?.toString(), replica });
+
+/** @param {Which} proxy */
+export const proxyHref = (proxy) => href("proxies/proxy", { id: proxy.id, ...streamParams(proxy) });
+
+/** @param {Which} proxy */
+export const proxyLink = (proxy) => h("a.name", { href: proxyHref(proxy), title: proxy.id, "data-row": true }, abridge(proxy.id || `#${proxy.stream}`));
+
+/**
+ * @param {Ref} ref
+ * @param {Which} proxy
+ */
+export const resourceHref = ({ type, name }, proxy) => href("proxies/resource", { type, name, proxy: proxy.id, ...streamParams(proxy) });
+
+/**
+ * A second line, for a cell of a table.
+ * @param {string | undefined} text
+ */
+export const second = (text) => text && h("small", {}, text);
 
 /** @param {Ref} ref */
 export const refText = (ref) => [`${label(ref.type)} `, h("code", {}, ref.name), ref.origin && " at ", ref.origin && h("code.place", {}, ref.origin)];

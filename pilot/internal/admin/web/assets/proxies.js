@@ -1,18 +1,22 @@
-// The list of proxies. The server searches, sorts and pages it, so the
+// The list of proxies. The replicas search, sort and page it, so the
 // browser's work does not grow with the fleet.
 
+import { href } from "./address.js";
 import { get } from "./client.js";
 import { h } from "./dom.js";
+import { merge, sumCounts } from "./fleet.js";
 import { count } from "./format.js";
-import { ago, badge, href, label, protocolName, proxyLink, searchBox, short, states, table, tone } from "./parts.js";
+import { paged, pageSize } from "./pager.js";
+import { ago, badge, label, protocolName, proxyLink, searchBox, second, short, states, table, tone } from "./parts.js";
+import { ask, askAll } from "./peers.js";
 
-const pageSize = 50;
+/** @import { Proxy, ProxyList } from "../api.js" */
+/** @import { Fleet } from "./fleet.js" */
 
 /** @type {import("./app.js").Page} */
-export async function proxiesPage({ q = "", state = "", page: pageText }, status) {
-  const page = Math.max(1, Math.floor(Number(pageText)) || 1);
-  const offset = (page - 1) * pageSize;
-  const { matched, proxies } = await get("proxies", { q, state, offset: String(offset), limit: String(pageSize) });
+export async function proxiesPage(params, fleet) {
+  const { q = "", state = "" } = params;
+  const { list: { counts, proxies }, pager } = await paged("proxies", params, "problems first", (offset) => load(fleet, q.trim(), state, offset));
 
   /**
    * @param {string} value
@@ -20,45 +24,62 @@ export async function proxiesPage({ q = "", state = "", page: pageText }, status
    */
   const filter = (value, n) => h("a", { href: href("proxies", { q, state: value }), "aria-current": value === state && "true" },
     value ? h(`span.dot.${n ? tone(value) : "idle"}`, {}, label(value)) : "All", " ", h("span.muted", {}, count(n)));
-  /**
-   * @param {string} text
-   * @param {number} to
-   */
-  const turn = (text, to) => (to >= 1 && (to - 1) * pageSize < matched
-    ? h("a.button", { href: href("proxies", { q, state, page: String(to) }) }, text)
-    : h("span.button", {}, text));
 
   return [
     h("h1", {}, "Proxies"),
-    h("div.toolbar", {},
-      searchBox("Search by id, cluster, address or identity", q),
-      h("nav.segments", { "aria-label": "Filter by state" },
-        filter("", status.proxies.total), states.map((name) => filter(name, status.proxies[name])))),
-    h("section.card", { "aria-label": "Proxies" },
-      h("div.pager", {},
-        h("span.muted", { role: "status" },
-          proxies.length > 0 && `${count(offset + 1)}–${count(offset + proxies.length)} of ${count(matched)}, problems first`),
-        turn("Previous", Math.min(page - 1, Math.ceil(matched / pageSize))), turn("Next", page + 1)),
-      proxies.length > 0
-        ? table(["Proxy", "State", "Cluster", "Revision", "Client", "Connected"], proxies.map(row))
-        : h("p.empty", {}, status.proxies.total ? "No proxy matches." : "No proxy is connected.")),
+    h("div.toolbar", { id: "filters" },
+      searchBox("Search by id, cluster, address, identity or revision", q),
+      h("nav.segments", { "aria-label": "Filter by state" }, filter("", counts.total), states.map((name) => filter(name, counts[name])))),
+    h("section.card", { id: "list", "aria-label": "Proxies" }, pager, proxies.length > 0
+      ? table(["Proxy", "State", "Cluster", "Revision", "Client", "Connected"], proxies.map(row))
+      : h("p.empty", {}, fleet.proxies.total ? "No proxy matches." : "No proxy is connected.")),
   ];
 }
 
-/** @param {import("../api.js").Proxy} proxy */
+/**
+ * The fleet's list is in order of state, replica and id. So each replica's counts tell which of its
+ * rows a page needs, and a late page costs no more than the first.
+ * @param {Fleet} fleet
+ * @param {string} q
+ * @param {string} state
+ * @param {number} offset
+ * @returns {Promise<ProxyList>}
+ */
+async function load(fleet, q, state, offset) {
+  const limit = String(pageSize);
+  if (fleet.answering.length === 1) {
+    const list = await get("proxies", { q, state, offset: String(offset), limit });
+    return { ...list, proxies: list.proxies.map((proxy) => ({ ...proxy, replica: fleet.self })) };
+  }
+  const heads = await askAll(fleet, "proxies", { q, state, limit: "0" });
+  const parts = [];
+  let passed = 0;
+  for (const name of states.toReversed().filter((candidate) => !state || candidate === state)) {
+    for (const { replica, answer: { counts } } of heads) {
+      const [from, to] = [Math.max(0, offset - passed), Math.min(counts[name], offset + pageSize - passed)];
+      if (from < to) {
+        parts.push(ask(fleet, replica, "proxies", { q, state: name, offset: String(from), limit })
+          .then(({ proxies }) => proxies.slice(0, to - from).map((proxy) => ({ ...proxy, replica }))));
+      }
+      passed += counts[name];
+    }
+  }
+  // A proxy that changes its state meanwhile may come twice.
+  const proxies = merge(await Promise.all(parts), ({ replica, stream }) => [replica, stream]);
+  return { matched: passed, counts: sumCounts(heads.map(({ answer }) => answer.counts)), proxies };
+}
+
+/** @param {Proxy} proxy */
 function row(proxy) {
   return {
-    id: `stream-${proxy.stream}`,
+    id: `stream-${proxy.replica}-${proxy.stream}`,
     cells: [
-      [proxyLink(proxy.id || `#${proxy.stream}`), second(proxy.address)],
+      [proxyLink(proxy), second(proxy.address)],
       [badge(proxy.state), proxy.canary && badge("canary"), proxy.fallback && badge("fallback"), second(proxy.detail)],
-      [h("span.clip", { title: proxy.cluster }, proxy.cluster), second(proxy.locality)],
+      [proxy.cluster, second(proxy.locality)],
       short(proxy.revision),
-      [h("span.clip", {}, proxy.agent), second(protocolName(proxy.protocol))],
-      ago(proxy.connected),
+      [proxy.agent, second(protocolName(proxy.protocol))],
+      [ago(proxy.connected), second(proxy.replica && `to ${proxy.replica}`)],
     ],
   };
 }
-
-/** @param {string | undefined} text */
-const second = (text) => text && h("small.clip", { title: text }, text);

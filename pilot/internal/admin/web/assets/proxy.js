@@ -1,27 +1,38 @@
 // One proxy: where it stands, how its traffic flows, and why it was pushed to.
 
-import { get } from "./client.js";
+import { href } from "./address.js";
+import { orRefusal, StatusError } from "./client.js";
 import { h } from "./dom.js";
-import { bytes, count, duration, plural } from "./format.js";
+import { merge, refusalKey } from "./fleet.js";
+import { bytes, capitalize, count, duration, plural } from "./format.js";
 import { graphFigure } from "./graph.js";
-import { issuesCard, warningsCard } from "./issues.js";
-import { ago, badge, card, facts, href, label, protocolName, revisionLink, searchBox, short, table } from "./parts.js";
+import { haltingRefusal, issuesCard, warningsCard } from "./issues.js";
+import { locate } from "./locate.js";
+import { ago, badge, card, facts, label, protocolName, proxyHref, revisionLink, searchBox, short, streamParams, table } from "./parts.js";
+import { ask } from "./peers.js";
 
 /** @import { ProxyDetail, Push, TypeStatus } from "../api.js" */
 
 const mostStreams = 12;
 
 /** @type {import("./app.js").Page} */
-export async function proxyPage({ id = "", stream = "", q = "" }) {
-  const { streams } = await get("proxy", { id });
-  const proxy = streams.find((candidate) => String(candidate.stream) === stream) ?? streams[0];
-  if (!proxy) return h("p.empty", {}, "This proxy is not connected.");
-  const graph = await get("graph", { id: `#${proxy.stream}`, q });
+export async function proxyPage(params, fleet) {
+  const { id = "", q = "" } = params;
+  const halting = haltingRefusal(fleet).filter((refusal) => refusal.proxies.includes(id));
+  const found = await orRefusal(locate(fleet, params));
+  if (found instanceof StatusError) {
+    if (halting.length === 0) throw found;
+    return [h("h1", {}, id), h("p.note.warn", {}, capitalize(found.message)), issuesCard({ refusals: halting }, fleet)];
+  }
+  const { proxy, streams, replaced } = found;
+  const graph = await ask(fleet, proxy.replica, "graph", { id: `#${proxy.stream}`, q });
   const { types = [], pushes = [] } = proxy;
   return [
-    h("div.heading", {},
-      h("h1", {}, proxy.id || id), badge(proxy.state), proxy.canary && badge("canary"), proxy.fallback && badge("fallback")),
-    streams.length > 1 && streamChoice(id, streams, proxy),
+    h("div.heading", { id: "heading" },
+      h("h1", {}, proxy.id || `#${proxy.stream}`), badge(proxy.state), proxy.canary && badge("canary"), proxy.fallback && badge("fallback"),
+      h("a.button.end", { href: href("trace", { proxy: proxy.id, ...streamParams(proxy) }) }, "Trace a request")),
+    replaced && h("p.note.busy", {}, "The stream that this link names has ended. This is the newest one with its node id."),
+    streams.length > 1 && streamChoice(streams, proxy),
     h("section.card", { id: "about", "aria-label": "About" }, h("div.body", {}, facts({
       Cluster: proxy.cluster,
       Locality: proxy.locality,
@@ -30,10 +41,11 @@ export async function proxyPage({ id = "", stream = "", q = "" }) {
       Client: proxy.agent,
       Protocol: protocolName(proxy.protocol),
       Revision: revisionLink(proxy.revision),
+      Replica: proxy.replica,
       Connected: ago(proxy.connected),
     }))),
-    issuesCard(proxy),
-    card("graph", "Traffic", searchBox("Filter by resource name", q), graphFigure(graph, id)),
+    issuesCard({ ...proxy, refusals: merge([proxy.refusals, halting], refusalKey) }, fleet, proxy),
+    card("graph", "Traffic", searchBox("Filter by resource name", q), graphFigure(graph, proxy)),
     types.length > 0 && card("types", "Subscriptions", "",
       table(["Type", "State", "Sent", "Acknowledged", "Waiting on"], types.map(typeRow))),
     pushes.length > 0 && card("pushes", "Recent pushes", "newest first",
@@ -44,22 +56,21 @@ export async function proxyPage({ id = "", stream = "", q = "" }) {
 
 /**
  * A node has several streams if it does not use ADS, or shares its id.
- * @param {string} id
  * @param {ProxyDetail[]} streams
  * @param {ProxyDetail} shown
  */
-function streamChoice(id, streams, shown) {
+function streamChoice(streams, shown) {
   return h("div.toolbar", { id: "streams" },
     h("nav.segments", { "aria-label": "Streams" }, streams.slice(0, mostStreams).map((stream) =>
-      h("a", { href: href("proxies/proxy", { id, stream: String(stream.stream) }), "aria-current": stream === shown && "true" },
-        `#${stream.stream}`))),
+      h("a", { href: proxyHref(stream), "aria-current": stream === shown && "true" },
+        stream.address || `#${stream.stream}`))),
     h("span.muted", {}, `${plural(streams.length, "stream")} have this node id`));
 }
 
 /** @param {TypeStatus} status */
 function typeRow({ type, state, sent, acked, waitingOn = [] }) {
   const waits = waitingOn.map((ref) => `${ref.type} ${ref.name}`).join(", ");
-  return { cells: [label(type), badge(state), short(sent), short(acked), h("span.clip", { title: waits }, waits)] };
+  return { cells: [label(type), badge(state), short(sent), short(acked), waits] };
 }
 
 /** @param {Push} push */
@@ -70,7 +81,7 @@ function pushRow(push) {
       ago(push.at),
       label(push.type),
       badge(push.outcome),
-      h("span.clip", { title: cause }, cause),
+      h("div.cause", {}, cause),
       count(push.resources),
       bytes(push.bytes),
       duration(push.debouncedMs),

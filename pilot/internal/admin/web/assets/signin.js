@@ -14,6 +14,7 @@ export function signInForm(refusal) {
     h("label", { for: "token" }, "Token"),
     h("input", {
       id: "token",
+      name: "token",
       type: "password",
       required: true,
       autocomplete: "off",
