@@ -15,7 +15,7 @@ import (
 	"github.com/xdspilot/xdspilot/tests/tools"
 )
 
-// TestChart follows docs/helm.md: an install, and then an upgrade, a rollback and an uninstall under traffic.
+// TestChart follows docs/helm.md: an install, and then upgrades, a rollback and an uninstall under traffic.
 func TestChart(t *testing.T) {
 	tools.Find(t, "helm")
 	c := bed.Start(t)
@@ -41,8 +41,7 @@ func TestChart(t *testing.T) {
 		harness.WriteFile(t, file, strings.Replace(example, old, replacement, 1))
 		return harness.Run(t, exec.Command(tools.Find(t, "kubectl"), "--kubeconfig", c.Kubeconfig, "--cache-dir", t.TempDir(), "-n", bed.Server, "apply", "-f", file))
 	}
-	refusal := apply("stat_prefix", "stat_prefx")
-	if t.Log(refusal.Stderr); refusal.Code == 0 || !strings.Contains(refusal.Stderr, `did you mean "stat_prefix"`) {
+	if refusal := apply("stat_prefix", "stat_prefx"); refusal.Code == 0 || !strings.Contains(refusal.Stderr, `did you mean "stat_prefix"`) {
 		t.Errorf("a misspelt field gives %+v", refusal)
 	}
 	apply("hello from xdspilot", "hello again").OK(t)
@@ -60,7 +59,8 @@ func TestChart(t *testing.T) {
 
 	// An uninstall keeps the EnvoyConfigs and the certificate, so the same Envoys find the next install.
 	traffic = harness.StartTraffic(t, harness.NewConnections(url, nil))
-	c.Helm(t, "uninstall", bed.Server, "--wait", "--cascade=foreground")
+	c.Helm(t, "uninstall", bed.Server)
+	c.Kubectl(t, "-n", bed.Server, "wait", "--for=delete", "--timeout=2m", "pod/xdspilot-0", "pod/xdspilot-1")
 	c.InstallChart(t)
 	apply("hello from xdspilot", "hello at last").OK(t)
 	harness.AwaitBody(t, url, "hello at last\n")

@@ -58,6 +58,7 @@ func Start(t testing.TB) *Cluster {
 	c.installGatewayAPI(t)
 	c.StartControllers(t, controllers...)
 	c.Node = node.Start(t, node.Config{API: c.Config, Images: images, LogDir: t.ArtifactDir()})
+	c.showLogsOnFailure(t)
 	c.startServiceProxy(t)
 	c.startDNS(t)
 	return c

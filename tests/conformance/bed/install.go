@@ -36,14 +36,12 @@ func (c *Cluster) Install(t testing.TB, with Installation) {
 		c.Kubectl(t, "apply", "--warnings-as-errors", "-k", Manifests("gateway"))
 	}
 	c.RunScript(t, Manifests("create-certificate"))
-	c.showLogsOnFailure(t, max(with.Replicas, 2))
 	c.AwaitRollout(t, Server, "statefulset/"+Server)
 }
 
 // InstallChart installs or upgrades the Helm chart, and waits until every replica is ready.
 func (c *Cluster) InstallChart(t testing.TB, flags ...string) {
 	t.Helper()
-	c.showLogsOnFailure(t, 1)
 	chart := filepath.Join(tools.Root(), "deploy", "helm", "xdspilot")
 	c.Helm(t, append([]string{"upgrade", "--install", Server, chart, "--create-namespace", "--wait"}, flags...)...)
 	c.AwaitRollout(t, Server, "statefulset/"+Server)
@@ -55,9 +53,10 @@ func (c *Cluster) Helm(t testing.TB, arguments ...string) {
 	c.RunScript(t, tools.Find(t, "helm"), append(arguments, "--namespace", Server)...)
 }
 
-func (c *Cluster) showLogsOnFailure(t testing.TB, replicas int) {
+// showLogsOnFailure covers as many replicas as any test runs.
+func (c *Cluster) showLogsOnFailure(t testing.TB) {
 	t.Cleanup(func() {
-		for i := 0; t.Failed() && i < replicas; i++ {
+		for i := 0; t.Failed() && i < 3; i++ {
 			pod := fmt.Sprint(Server, "-", i)
 			t.Logf("log of %s:\n%s", pod, c.Node.LogTail(Server, pod, "pilot"))
 		}
