@@ -11,8 +11,9 @@
 //     differ, and costs what changed, not what exists.
 //   - One finished save is delivered within milliseconds. A burst, such as a git
 //     checkout or a swapped link, is one batch.
-//   - Saves that never stop are delivered within milliseconds too. A run of files
-//     among them, saved one straight after another, is still one batch.
+//   - Saves that never stop are delivered within milliseconds too, though never between
+//     two that come straight after one another. The source then submits edits of
+//     endpoints at once, and gathers all others as it would a burst.
 //   - A file that is open for writing is not read until it is closed. Where the
 //     system will not tell, the writes must pause instead.
 //   - Absence is not taken for deletion lightly. A file must stay away for a

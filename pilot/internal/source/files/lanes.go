@@ -16,8 +16,8 @@ const (
 	mostAhead = 1 << 20
 )
 
-// lanes submit changes in order, but let an edit of endpoints overtake a file that is slow to read.
-// A change is a batch for each path.
+// lanes submit changes in order, but let an edit of endpoints overtake a file that is slow to read,
+// or a deploy that may not be complete. A change is a batch for each path.
 type lanes struct {
 	inlet   source.Inlet
 	running sync.WaitGroup
@@ -31,13 +31,17 @@ type turn struct {
 	change []source.Batch
 	names  map[string]bool // of the files that it changes or removes
 	done   chan struct{}
+	// Amid churn, a turn waits for more until due, which is at most burstMax after since.
+	since, due time.Time
 }
 
-func newTurn() *turn { return &turn{names: map[string]bool{}, done: make(chan struct{})} }
+func newTurn() *turn {
+	return &turn{names: map[string]bool{}, done: make(chan struct{}), since: time.Now()}
+}
 
 // submit is called by one goroutine at a time.
 func (l *lanes) submit(change []source.Batch) {
-	if l.mayOvertake(change) && l.overtake(change) {
+	if l.busy() && l.mayOvertake(change) && l.overtake(change) {
 		change = slices.Clone(change)
 		for i := range change {
 			change[i].Changed = nil // the paths' health is still news
@@ -64,30 +68,64 @@ func (l *lanes) submit(change []source.Batch) {
 	}
 }
 
-func (l *lanes) run(t *turn) {
-	for t != nil {
-		l.inlet.Submit(t.change...)
-		l.mu.Lock()
-		close(t.done)
-		t, l.current, l.next = l.next, l.next, nil
-		l.mu.Unlock()
+// submitAmidChurn is submit for a time when the watcher cannot wait for a deploy to end, because
+// other saves never stop. Edits of endpoints go at once, and the rest waits as a burst would.
+func (l *lanes) submitAmidChurn(change []source.Batch) {
+	if l.mayOvertake(change) && l.overtake(change) {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.next == nil {
+		l.next = newTurn()
+	}
+	l.next.add(change)
+	l.next.due = time.Now().Add(min(burstQuiet, burstMax-time.Since(l.next.since)))
+	if l.current == nil {
+		l.current = newTurn() // an empty one, to wait behind
+		l.running.Go(func() { l.run(l.advance()) })
 	}
 }
 
-// mayOvertake reports whether a change has to wait, is small, and shares no file with those before it.
+func (l *lanes) run(t *turn) {
+	for ; t != nil; t = l.advance() {
+		l.inlet.Submit(t.change...)
+	}
+}
+
+// advance ends the current turn, and returns the next once that is due.
+func (l *lanes) advance() *turn {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	close(l.current.done)
+	l.current.names = nil
+	for l.next != nil && time.Until(l.next.due) > 0 {
+		wait := time.Until(l.next.due)
+		l.mu.Unlock()
+		time.Sleep(wait)
+		l.mu.Lock()
+	}
+	l.current, l.next = l.next, nil
+	return l.current
+}
+
+func (l *lanes) busy() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.current != nil
+}
+
+// mayOvertake reports whether a change is small, and shares no file with those before it.
 func (l *lanes) mayOvertake(change []source.Batch) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.current == nil {
-		return false
-	}
 	size := 0
 	for _, b := range change {
 		if b.Err != nil || len(b.Removed) > 0 {
 			return false
 		}
 		for _, d := range b.Changed {
-			if size += len(d.Data); l.current.names[d.Name] || l.next != nil && l.next.names[d.Name] {
+			if size += len(d.Data); l.current.has(d.Name) || l.next.has(d.Name) {
 				return false
 			}
 		}
@@ -111,6 +149,8 @@ func (l *lanes) overtake(change []source.Batch) bool {
 	}
 	return true
 }
+
+func (t *turn) has(name string) bool { return t != nil && t.names[name] }
 
 // add merges a later change into the turn, so that only the newest content of a file is read.
 func (t *turn) add(change []source.Batch) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
@@ -86,5 +87,49 @@ func TestOnlyEndpointsOvertakeASlowFile(t *testing.T) {
 			t.Error("the file that was removed last is served")
 		}
 		l.running.Wait()
+	})
+}
+
+func TestAmidChurnEndpointsGoAtOnceAndADeployWhole(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		inlet := gate.New(gate.Options{}).Inlet(Kind)
+		inlet.Submit(source.Batch{Complete: true, Changed: []source.Document{clusterFile("first", 1), clusterFile("last", 1), endpointFile("busy", 1)}})
+		l := &lanes{inlet: inlet}
+		defer l.running.Wait()
+		served := func(d source.Document) bool {
+			synctest.Wait()
+			v, _ := inlet.Verdict(d.Name)
+			return v.AcceptedDigest == source.Digest(d.Data)
+		}
+		port := 1
+		saveAndChurn := func(d source.Document) {
+			l.submitAmidChurn([]source.Batch{{Changed: []source.Document{d}}})
+			for range 4 {
+				time.Sleep(burstQuiet / 8)
+				port++
+				l.submitAmidChurn([]source.Batch{{Changed: []source.Document{endpointFile("busy", port)}}})
+				if !served(endpointFile("busy", port)) {
+					t.Fatal("an edit of endpoints waits")
+				}
+			}
+		}
+
+		saveAndChurn(clusterFile("first", 2))
+		saveAndChurn(clusterFile("last", 2))
+		if served(clusterFile("first", 2)) {
+			t.Error("a part of the deploy is served before it has ended")
+		}
+		time.Sleep(burstQuiet / 2)
+		if !served(clusterFile("first", 2)) || !served(clusterFile("last", 2)) {
+			t.Error("the deploy is not served though it has ended")
+		}
+
+		start := time.Now()
+		for version := 3; served(clusterFile("first", 2)); version++ {
+			saveAndChurn(clusterFile("first", version))
+		}
+		if waited := time.Since(start); waited > burstMax {
+			t.Errorf("edits that never end waited %v", waited)
+		}
 	})
 }

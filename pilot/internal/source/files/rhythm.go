@@ -15,8 +15,6 @@ const (
 	// Its saves gather for steadyGather, and are read at the next gap of steadyQuiet.
 	steadyGather = 8 * time.Millisecond
 	steadyQuiet  = 3 * time.Millisecond
-	// Within churn, deployFiles within burstGap are a deploy. That may pause for burstQuiet.
-	deployFiles = 16
 )
 
 // A rhythm tells from the times of events when the files that they marked should be read.
@@ -25,8 +23,6 @@ type rhythm struct {
 	burst       bool
 
 	steadyUntil time.Time
-	recent      [deployFiles - 1]time.Time // when the last files were marked; a ring
-	oldest      int
 	deployUntil time.Time
 }
 
@@ -40,14 +36,10 @@ func (r *rhythm) note(now time.Time, marked int, again, mayBeDir bool) {
 		r.first, r.burst = now, soon
 	}
 	r.last, r.burst = now, r.burst || marked > 1 || mayBeDir
-	if again {
-		return
-	}
-	if now.Sub(r.recent[r.oldest]) < burstGap {
-		r.deploying(now)
-	}
-	r.recent[r.oldest], r.oldest = now, (r.oldest+1)%len(r.recent)
 }
+
+// steady reports whether the last event was part of steady churn.
+func (r *rhythm) steady() bool { return r.last.Before(r.steadyUntil) }
 
 // deploying notes that more files are likely to follow, even if churn is steady.
 func (r *rhythm) deploying(now time.Time) { r.deployUntil = now.Add(burstQuiet) }
@@ -62,7 +54,7 @@ func (r *rhythm) restart(now time.Time) {
 func (r *rhythm) due() time.Time {
 	due := r.last.Add(singleQuiet)
 	switch {
-	case r.last.Before(r.steadyUntil):
+	case r.steady():
 		due = later(later(r.first.Add(steadyGather), r.last.Add(steadyQuiet)), r.deployUntil)
 	case r.burst:
 		due = r.last.Add(burstQuiet)

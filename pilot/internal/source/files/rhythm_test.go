@@ -54,8 +54,7 @@ func TestADeployIsReadWhole(t *testing.T) {
 		"slow":                    {nil, saves(start+time.Second, 3*ms, 100)},
 		"slow, after churn":       {saves(0, 10*ms, 100), saves(start, 3*ms, 100)},
 		"slow, among a few saves": {saves(0, 50*ms, 100), saves(start+20*ms, 3*ms, 100)},
-		"small, within churn":     {churn, saves(start+5*ms, 2*ms, 10)},
-		"stalling, within churn":  {churn, slices.Concat(saves(start, ms/10, 50), saves(start+80*ms, ms/10, 50))},
+		"quick, within churn":     {churn, saves(start+5*ms, 2*ms, 10)},
 	} {
 		read := readings(test.churn, test.deploy)
 		if first, last := read[test.deploy[0]], read[test.deploy[len(test.deploy)-1]]; first != last {

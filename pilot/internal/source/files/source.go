@@ -64,17 +64,20 @@ func (s *pathSource) Run(ctx context.Context, sink source.Sink) error {
 	s.lanes.inlet = sink
 	defer s.lanes.running.Wait()
 	s.watcher.Run(ctx, func(batches []source.Batch) {
-		s.report(batches)
+		sameHealth := s.report(batches)
 		for i, batch := range batches {
 			if len(batch.Changed) > 0 {
 				batches[i].Author = s.ownerOf(batch.Changed[0].Name)
 			}
 		}
-		if s.synced.HasSynced() {
-			s.lanes.submit(batches)
-		} else {
+		switch {
+		case !s.synced.HasSynced():
 			sink.Submit(batches...)
 			s.synced.Open()
+		case sameHealth && s.watcher.rhythm.steady():
+			s.lanes.submitAmidChurn(batches)
+		default:
+			s.lanes.submit(batches)
 		}
 	})
 	return nil
@@ -96,8 +99,8 @@ func (s *pathSource) ownerOf(file string) string {
 	return s.users[uid]
 }
 
-// report updates the health, and logs what is new in it.
-func (s *pathSource) report(paths []source.Batch) {
+// report updates the health, logs what is new in it, and reports whether it is as before.
+func (s *pathSource) report(paths []source.Batch) (same bool) {
 	health := slices.Clone(*s.health.Load())
 	for i, path := range paths {
 		log := s.watcher.opts.Log.With(zap.String("path", path.Part))
@@ -112,5 +115,5 @@ func (s *pathSource) report(paths []source.Batch) {
 		}
 		health[i] = now
 	}
-	s.health.Store(&health)
+	return slices.Equal(*s.health.Swap(&health), health)
 }
