@@ -22,7 +22,7 @@ test-web: ## Walk the status page in Chromium, with screenshots in bin/screensho
 walk-page: $(WEB_MODULES)
 	go build -race -o bin/race/ ./cmd/...
 	env PILOT_BIN=$(CURDIR)/bin/race/pilot PILOT_LOAD_BIN=$(CURDIR)/bin/race/pilot-load \
-		node --test --test-concurrency=1 --test-reporter=spec tests/web/*.test.js
+		node --test --test-concurrency=2 --test-reporter=spec tests/web/*.test.js
 
 $(WEB_MODULES): tests/web/package-lock.json
 	@$(TOOLS) node

@@ -254,6 +254,19 @@ describe("the status page", { skip, timeout: 600_000 }, () => {
     await inspect("overview-halted");
   });
 
+  it("shows that refusal beside an older one with the same text", async () => {
+    await page.route(/api\/v1\/status/, async (route) => {
+      /** @type {import("../../pilot/internal/admin/web/api.js").Status} */
+      const status = await (await route.fetch()).json();
+      await route.fulfill({ json: { ...status, refusals: [{ ...status.rollout.refusal, resources: [{ type: "listener", name: "older" }] }] } });
+    });
+    const older = page.getByRole("heading", { name: "Listener older" });
+    await older.waitFor();
+    assert.ok(await page.getByRole("heading", { name: /Listener storefront/ }).isVisible());
+    await page.unrouteAll({ behavior: "wait" });
+    await older.waitFor({ state: "detached" });
+  });
+
   it("leads from the refusal to its proxy, resource and line", async () => {
     const issues = region("Needs attention");
     await issues.locator("a.name").click();

@@ -142,7 +142,7 @@ describe("the status page of a fleet", { skip, timeout: 600_000 }, () => {
     await signIn(fleet.tokens.change);
     await begin("Abort");
     await dialog().locator("del", { hasText: "3s" }).waitFor();
-    await dialog().getByText("concerns 100 of 100 proxies").waitFor();
+    await dialog().getByText("concerns 2 canaries").waitFor();
     await inspect("confirm");
     await inspectOnPhone("confirm");
     await page.keyboard.press("Enter");
@@ -173,7 +173,7 @@ describe("the status page of a fleet", { skip, timeout: 600_000 }, () => {
     await button("Cancel").click();
     await seeWave(1);
     await act("Abort");
-    await see("An operator aborted it");
+    await see("Aborted: an operator aborted it");
     assert.equal((await rollout()).phase, "aborted");
   });
 
@@ -190,6 +190,7 @@ describe("the status page of a fleet", { skip, timeout: 600_000 }, () => {
     await seeHeading(`Revision ${first}`);
     await begin("Roll back");
     await dialog().locator("del", { hasText: "4s" }).waitFor();
+    await dialog().getByText("concerns 100 of 100 proxies").waitFor();
     await confirm("Roll back");
     await see(new RegExp(`Rolled back to ${first} .* by ana`));
     await region("History").getByText("Rolled back").waitFor();
@@ -241,6 +242,8 @@ describe("the status page of a fleet", { skip, timeout: 600_000 }, () => {
     assert.match(await plot.locator("path.canaries").first().getAttribute("d") ?? "", /L/);
     await inspect("rollout");
     await inspectOnPhone("rollout");
+    await act("Override the gate");
+    await region("Progress").getByText("Progressing").waitFor();
   });
 
   it("says that a replica does not answer, and leaves its proxies out", async () => {

@@ -2,7 +2,7 @@
 
 import { get, send } from "./client.js";
 import { h } from "./dom.js";
-import { askAll } from "./peers.js";
+import { plural } from "./format.js";
 
 /** @import { Diff, Rollout } from "../api.js" */
 /** @import { Query } from "./client.js" */
@@ -12,6 +12,7 @@ import { askAll } from "./peers.js";
  * @typedef {object} Plan what an action would do, worked out before it is confirmed
  * @property {Diff[]} diffs as each replica that answered sees it
  * @property {string} caption says what the diff is of
+ * @property {string} [reach] whom it changes, unless that is every proxy that the diff concerns
  * @property {(params: Query, hold: boolean) => Promise<unknown>} carryOut
  *
  * @typedef {object} Action
@@ -31,7 +32,10 @@ const running = ({ phase, waves, latest, serving }) => waves && latest !== servi
  * @param {"diff" | "rollback"} route
  * @param {Query} params
  */
-const diffsOf = async (fleet, route, params) => (await askAll(fleet, route, params)).map(({ answer }) => answer);
+async function diffsOf({ self, answering }, route, params) {
+  const others = answering.filter((replica) => replica !== self).map((replica) => get(route, params, replica).catch(() => []));
+  return (await Promise.all([get(route, params), ...others])).flat();
+}
 
 /**
  * @param {string} method
@@ -41,10 +45,11 @@ const diffsOf = async (fleet, route, params) => (await askAll(fleet, route, para
  * @returns {Action["plan"]}
  */
 const steer = (method, path, caption, back) => async (fleet) => {
-  const { serving, latest, wave } = fleet.rollout;
+  const { serving, latest, wave, reached } = fleet.rollout;
   return {
     diffs: await diffsOf(fleet, "diff", back ? { from: latest, to: serving } : { from: serving, to: latest }),
     caption,
+    reach: back ? plural(reached, "canary", "canaries") : undefined,
     // Two people who promote at once must not pass two waves. Stopping is safe in any wave.
     carryOut: (params) => send(method, path, { ...params, wave: path === "rollout/promote" ? String(wave) : "" }),
   };
@@ -72,9 +77,16 @@ export const actions = {
   },
   promote: {
     label: "Promote",
-    effect: "The present wave ends, whatever its gates wait for. A rollout that a gate has halted starts again without that gate.",
-    offered: ({ rollout }) => running(rollout) || rollout.phase === "halted" && !rollout.refusal && rollout.verdicts,
+    effect: "The present wave ends, whatever its gates wait for.",
+    offered: ({ rollout }) => running(rollout),
     plan: steer("POST", "rollout/promote", "What the next wave gets"),
+  },
+  override: {
+    label: "Override the gate",
+    effect: "The same revision rolls out again from its first wave, and the gate that halted it is no longer asked.",
+    grave: true,
+    offered: ({ rollout }) => rollout.phase === "halted" && !rollout.refusal && rollout.verdicts,
+    plan: steer("POST", "rollout/promote", "What the waves get"),
   },
   abort: {
     label: "Abort",

@@ -38,7 +38,6 @@ async function open(action, revision, refresh) {
   const id = ++latestOpening;
   fill(action, h("p.empty", {}, "Working out what would change…"));
   dialog.showModal();
-  forgetAnswers();
   try {
     const fleet = await loadFleet();
     const plan = await action.plan(fleet, revision);
@@ -76,15 +75,15 @@ function fill(action, content, confirm) {
  * @param {Plan} plan
  * @param {Fleet} fleet
  */
-function preview({ diffs, caption }, fleet) {
+function preview({ diffs, caption, reach: given }, fleet) {
   const [diff] = diffs;
   if (!diff) return undefined;
   /** @param {(reach: NonNullable<Diff["reach"]>) => number} part */
   const sum = (part) => diffs.reduce((total, { reach }) => total + (reach ? part(reach) : 0), 0);
   const partial = diffs.length < fleet.replicas.length ? `, on ${diffs.length} of ${fleet.replicas.length} replicas` : "";
   return h("section.card", { "aria-label": caption },
-    h("header", {}, h("h3", {}, caption), h("div.aside", {}, short(diff.from), " → ", short(diff.to),
-      ` · concerns ${count(sum((reach) => reach.proxies))} of ${proxies(sum((reach) => reach.connected))}${partial}`)),
+    h("header", {}, h("h3", {}, caption), h("div.aside", {}, h("span", {}, short(diff.from), " → ", short(diff.to)),
+      `concerns ${given ?? `${count(sum((reach) => reach.proxies))} of ${proxies(sum((reach) => reach.connected))}${partial}`}`)),
     h("div.preview", { tabindex: 0 }, changeList(diff)));
 }
 

@@ -80,7 +80,7 @@ function refusalIssue(refusal, { rollout }, proxy) {
     others.map((ref) => h("p", {}, "or ", link(ref))),
     h("pre.message", {}, refusal.message),
     "count" in refusal && refusers(refusal),
-    halted && h("p.muted", {}, "This halted the rollout, and the canaries have gone back to the revision in service."));
+    halted && h("p.muted", {}, "This halted the rollout."));
 }
 
 /** @param {RefusalGroup} group */

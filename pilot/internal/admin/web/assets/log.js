@@ -2,7 +2,7 @@
 
 import { get } from "./client.js";
 import { h } from "./dom.js";
-import { capitalize, clock } from "./format.js";
+import { clock } from "./format.js";
 import { paged, pageSize } from "./pager.js";
 import { ago, badge, revisionLink, searchBox, second, table } from "./parts.js";
 
@@ -10,7 +10,7 @@ import { ago, badge, revisionLink, searchBox, second, table } from "./parts.js";
 export async function logPage(params) {
   const { q = "" } = params;
   const { entries } = await get("log");
-  const found = entries.toReversed().filter(({ kind, revision, who, reason, message }) =>
+  const found = entries.toReversed().sort((a, b) => Date.parse(b.at) - Date.parse(a.at)).filter(({ kind, revision, who, reason, message }) =>
     [kind, revision, who, reason, message].some((field) => field?.toLowerCase().includes(q.trim().toLowerCase())));
   const { list: { shown }, pager } =
     await paged("log", params, "newest first", async (offset) => ({ matched: found.length, shown: found.slice(offset, offset + pageSize) }));
@@ -25,5 +25,5 @@ export async function logPage(params) {
 
 /** @param {import("../api.js").LogEntry} entry */
 function row({ at, kind, revision, who, reason, message }) {
-  return { cells: [[clock(at), h("small", {}, ago(at))], badge(kind), [capitalize(message), second(reason && `“${reason}”`)], who, revisionLink(revision)] };
+  return { cells: [[clock(at), h("small", {}, ago(at))], badge(kind), [message, second(reason && `“${reason}”`)], who, revisionLink(revision)] };
 }

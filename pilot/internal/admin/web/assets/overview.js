@@ -24,7 +24,7 @@ export async function overviewPage(_, fleet) {
     h("div.columns.even", { id: "columns" },
       rolloutCard(fleet, true),
       card("convergence", "Convergence time", samples.length > 1 ? "on the slowest replica" : "from a change to its acknowledgement", convergenceChart(samples))),
-    sharesText(fleet) && sharesCard(fleet),
+    sharesCard(fleet),
     h("div.columns.even", { id: "inventory" }, sourcesCard(fleet), servedCard(fleet)),
     warningsCard(fleet),
   ];
@@ -71,7 +71,7 @@ const typeNames = { endpoint: "Endpoint sets", route: "Route tables" };
 /** @param {Fleet} fleet */
 function servedCard({ resources = {}, replicas, certificates, version, started }) {
   const counts = Object.entries(resources).map(([type, n]) => [typeNames[type] ?? `${label(type)}s`, n > 0 && count(n)]);
-  return card("served", "In service", [`pilot ${version}, started `, ago(started)],
+  return card("served", "In service", h("span", {}, `pilot ${version}, started `, ago(started)),
     h("div.body", {}, facts({
       Replicas: h("a", { href: "#/replicas" }, count(replicas.length || 1)),
       ...Object.fromEntries(counts),

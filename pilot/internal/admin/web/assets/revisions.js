@@ -5,7 +5,7 @@ import { address, amend, href } from "./address.js";
 import { changeList, compare } from "./changes.js";
 import { get } from "./client.js";
 import { h } from "./dom.js";
-import { capitalize, clock, plural, proxies } from "./format.js";
+import { clock, plural, proxies } from "./format.js";
 import { haltingRefusal, issuesCard } from "./issues.js";
 import { ago, badge, card, facts, short } from "./parts.js";
 import { countByRevision } from "./shares.js";
@@ -83,7 +83,7 @@ async function details(to, revisions, params, fleet) {
   return [
     card("revision", `Revision ${to.name}`, earlier && actionButtons(fleet, ["rollback"], to.name), h("div.body", {},
       facts({ Outcome: to.outcome && badge(to.outcome), Made: clock(to.at), Cause: to.cause, Author: to.author, Commit: short(to.commit) }),
-      to.why && h("p.note.warn", {}, capitalize(to.why)))),
+      to.why && h("p.note.warn", {}, to.why))),
     to.latest && issuesCard({ refusals: haltingRefusal(fleet) }, fleet),
     typeof from === "string" ? noChanges(from, choice) : await comparison(from, to, params, choice),
   ];

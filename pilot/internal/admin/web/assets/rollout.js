@@ -6,7 +6,7 @@ import { orRefusal, serverNow, StatusError } from "./client.js";
 import { h } from "./dom.js";
 import { capitalize, count, duration, plural, proxies } from "./format.js";
 import { haltingRefusal, issuesCard } from "./issues.js";
-import { ago, badge, card, facts, meter, proxyLink, revisionLink, tone } from "./parts.js";
+import { ago, badge, card, facts, label, meter, proxyLink, revisionLink, tone } from "./parts.js";
 import { trafficCard } from "./plot.js";
 import { sharesCard } from "./shares.js";
 
@@ -44,6 +44,7 @@ export function rolloutCard(fleet, brief) {
   if (!rollout.serving) return card("rollout", "Rollout", "", h("p.empty", {}, "No revision is served yet."));
   const running = inWaves(rollout);
   const { concerned, reached, acknowledged } = running ? rollout : { concerned: counts.total, reached: counts.total, acknowledged: counts.synced };
+  const stopped = phase === "halted" || phase === "aborted";
   const plan = waves.length ? "The next revision goes out in these waves." : "Each revision goes to all proxies at once.";
   const untilNext = rollout.nextWave ? Date.parse(rollout.nextWave) - serverNow() : 0;
   /** @param {number} number of a wave, from 1 */
@@ -63,14 +64,16 @@ export function rolloutCard(fleet, brief) {
     waves.length > 0 && h("ol.waves", { "aria-label": "Waves" }, waves.map((size, i) =>
       h(`li.${stage(i + 1)}`, { "aria-current": running && i + 1 === wave && "step" }, waveText(size, i + 1)))),
     concerned > 0 && h("div", {},
-      meter([["good", acknowledged], [phase === "halted" ? "bad" : "busy", reached - acknowledged], ["rest", concerned - reached]]),
+      meter([[stopped ? tone(phase) : "good", acknowledged], [stopped ? tone(phase) : "busy", reached - acknowledged], ["rest", concerned - reached]]),
       h("p.caption", {}, running
         ? `Sent to ${count(reached)} of the ${proxies(concerned)} that it concerns; ${count(acknowledged)} acknowledged`
         : `${count(acknowledged)} of ${proxies(concerned)} acknowledged`)),
     !brief && running && canaries.length > 0 && h("p.muted", {}, "Canaries: ",
       canaries.slice(0, mostCanariesNamed).map((id, i) => [i > 0 && ", ", proxyLink({ id })]), reached > mostCanariesNamed && " and others"),
-    h("p.muted", {}, capitalize(rollout.message ?? (running ? "" : plan))),
-    actionButtons(fleet, ["pause", "resume", "retry", "promote", "abort", ...(phase === "complete" ? ["rollback"] : [])]),
+    stopped
+      ? h(`p.note.${tone(phase)}`, {}, h("b", {}, `${label(phase)}: `), rollout.message, ". The canaries are back on the revision in service.")
+      : h("p.muted", {}, capitalize(rollout.message ?? (running ? "" : plan))),
+    actionButtons(fleet, ["pause", "resume", "retry", "promote", "override", "abort", ...(phase === "complete" ? ["rollback"] : [])]),
     !fleet.caller.mayChange && !brief && h("p.muted", {}, "You may read, but not change. Pausing, promoting and rolling back need the right to change.")));
 }
 
@@ -96,7 +99,7 @@ function drainText({ address, zone, cluster, act: { reason } }) {
 /** @param {Verdict[]} verdicts */
 function gatesCard(verdicts) {
   return card("gates", "Gates", plural(verdicts.length, "verdict"), h("ul.list", {},
-    verdicts.map(({ gate, answer, reason = "", inconclusive }) => h("li.issue.wide", {},
+    verdicts.toSorted((a, b) => Number(b.answer === "halt") - Number(a.answer === "halt")).map(({ gate, answer, reason = "", inconclusive }) => h("li.issue.wide", {},
       badge(inconclusive && answer !== "halt" ? "inconclusive" : answer),
       h("div", {}, h("h3", {}, h("b", {}, capitalize(gate))), h("p.muted", {}, reason)))),
     h("li.muted", {}, "A gate that is not listed has nothing against this wave.")));

@@ -46,7 +46,7 @@ export function sharesCard(fleet) {
       ],
     };
   };
-  return shares.length > 0 && card("shares", "Proxies on each revision", proxies(total(shares)),
+  return sharesText(fleet) && card("shares", "Proxies on each revision", proxies(total(shares)),
     table(["View", ...revisions.map((revision) => `${roleOf(revision, fleet).name} ${revision.slice(0, 12)}`), "Share"], views.map(row)));
 }
 

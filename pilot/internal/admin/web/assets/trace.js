@@ -76,7 +76,7 @@ function ending({ outcome, cluster, status }) {
 /** @param {Step} step */
 function step({ type, name, origin, detail, doubt, misses = [], missCount = 0 }) {
   return h(`li.${name ? doubt ? "warn" : "busy" : "bad"}`, {}, h("span.muted", {}, label(type)), h("div", {},
-    h("div.line", {}, name ? h("code.name", {}, name) : "Nothing matches", origin && h("code.place", {}, origin), doubt && h("span.badge.warn", {}, "May send it elsewhere")),
+    h("div.line", {}, name ? h("code.name", {}, name) : "Nothing matches", origin && h("code.place", {}, origin)),
     second(detail),
     misses.length > 0 && h("details", { open: !name }, h("summary", {}, `${missCount} passed over`),
       misses.map((miss) => h("small", {}, h("code", {}, miss.name), miss.origin && ` (${miss.origin})`, `: ${miss.why}`)))));
