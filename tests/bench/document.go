@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
+	"time"
 
 	"sigs.k8s.io/yaml"
 )
@@ -31,7 +34,34 @@ func serviceList(services int) string {
 	return b.String()
 }
 
-// largeDocument shows the memory that it takes to start on one large document.
+// peakOn returns the peak memory of a server that has started on one file of services.
+func (b *bench) peakOn(ctx context.Context, server, name, text string, services int) (peak float64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
+	defer cancel()
+	scratch, err := os.MkdirTemp("", "xdspilot-bench-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(scratch)
+	path := filepath.Join(scratch, name)
+	if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+		return 0, err
+	}
+	s := site{trial: &trial{ctx: ctx, framing: delta}}
+	if s.process, err = b.startProcess(ctx, server, path, scratch); err != nil {
+		return 0, err
+	}
+	s.restingCPU() // it saves its state after it is ready
+	peak = s.peakMemory()
+	p, err := s.probe("edge")
+	if last := fmt.Sprint("service-", services-1); err == nil {
+		err = errors.Join(p.subscribe("endpoint.v3.ClusterLoadAssignment", last), p.await(last))
+	}
+	return peak, errors.Join(err, s.stop())
+}
+
+// largeDocument shows the memory that one large document adds to that of a server with a tiny one,
+// most of which is the program itself.
 func (b *bench) largeDocument(ctx context.Context) error {
 	const most = 15
 	services := b.growth * b.services
@@ -41,23 +71,61 @@ func (b *bench) largeDocument(ctx context.Context) error {
 		return err
 	}
 	for _, file := range [][2]string{{"YAML", asYAML}, {"JSON", string(asJSON)}} {
-		format, text := file[0], file[1]
-		err := b.trySite(ctx, map[string]string{"all." + strings.ToLower(format): text}, func(s site) error {
-			peak, size := s.peakMemory(), float64(len(text))
-			b.report.check(delta, fmt.Sprintf("One document of %s services in %s: its size, and the server's peak memory", count(services), format),
-				fmt.Sprintf("%s and %s, %s", mebibytes(size), mebibytes(peak), times(peak/size)), fmt.Sprintf("under %d×", most), peak < most*size)
-			p, err := s.probe("edge")
+		format, text, size := file[0], file[1], float64(len(file[1]))
+		var peak, added [2]float64
+		for i, server := range []string{xdspilot, released} {
+			idle, err := b.peakOn(ctx, server, "all.yaml", serviceList(1), 1)
 			if err != nil {
 				return err
 			}
-			last := fmt.Sprint("service-", services-1)
-			return errors.Join(p.subscribe("endpoint.v3.ClusterLoadAssignment", last), p.await(last))
-		})
+			if peak[i], err = b.peakOn(ctx, server, "all."+strings.ToLower(format), text, services); err != nil {
+				return err
+			}
+			added[i] = (peak[i] - idle) / size
+		}
+		b.report.check(delta, fmt.Sprintf("One document of %s of %s: the peak memory that it adds, by its size", mebibytes(size), format),
+			fmt.Sprintf("%s, and %s in all (%s: %s, and %s)", times(added[0]), mebibytes(peak[0]), released, times(added[1]), mebibytes(peak[1])),
+			fmt.Sprintf("under %d×", most), added[0] < most)
+	}
+	return nil
+}
+
+// slowFile shows that a file which is slow to read does not hold up endpoints in another.
+func (b *bench) slowFile(ctx context.Context) error {
+	endpoints := func(address string) string {
+		return fmt.Sprintf(`resources: [{"@type": %sendpoint.v3.ClusterLoadAssignment, cluster_name: backend,
+  endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: %s, port_value: 80}}}}]}]}]`, typePrefix, address)
+	}
+	services := b.growth * b.services
+	return b.trySite(ctx, map[string]string{"endpoints.yaml": endpoints("127.0.0.1")}, func(s site) error {
+		p, err := s.probe("edge")
 		if err != nil {
 			return err
 		}
-	}
-	return nil
+		last, slow := fmt.Sprint("service-", services-1), serviceList(services)
+		if err = errors.Join(p.subscribe("endpoint.v3.ClusterLoadAssignment", "backend"), p.await("127.0.0.1")); err != nil {
+			return err
+		}
+		idle, start := s.restingCPU(), time.Now()
+		if err = s.save("slow.yaml", slow); err != nil {
+			return err
+		}
+		// The two must not be taken for one deploy, which arrives whole.
+		for s.cpu()-idle < 200*time.Millisecond && time.Since(start) < time.Second {
+			time.Sleep(10 * time.Millisecond)
+		}
+		edited := time.Now()
+		if err = errors.Join(s.save("endpoints.yaml", endpoints("127.9.9.254")), p.await("127.9.9.254")); err != nil {
+			return err
+		}
+		quick := time.Since(edited)
+		err = errors.Join(p.subscribe("cluster.v3.Cluster"), p.await(last))
+		if whole := time.Since(start); err == nil {
+			b.report.check(delta, fmt.Sprintf("An edit of endpoints while a file of %s services is read: time to a proxy, and that of the file", count(services)),
+				milliseconds(quick.Seconds())+" and "+milliseconds(whole.Seconds()), "under a tenth of it", quick < whole/10)
+		}
+		return err
+	})
 }
 
 // A hostLayout is a way to write the route configuration "web", and its hosts, in one file.

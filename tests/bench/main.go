@@ -63,6 +63,7 @@ func (b *bench) scenarios() []scenario {
 		{"reconnect", b.forEachFraming(b.reconnect)},
 		{"document", b.largeDocument},
 		{"hosts-file", b.hostsInOneFile},
+		{"slow-file", b.slowFile},
 		{"watchers", b.watchers},
 		{"nodes", b.nodeConfigs},
 		{"hosts", b.manyHosts},

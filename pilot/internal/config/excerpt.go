@@ -114,8 +114,14 @@ func isHarmless(line string) bool {
 }
 
 func hasSecretWord(text []byte) bool {
-	text = bytes.ToLower(text)
-	return slices.ContainsFunc(secretWords, func(word string) bool { return bytes.Contains(text, []byte(word)) })
+	const block, overlap = 64 << 10, 32 // a whole file in lower case would double its memory
+	for start := 0; start < len(text); start += block {
+		lower := bytes.ToLower(text[start:min(len(text), start+block+overlap)])
+		if slices.ContainsFunc(secretWords, func(word string) bool { return bytes.Contains(lower, []byte(word)) }) {
+			return true
+		}
+	}
+	return false
 }
 
 // mayHoldSecrets reports whether the file could hold a sensitive value at all. If

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"regexp"
 	"runtime"
 	"slices"
@@ -59,6 +60,10 @@ func requireSameAsWhole(t rapid.TB, r Reader, text string) (spans int, file *Fil
 	want, _, whole := outcome(r, text)
 	if isJSON([]byte(text)) && len(whole.Groups) == 0 && len(file.Groups) == 0 {
 		return spans, file // a large file that is skipped is not judged further
+	}
+	isSyntaxError := func(line string) bool { return strings.Contains(line, "error: invalid YAML") }
+	if slices.ContainsFunc(want, isSyntaxError) && slices.ContainsFunc(got, isSyntaxError) {
+		return spans, file // which of two faults the parser reports depends on how far it has looked ahead
 	}
 	if !slices.Equal(want, got) {
 		t.Fatalf("(-whole +folded):\n%s\nin:\n%s", cmp.Diff(want, got), text)
@@ -209,6 +214,28 @@ func TestMangledConfigsAreReadTheSameWhenFolded(t *testing.T) {
 			requireSameAsWhole(t, reader, short.Replace(strings.Join(edited, "")))
 		}
 		runtime.KeepAlive(first)
+	})
+}
+
+// Short texts of random marks reach the corners of the grammar that edits of a config do not.
+func TestRandomYAMLIsReadTheSameWhenFolded(t *testing.T) {
+	starts := []string{"- ", "- ", "- ", "-", "- - ", "k: ", "l:", "- k: ", "- k:", "? ", ": ", "", "# ", "---", "<<: "}
+	values := []string{"a", "a", "0", "b c", "é", `"a"`, `'a'`, "[a, b]", "[0, [a,b], {k: v},]", "{k: [a, b]}", "*x", "&x a", "&x", "!t", "|", "|+", ">2", ""}
+	marks := []string{"[", "]", "{", "}", ",", ", ", ":", ": ", "? ", `"`, "'", " #", "#", "\t", " ", "-", `\`, "\n", "*x", "0"}
+	rapid.Check(t, func(t *rapid.T) {
+		random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
+		pick := func(from []string) string { return from[random.IntN(len(from))] }
+		for range 20 {
+			text := pick([]string{"", "k:\n", "- &x [y]\n", "j: &x {m: n}\nk:\n", "k: [\n"})
+			for range 1 + random.IntN(5) {
+				text += pick([]string{"", "", "", " ", "  ", "  ", "    "}) + pick(starts) + pick(values)
+				for random.IntN(4) == 0 {
+					text += pick(marks) + pick(values)
+				}
+				text += "\n"
+			}
+			requireSameAsWhole(t, Reader{spanSizes: tinySpans(2 + random.IntN(30))}, text+pick([]string{"", "", "", "]", "- a"}))
+		}
 	})
 }
 

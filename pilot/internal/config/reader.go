@@ -107,6 +107,9 @@ func (r Reader) read(name string, data []byte) (*fileBuilder, Problems) {
 		if text = b.respelled; text == nil || budget < 0 {
 			return b, b.finish()
 		}
+		// More places may follow, and with folds all that is before each is decoded and not only parsed.
+		r.spanSizes = defaultSpanSizes
+		r.spanSizes.file = respellBudget / 16
 	}
 }
 

@@ -58,7 +58,8 @@ func (e *expander) visit(parsed *yaml.Node, depth int) (*node, extent) {
 	if len(parsed.Content) > 0 {
 		n.Content = make([]*node, 0, len(parsed.Content))
 	}
-	for _, child := range parsed.Content {
+	for i, child := range parsed.Content {
+		parsed.Content[i] = nil // so that the two trees are never whole at once
 		var inner extent
 		if !e.isPlaceholder(child, parsed) {
 			var plain *node
