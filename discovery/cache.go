@@ -73,6 +73,7 @@ const (
 	opAggregateAlias
 	opRoutedToAliases
 	opChunk
+	opJoinedBody
 )
 
 // on returns the cache key of the operation on the given inputs.

@@ -27,9 +27,13 @@ func liveHeap() int {
 	return int(stats.HeapAlloc)
 }
 
-func TestASmallResponseCopiesNoResource(t *testing.T) {
-	resources := newSet(bulkyEndpoints(30, 100)...)
-	b := (&cache{}).body(contents{typ: Endpoint, resources: resources})
+func TestASmallResponseIsCopiedOnlyOnceItIsShared(t *testing.T) {
+	resources, c := newSet(bulkyEndpoints(30, 100)...), &cache{limit: 1 << 20}
+	of := contents{typ: Endpoint, resources: resources}
+	b, second, third := c.body(of), c.body(of), c.body(of)
+	if len(second.chunks) != 1 || third != second || !slices.Equal(second.chunks.Materialize(), b.chunks.Materialize()) {
+		t.Errorf("a shared response has %d chunks, or differs from the first", len(second.chunks))
+	}
 	for i, r := range resources.list() {
 		if &b.chunks[1+i].ReadOnlyData()[0] != &r.wire.sotw()[0] {
 			t.Fatalf("%s was copied", r.key)

@@ -3,6 +3,7 @@ package discovery
 import (
 	"slices"
 	"strconv"
+	"sync/atomic"
 
 	"google.golang.org/grpc/mem"
 )
@@ -18,9 +19,13 @@ const (
 	numFramings
 )
 
-// fewResources is the most that a response sends straight from the resources' own bytes.
-// Such a response is often one client's alone, so a copy would serve no other.
-const fewResources = 256
+const (
+	// fewResources is the most that a response sends straight from the resources' own bytes.
+	// Such a response is often one client's alone, so a copy would serve no other.
+	fewResources = 256
+	// It is not worth joining fewer than fewChunks, or any that are larger than smallChunk on average.
+	fewChunks, smallChunk = 4, 2 << 10
+)
 
 const wrapperURL = urlPrefix + "envoy.service.discovery.v3.Resource"
 
@@ -55,7 +60,7 @@ func parseNonce(s string) nonce {
 // buffers makes one allocation if the body has few chunks, as most that are pushed do.
 func (r response) buffers() mem.BufferSlice {
 	own := new(struct {
-		all   [4]mem.Buffer
+		all   [fewChunks]mem.Buffer
 		tail  mem.SliceBuffer
 		bytes [24]byte
 	})
@@ -85,14 +90,23 @@ type body struct {
 	versionText string
 	chunks      mem.BufferSlice
 	size        int
+	used        atomic.Bool
 }
 
 func (c *cache) body(of contents) *body {
 	key := opBody.on(digestOfNumber(of.typ), digestOfNumber(of.framing), digestOfFlag(of.ttls),
 		digestOfFlag(of.heartbeat), of.version, of.resources.digest(), of.removed.digest())
-	return cached(c, key, func() (*body, int) {
+	b := cached(c, key, func() (*body, int) {
 		b := of.encode(c)
 		return b, b.size
+	})
+	if len(b.chunks) < fewChunks || b.size/len(b.chunks) > smallChunk || !b.used.Swap(true) {
+		return b
+	}
+	// gRPC spends time on each chunk for each stream, so a body that turns out to be shared is joined.
+	return cached(c, opJoinedBody.on(key), func() (*body, int) {
+		joined := mem.BufferSlice{mem.SliceBuffer(b.chunks.Materialize())}
+		return &body{contents: of, versionText: b.versionText, chunks: joined, size: b.size}, b.size
 	})
 }
 
