@@ -51,7 +51,7 @@ type Config struct {
 	// Debounce is how long views must be left alone before a change is pushed,
 	// and DebounceMax is the longest that this may delay it. A change to the
 	// live layer alone does not wait. While changes of any kind keep coming, a large
-	// fleet gets them merged, about every 150 ms or DebounceMax if that is less.
+	// fleet gets them merged, about every 140 ms or DebounceMax if that is less.
 	Debounce, DebounceMax time.Duration
 
 	// AckTimeout is how long a proxy may take to answer before it counts as stuck.

@@ -12,9 +12,9 @@ import (
 const (
 	// pushSpacing, divided by the processors, is the time that is set aside for each push.
 	// A push takes about a fifth of it.
-	pushSpacing = 300 * time.Microsecond
+	pushSpacing = 280 * time.Microsecond
 	// longestRound bounds the time that is set aside for a push to every stream.
-	longestRound = 150 * time.Millisecond
+	longestRound = 140 * time.Millisecond
 	// pushCredit lets two rounds go without a pause, so that occasional changes never wait.
 	pushCredit = 2 * longestRound
 

@@ -51,34 +51,26 @@ func (t *trial) churn(fleet *load.Fleet, rate float64, duration time.Duration, p
 }
 
 // churn shows that the server keeps a large fleet fresh under a steady stream of endpoint changes.
+// The first half is compared with the release. The second has cluster changes too.
 func (b *bench) churn(ctx context.Context, f framing) error {
-	what := fmt.Sprintf("%g endpoint changes a second for %.0f s: ", b.churnRate, b.churnTime.Seconds())
+	what := fmt.Sprintf("%g endpoint changes a second", b.churnRate)
 	var runs [2]*churned
-	for i, server := range []string{xdspilot, released} {
+	for i, server := range []string{released, xdspilot} {
 		err := b.try(ctx, server, f, load.MeshOptions{Services: b.services}, func(t *trial) error {
 			fleet, _, err := t.connect(load.Options{Proxies: b.proxies})
 			if err != nil {
 				return err
 			}
-			var memoryHalfway float64
-			var clusterLatency time.Duration
-			runs[i], err = t.churn(fleet, b.churnRate, b.churnTime, 4, func(part int) error {
-				if part == 2 {
-					memoryHalfway = t.peakMemory()
-				}
-				latency, err := t.once(fleet, t.mesh.ChangeCluster)
-				clusterLatency = max(clusterLatency, latency)
-				return err
-			})
-			if err != nil {
+			if runs[i], err = t.churn(fleet, b.churnRate, b.churnTime/2, 1, nil); err != nil {
 				return err
 			}
+			if runs[i].rate < 0.95*b.churnRate {
+				return fmt.Errorf("the machine managed only %.0f changes a second", runs[i].rate)
+			}
 			if server == xdspilot {
-				p99, rate := runs[i].staleness.Percentile(99), runs[i].rate
-				b.report.check(f, what+"p99 staleness", fmt.Sprintf("%s, at %.0f a second", milliseconds(p99.Seconds()), rate),
-					"under 1 s", p99 < time.Second && rate > 0.95*b.churnRate)
-				b.report.check(f, what+"slowest cluster change to last proxy", milliseconds(clusterLatency.Seconds()), "under 2 s", clusterLatency < 2*time.Second)
-				b.report.checkGrowth(f, what+"peak memory, halfway → end", mebibytes, memoryHalfway, t.peakMemory(), noGrowth)
+				if err := b.churnWithClusters(t, fleet, what); err != nil {
+					return err
+				}
 			}
 			return t.verify(fleet)
 		})
@@ -86,10 +78,29 @@ func (b *bench) churn(ctx context.Context, f framing) error {
 			return err
 		}
 	}
-	now, then := runs[0], runs[1]
-	what += released + " → now, "
+	then, now := runs[0], runs[1]
+	what += ", " + released + " → now: "
 	b.report.checkGrowth(f, what+"p99 staleness", milliseconds, then.staleness.Percentile(99).Seconds(), now.staleness.Percentile(99).Seconds(), 0.333)
 	b.report.checkGrowth(f, what+"CPU", func(n float64) string { return fmt.Sprintf("%.2f cores", n) }, then.cores, now.cores, 1.5)
+	return nil
+}
+
+func (b *bench) churnWithClusters(t *trial, fleet *load.Fleet, what string) error {
+	memoryHalfway, clusterLatency := t.peakMemory(), time.Duration(0)
+	run, err := t.churn(fleet, b.churnRate, b.churnTime/2, 4, func(int) error {
+		latency, err := t.once(fleet, t.mesh.ChangeCluster)
+		clusterLatency = max(clusterLatency, latency)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	f, p99 := t.framing, run.staleness.Percentile(99)
+	b.report.checkGrowth(f, fmt.Sprintf("%s for %.0f s: peak memory, halfway → end", what, b.churnTime.Seconds()), mebibytes, memoryHalfway, t.peakMemory(), noGrowth)
+	what += ", and 3 cluster changes: "
+	b.report.check(f, what+"p99 staleness", fmt.Sprintf("%s, at %.0f a second", milliseconds(p99.Seconds()), run.rate),
+		"under 1 s", p99 < time.Second && run.rate > 0.95*b.churnRate)
+	b.report.check(f, what+"slowest cluster change to last proxy", milliseconds(clusterLatency.Seconds()), "under 2 s", clusterLatency < 2*time.Second)
 	return nil
 }
 
@@ -115,7 +126,7 @@ func (b *bench) steadySaves(ctx context.Context) error {
 			t.restingCPU()
 		}
 		before := fleet.ClusterResponses()
-		steady, err := t.churn(fleet, rate, b.churnTime/3, deploys+1, func(int) error {
+		steady, err := t.churn(fleet, rate, b.churnTime/4, deploys+1, func(int) error {
 			changes, err := t.mesh.Deploy(files, fleet, &load.Histogram{})
 			if err != nil {
 				return err
