@@ -68,6 +68,10 @@ func (c *cluster) testWebhook(t *testing.T) {
 		}
 	}
 	stranger.applySpec("not-ours", misspelt).OK(t)
+	odd := s.applySpec("odd", specOf(conf.Typed("config.endpoint.v3.ClusterLoadAssignment", "cluster_name: a",
+		"policy: {drop_overloads: [{category: a, drop_percentage: {numerator: 1}}, {category: b, drop_percentage: {numerator: 1}}]}")), "--dry-run=server")
+	odd.OK(t)
+	expectContains(t, odd.Stderr, "Warning: webhook/odd: ", "more than one category")
 
 	// What an object names may come after it.
 	s.applySpec("early", specOf(conf.Route("r", conf.To(s.portName("late"))), listener("early", conf.TLS(conf.ADS, "webhook/key")))).OK(t)
