@@ -168,6 +168,9 @@ func (m *machine) replaceSubscription(w *watch, list *names) {
 	gained := next.wildcard && !w.wildcard || w.typ.fullState() && !w.names.includes(next.names)
 	m.subscribe(w, next)
 	w.mustReply = (w.mustReply || gained) && (next.wildcard || next.names != nil)
+	if m.language == java && next.names == nil && !next.wildcard {
+		w.flights = nil // it drops, unanswered, a response of a type that it no longer watches
+	}
 }
 
 // originalsOf returns the resources from which the server may make those that a gRPC client asks

@@ -110,8 +110,9 @@ func (s *scenario) do(command string, args []string) {
 	case "open":
 		s.peer.open(typeNamed(args[0]))
 	case "client":
-		s.grpc, s.aggregated, s.identity = args[0] == "grpc" || args[0] == "c-core", args[0] != "per-type", strings.Join(args[1:], "")
-		s.ip, s.language = netip.MustParseAddr("10.0.0.7"), map[string]language{"c-core": cCore}[args[0]]
+		s.language = map[string]language{"c-core": cCore, "java": java}[args[0]]
+		s.grpc, s.aggregated, s.identity = args[0] == "grpc" || s.language != otherLanguage, args[0] != "per-type", strings.Join(args[1:], "")
+		s.ip = netip.MustParseAddr("10.0.0.7")
 		s.ttls, s.past = !s.grpc, nil
 		s.connect()
 	case "status":

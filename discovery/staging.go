@@ -150,6 +150,7 @@ type language uint8
 const (
 	otherLanguage language = iota
 	cCore
+	java
 	nodeJS
 )
 
@@ -157,6 +158,8 @@ func languageOf(userAgent string) language {
 	switch {
 	case strings.HasPrefix(userAgent, "gRPC C-core"):
 		return cCore
+	case strings.HasPrefix(userAgent, "gRPC Java"):
+		return java
 	case strings.HasPrefix(userAgent, "gRPC Node"):
 		return nodeJS
 	}

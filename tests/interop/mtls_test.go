@@ -1,9 +1,12 @@
 package interop_test
 
 import (
+	"context"
 	"crypto/tls"
 	"fmt"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -59,7 +62,12 @@ func (t *tour) switchMutualTLS() {
 	}
 	awaitServers(plaintext)
 
-	traffic := t.busyCalls("secure")
+	var refused atomic.Int64
+	call := t.caller("secure")
+	if t.name == "Node" {
+		call = countingRefusals(call, &refused)
+	}
+	traffic := harness.StartBusyTraffic(t.T, call, call, call, call)
 	step := func(what string, clusters []string, servers transport) {
 		apply(clusters, servers)
 		awaitServers(servers)
@@ -94,7 +102,26 @@ func (t *tour) switchMutualTLS() {
 	results.set(t.T, wrongIdentity, t.language, "gets no call", "")
 
 	change(mtls, plaintext)
-	results.set(t.T, mutualTLS, t.language, finish(traffic), "")
+	result, note := finish(traffic), ""
+	if t.name == "Node" {
+		result, note = fmt.Sprintf("%s, and %d more were refused", result, refused.Load()), nodeRefusesCalls
+	}
+	results.set(t.T, mutualTLS, t.language, result, note)
+}
+
+const nodeRefusesCalls = "Node's server.ts closes a connection with a single GOAWAY, so a draining server refuses the calls that are on their way. " +
+	"Its retrying-call.ts repeats a call once, and a second server that drains just then refuses it again. A retry policy covers that."
+
+// countingRefusals counts the calls that a server refused before it had seen them, and makes each once more.
+func countingRefusals(call harness.Caller, refused *atomic.Int64) harness.Caller {
+	return func(ctx context.Context) (string, error) {
+		name, err := call(ctx)
+		if err != nil && strings.Contains(err.Error(), "Stream refused by server") {
+			refused.Add(1)
+			return call(ctx)
+		}
+		return name, err
+	}
 }
 
 // callOnce uses a new connection, which is plaintext if config is nil.
