@@ -75,7 +75,7 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 		if err != nil {
 			return err
 		}
-		reader.Kubectl = useKube
+		reader.Kubectl, reader.Memory = useKube, new(config.Memory) // some files are read again below
 		opts = offline.options(opts)
 		opts.Reader = &reader
 		opts.Secrets.Open = !authenticated && len(opts.Secrets.To) == 0

@@ -174,6 +174,28 @@ func TestAnEditReadsLittleMoreThanItChanges(t *testing.T) {
 	}
 }
 
+func TestALargeFileIsKeptInLessThanItsSizeAndStillPlacesProblems(t *testing.T) {
+	const n = 10000
+	var before, after runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&before)
+	data := []byte(types.Replace(routesHead + hosts(n, "  ")))
+	size := int64(len(data))
+	file, problems := check.Reader{}.Read("test.yaml", data)
+	if len(problems) > 0 {
+		t.Fatal(problems[0])
+	}
+	runtime.GC()
+	runtime.ReadMemStats(&after)
+	if kept := int64(after.HeapAlloc) - int64(before.HeapAlloc); kept > size {
+		t.Errorf("%d bytes are kept of a file of %d", kept, size)
+	}
+	p := config.OriginOf(file.Groups[0].Resources[1]).Errorf("virtual_hosts[8999].domains[0]", "taken")
+	if p.Line != 5+3*8999+2 || p.Column != 15 || p.Source != "    domains: [host-9000.example.com]" {
+		t.Errorf("got %s", p.Detail())
+	}
+}
+
 func listenerWithManager(fields string) string {
 	return "resources: [{$Listener, name: a, $Address, filter_chains: [{filters: [{name: http, typed_config: {$Manager, stat_prefix: a, " + fields + "}}]}]}"
 }

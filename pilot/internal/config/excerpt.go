@@ -130,7 +130,7 @@ func (s *source) mayHoldSecrets() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.secretive == nil {
-		s.secretive = new(hasSecretWord(s.text))
+		s.secretive = new(hasSecretWord(s.content()))
 	}
 	return *s.secretive || s.sensitive || hasPrivateTypes.Load()
 }

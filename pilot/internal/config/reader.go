@@ -79,7 +79,9 @@ type Reader struct {
 // served.
 func (r Reader) Read(name string, data []byte) (*File, Problems) {
 	b, problems := r.read(name, data)
-	b.file.Complete = !b.incomplete
+	if b.file.Complete = !b.incomplete; len(b.file.Groups) > 0 {
+		b.src.shelve()
+	}
 	return b.file, problems
 }
 
