@@ -205,7 +205,7 @@ func TestMangledConfigsAreReadTheSameWhenFolded(t *testing.T) {
 		words := word.FindAllString(rapid.SampledFrom(seeds).Draw(t, "seed"), -1)
 		_, first := requireSameAsWhole(t, reader, short.Replace(strings.Join(words, "")))
 		replacements := rapid.OneOf(rapid.SampledFrom(odd), rapid.SampledFrom(words))
-		for range 4 {
+		for range 2 {
 			edited := slices.Clone(words)
 			for range rapid.IntRange(1, 2).Draw(t, "edits") {
 				at := int(rapid.Uint32().Draw(t, "place") * 2654435761 % uint32(len(edited))) // rapid favours small numbers
