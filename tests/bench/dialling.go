@@ -16,11 +16,11 @@ func (b *bench) dialling(ctx context.Context) error {
 	}
 	const each, target = 3 * dialled, 70 << 10
 	clients, services := b.growth*b.proxies/2, b.growth*b.services
-	perClient := map[string]float64{}
+	peak, live := map[string]float64{}, map[string]float64{}
 	for _, server := range []string{xdspilot, released} {
 		err := b.try(ctx, server, sotw, load.MeshOptions{Services: services, Dialled: each, Scattered: true}, func(t *trial) error {
 			t.restingCPU()
-			peak := t.peakMemory()
+			peakBefore, liveBefore := t.peakMemory(), t.liveMemory()
 			fleet, sync, err := t.connect(load.Options{Proxies: clients, Listeners: t.mesh.Listeners, MaxSyncing: maxSyncing})
 			if err != nil {
 				return err
@@ -30,16 +30,16 @@ func (b *bench) dialling(ctx context.Context) error {
 					return err
 				}
 			}
-			perClient[server] = (t.peakMemory() - peak) / float64(clients)
-			log.Printf("%s: peak memory %s → %s, live memory %s, CPU to sync %s", server,
-				mebibytes(peak), mebibytes(t.peakMemory()), mebibytes(t.liveMemory()), milliseconds(sync.Seconds()))
+			peak[server], live[server] = (t.peakMemory()-peakBefore)/float64(clients), (t.liveMemory()-liveBefore)/float64(clients)
+			log.Printf("%s: peak memory %s → %s, CPU to sync %s", server, mebibytes(peakBefore), mebibytes(t.peakMemory()), milliseconds(sync.Seconds()))
 			return t.verify(fleet)
 		})
 		if err != nil {
 			return err
 		}
 	}
-	b.report.check(sotw, fmt.Sprintf("%s gRPC clients, each dialling its own %d of %s services: peak memory per client", count(clients), each, count(services)),
-		fmt.Sprintf("%s (%s: %s)", kibibytes(perClient[xdspilot]), released, kibibytes(perClient[released])), "70 KiB", perClient[xdspilot] <= target)
+	what := fmt.Sprintf("%s gRPC clients, each dialling its own %d of %s services, %s → now: peak memory per client", count(clients), each, count(services), released)
+	measured := fmt.Sprintf("%s → %s (live: %s → %s)", kibibytes(peak[released]), kibibytes(peak[xdspilot]), kibibytes(live[released]), kibibytes(live[xdspilot]))
+	b.report.check(sotw, what, measured, "70 KiB", peak[xdspilot] <= target)
 	return nil
 }

@@ -69,17 +69,16 @@ type perProxy struct{ sync, change, memory float64 }
 // moreProxies shows that a proxy costs no more in a large fleet.
 func (b *bench) moreProxies(ctx context.Context, f framing) error {
 	few, many := b.proxies, b.growth*b.proxies
-	// The sizes take turns, since the machine's speed drifts. Both get a long
-	// series, since in a short one it matters whether a collection falls inside.
+	// The sizes take turns, since the machine's speed drifts, and the small one is both first and
+	// last. Both get a long series, since in a short one it matters whether a collection falls inside.
 	rounds := map[int][]perProxy{}
-	for range b.rounds {
-		for _, proxies := range []int{few, many} {
-			each, err := b.fleetOf(ctx, f, proxies, 4*b.changes)
-			if err != nil {
-				return err
-			}
-			rounds[proxies] = append(rounds[proxies], each)
+	for turn := range max(2, 2*b.rounds-1) {
+		proxies := []int{few, many}[turn%2]
+		each, err := b.fleetOf(ctx, f, proxies, 4*b.changes)
+		if err != nil {
+			return err
 		}
+		rounds[proxies] = append(rounds[proxies], each)
 	}
 	small, large := medianOf(rounds[few]), medianOf(rounds[many])
 	what := fmt.Sprintf("%s → %s proxies: ", count(few), count(many))
