@@ -31,7 +31,7 @@ func (s *Server) selected(r *http.Request) ([]stream, error) {
 		return s.find(id)
 	}
 	var streams []stream
-	for _, listed := range s.surveyed().streams {
+	for _, listed := range problemsFirst(s.survey.list(s.newLackFinder(), "")) {
 		whole := *listed
 		whole.status = listed.Status() // the survey keeps no versions of a proxy that is in sync
 		streams = append(streams, whole)

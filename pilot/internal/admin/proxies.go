@@ -103,20 +103,16 @@ func (s *Server) proxies(r *http.Request) (list api.ProxyList, err error) {
 		return list, badRequest("state must be one of %v", api.States())
 	}
 
-	all := s.surveyed()
-	matched := all.streams
-	if list.Counts = all.counts; page.text != "" || cluster != "" {
-		matched, list.Counts = nil, api.Counts{}
-		for _, s := range all.streams {
-			node := s.Node()
-			if (cluster == "" || node.GetCluster() == cluster) && page.finds(node.GetId(), node.GetCluster(), s.Address(), s.Identity(), s.Revision) {
-				matched = append(matched, s)
-				list.Counts.Add(s.state)
-			}
+	found := s.survey.list(s.newLackFinder(), page.text)
+	for _, each := range api.States() {
+		if cluster != "" {
+			found[each] = slices.DeleteFunc(found[each], func(s *stream) bool { return s.Node().GetCluster() != cluster })
 		}
 	}
-	if state != "" {
-		matched = inState(matched, state)
+	list.Counts = countsOf(func(state api.State) int { return len(found[state]) })
+	matched := found[state]
+	if state == "" {
+		matched = problemsFirst(found)
 	}
 	list.Matched, list.Proxies = len(matched), []api.Proxy{}
 	for _, s := range cut(matched, page) {
@@ -125,15 +121,11 @@ func (s *Server) proxies(r *http.Request) (list api.ProxyList, err error) {
 	return list, nil
 }
 
-// inState returns the part of a list, which has problems first, that is in one state.
-func inState(streams []*stream, state api.State) []*stream {
-	states := api.States()
-	start := func(rank int) int {
-		i, _ := slices.BinarySearchFunc(streams, rank, func(s *stream, rank int) int { return slices.Index(states, s.state) - rank })
-		return i
+func problemsFirst(byState map[api.State][]*stream) (streams []*stream) {
+	for _, state := range api.States() {
+		streams = append(streams, byState[state]...)
 	}
-	rank := slices.Index(states, state)
-	return streams[start(rank):start(rank+1)]
+	return streams
 }
 
 func (s stream) summary() api.Proxy {

@@ -47,7 +47,7 @@ func (s *Server) Status() api.Status {
 		Version: s.opts.Version, Started: s.started, Ready: progress.Ready, NotReady: progress.NotReady,
 		Proxies: progress.Proxies, Views: len(views), Rollout: progress.Rollout,
 		Sources: progress.Sources, Documents: gate.Total, Held: progress.Held, Refusals: progress.Refusals,
-		Lacks: progress.Lacks, Agents: all.agents, Shares: all.shares,
+		Lacks: progress.Lacks, Agents: all.agents, Shares: all.shares(),
 	}
 	var expiries []api.Problem
 	status.Certificates, expiries = summarizeCertificates(s.certificatesInService(), time.Now())
@@ -125,7 +125,7 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 		}
 		progress.Refusals, progress.Lacks = groupNACKs(noted), groupLacks(noted)
 	}
-	progress.Proxies, progress.Behind = countAt(since, noted, len(all.streams)-len(noted))
+	progress.Proxies, progress.Behind = countAt(since, noted, all.counts.Total-len(noted))
 	progress.Rollout, progress.Incomplete = state, s.incomplete(gate, counts)
 	if only.paths != nil {
 		only.narrowProblems(&progress)

@@ -23,19 +23,25 @@ type survey struct {
 
 	mu      sync.Mutex
 	rows    map[*discovery.Proxy]*row
-	byID    []*row // as of the last read, so some may have gone
+	byID    []*row // those that have gone stay until they are half of all
+	added   []*row // since the last list
+	tally   tally
 	views   rollout.Glance
-	expired int      // certificates, at the last read
-	summary *summary // nil after a row has changed
+	expired int // certificates, at the last refresh
 }
 
+// A row has copies of what a list is filtered by, so that it need not visit the streams.
 type row struct {
-	stream *stream // nil once it has gone; replaced, never modified
-	agent  string
+	stream          *stream // nil once it has gone; replaced, never modified
+	state           api.State
+	revision, agent string
+	id              string
+	number          uint64
+	text            string // what a search looks in, in lower case
 }
 
 func newSurvey(controller *rollout.Controller) *survey {
-	return &survey{controller: controller, stale: map[*discovery.Proxy]bool{}, rows: map[*discovery.Proxy]*row{}}
+	return &survey{controller: controller, stale: map[*discovery.Proxy]bool{}, rows: map[*discovery.Proxy]*row{}, tally: newTally()}
 }
 
 // observe must get each event after the controller.
@@ -59,18 +65,56 @@ func (v *survey) remove(p *discovery.Proxy) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if r := v.rows[p]; r != nil {
-		r.stream, v.summary = nil, nil
+		v.tally.count(r, -1)
+		r.stream = nil
 		delete(v.rows, p)
+		if len(v.byID)+len(v.added) > 2*len(v.rows) {
+			v.byID, v.added = slices.DeleteFunc(v.byID, (*row).gone), slices.DeleteFunc(v.added, (*row).gone)
+		}
 	}
 	v.staleMu.Lock()
 	defer v.staleMu.Unlock()
 	delete(v.stale, p)
 }
 
-// read returns the streams as they are now. It reflects every order that the controller has been given.
+// read sums up the streams as they are now.
 func (v *survey) read(finder *lackFinder) *summary {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	v.refresh(finder)
+	return v.tally.summary()
+}
+
+// list returns the streams that have a text, which is in lower case, by state and in order of their ids.
+func (v *survey) list(finder *lackFinder, text string) map[api.State][]*stream {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.refresh(finder)
+	v.sortInAdded()
+	found := map[api.State][]*stream{}
+	for _, r := range v.byID {
+		if !r.gone() && (strings.Contains(r.text, text) || strings.Contains(r.revision, text)) {
+			found[r.state] = append(found[r.state], r.stream)
+		}
+	}
+	return found
+}
+
+func (v *survey) sortInAdded() {
+	if len(v.added) == 0 {
+		return
+	}
+	slices.SortFunc(v.added, (*row).compare)
+	merged := make([]*row, 0, len(v.byID)+len(v.added))
+	for _, r := range v.added {
+		i, _ := slices.BinarySearchFunc(v.byID, r, (*row).compare)
+		merged, v.byID = append(append(merged, v.byID[:i]...), r), v.byID[i:]
+	}
+	v.byID, v.added = append(merged, v.byID...), nil
+}
+
+// refresh works out the stale rows. They then reflect every order that the controller has been given.
+func (v *survey) refresh(finder *lackFinder) {
 	v.staleMu.Lock()
 	stale := v.stale
 	v.stale = map[*discovery.Proxy]bool{}
@@ -84,19 +128,9 @@ func (v *survey) read(finder *lackFinder) *summary {
 			stale[p] = true
 		}
 	}
-
-	listed := len(v.byID)
 	for p := range stale {
 		v.update(p, finder)
 	}
-	if v.summary == nil {
-		added := len(v.byID) > listed
-		if v.byID = slices.DeleteFunc(v.byID, func(r *row) bool { return r.stream == nil }); added {
-			slices.SortFunc(v.byID, func(a, b *row) int { return compareIDs(a.stream, b.stream) })
-		}
-		v.summary = summarize(v.byID)
-	}
-	return v.summary
 }
 
 func (v *survey) update(proxy *discovery.Proxy, finder *lackFinder) {
@@ -115,14 +149,20 @@ func (v *survey) update(proxy *discovery.Proxy, finder *lackFinder) {
 	}
 	r := v.rows[proxy]
 	if r == nil {
-		r = &row{agent: agentOf(p.Node())}
-		v.rows[proxy], v.byID = r, append(v.byID, r)
+		fields := []string{p.Node().GetId(), p.Node().GetCluster(), p.Address(), p.Identity()}
+		r = &row{id: p.Node().GetId(), number: p.ID(), agent: agentOf(p.Node()), text: strings.ToLower(strings.Join(fields, "\n"))}
+		v.rows[proxy], v.added = r, append(v.added, r)
+	} else {
+		v.tally.count(r, -1)
 	}
-	r.stream, v.summary = &s, nil
+	r.stream, r.state, r.revision = &s, s.state, s.Revision
+	v.tally.count(r, 1)
 }
 
-func compareIDs(a, b *stream) int {
-	return cmp.Or(strings.Compare(a.Node().GetId(), b.Node().GetId()), cmp.Compare(a.ID(), b.ID()))
+func (r *row) gone() bool { return r.stream == nil }
+
+func (r *row) compare(other *row) int {
+	return cmp.Or(strings.Compare(r.id, other.id), cmp.Compare(r.number, other.number))
 }
 
 func (s *Server) surveyed() *summary { return s.survey.read(s.newLackFinder()) }

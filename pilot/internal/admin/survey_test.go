@@ -5,6 +5,7 @@ import (
 	"net"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -72,6 +73,8 @@ func (r *surveyRig) finder() *lackFinder {
 	return &lackFinder{now: time.Now(), views: map[*revision.View]*viewFacts{}}
 }
 
+func (r *surveyRig) streams() []*stream { return problemsFirst(r.list(r.finder(), "")) }
+
 // await waits until the survey has the counts, and agrees with a fresh look at every stream.
 func (r *surveyRig) await(want api.Counts) (all *summary) {
 	r.Helper()
@@ -79,9 +82,10 @@ func (r *surveyRig) await(want api.Counts) (all *summary) {
 		if all = r.read(r.finder()); all.counts != want {
 			return fmt.Errorf("it counts %+v, want %+v", all.counts, want)
 		}
+		listed := r.streams()
 		for _, p := range r.controller.Proxies() {
 			fresh := streamOf(p, r.finder())
-			if !slices.ContainsFunc(all.streams, func(s *stream) bool { return s.summary() == fresh.summary() && reflect.DeepEqual(s.lacks, fresh.lacks) }) {
+			if !slices.ContainsFunc(listed, func(s *stream) bool { return s.summary() == fresh.summary() && reflect.DeepEqual(s.lacks, fresh.lacks) }) {
 				return fmt.Errorf("it lacks %+v", fresh.summary())
 			}
 		}
@@ -113,12 +117,23 @@ func TestTheSurveyFollowsEveryKindOfChange(t *testing.T) {
 	if len(all.nacks) != 1 || !slices.Equal(all.nacks[0].Proxies, []string{"refuser0", "refuser1"}) {
 		t.Errorf("the refusals are %+v", all.nacks)
 	}
-	if pending := inState(all.streams, api.Pending); len(pending) != 1 || pending[0].id() != "silent0" || pending[0].stateAt(before) != api.Synced {
+	if pending := r.list(r.finder(), "")[api.Pending]; len(pending) != 1 || pending[0].id() != "silent0" || pending[0].stateAt(before) != api.Synced {
 		t.Errorf("only silent0 should be pending, and only with the edit: %+v", pending)
 	}
 
 	good.Close()
-	r.await(api.Counts{Total: 3, Refusing: 2, Pending: 1})
+	r.connect("late", load.Options{Proxies: 1})
+	all = r.await(api.Counts{Total: 4, Synced: 1, Refusing: 2, Pending: 1})
+	if shares := all.shares(); len(shares) != 1 || shares[0].Proxies != 4 || shares[0].Synced != 1 {
+		t.Errorf("the shares are %+v", shares)
+	}
+	var ids []string
+	for _, s := range r.streams() {
+		ids = append(ids, s.id())
+	}
+	if want := []string{"refuser0", "refuser1", "silent0", "late0"}; !slices.Equal(ids, want) {
+		t.Errorf("it lists %q, want %q", ids, want)
+	}
 }
 
 func TestReadingTheSurveyCostsOnlyWhatHasChanged(t *testing.T) {
@@ -128,15 +143,36 @@ func TestReadingTheSurveyCostsOnlyWhatHasChanged(t *testing.T) {
 	if err := r.connect("p", load.Options{Proxies: proxies}).WaitSynced(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	before := r.await(api.Counts{Total: proxies, Synced: proxies})
+	r.await(api.Counts{Total: proxies, Synced: proxies})
 
 	finder := r.finder()
-	if allocations := testing.AllocsPerRun(100, func() { before = r.read(finder) }); allocations > 10 {
+	if allocations := testing.AllocsPerRun(100, func() { r.read(finder) }); allocations > 10 {
 		t.Errorf("a read of a quiet fleet makes %.0f allocations", allocations)
 	}
+	before := r.streams()
 	r.connect("newcomer", load.Options{Proxies: 1})
-	after := r.await(api.Counts{Total: proxies + 1, Synced: proxies + 1})
-	if anew := slices.DeleteFunc(slices.Clone(after.streams), func(s *stream) bool { return slices.Contains(before.streams, s) }); len(anew) > proxies/10 { // a last request of the others may have come meanwhile
+	r.await(api.Counts{Total: proxies + 1, Synced: proxies + 1})
+	if !slices.IsSortedFunc(r.streams(), func(a, b *stream) int { return strings.Compare(a.id(), b.id()) }) {
+		t.Error("the newcomer is out of order")
+	}
+	if anew := slices.DeleteFunc(r.streams(), func(s *stream) bool { return slices.Contains(before, s) }); len(anew) > proxies/10 { // a last request of the others may have come meanwhile
 		t.Errorf("%d rows were worked out for one new proxy", len(anew))
+	}
+}
+
+func TestTheSharesOfManyViewsStayFewAndAddUp(t *testing.T) {
+	var documents []source.Document
+	for i := range 2 * maxViews {
+		documents = append(documents, source.Document{Name: fmt.Sprint(i), Data: fmt.Appendf(nil,
+			"{apiVersion: xdspilot.dev/v1, kind: EnvoyConfig, metadata: {name: p%d}, spec: {match: {id: [p%[1]d]}, static_resources: {clusters: [{name: own}]}}}", i)})
+	}
+	config, places := gate.Check(gate.Options{}, documents).Config, map[place]int{}
+	for i := range documents {
+		places[place{view: config.Key(revision.Client{Node: &corev3.Node{Id: fmt.Sprint("p", i)}}), revision: "r", canary: i == 0}] = i + 1
+	}
+	shares := listShares(places)
+	// Named are p0, for its canary, and the largest. The rest have from 2 to maxViews+1 proxies.
+	if rest := (api.Share{Revision: "r", Proxies: (maxViews+1)*(maxViews+2)/2 - 1}); len(shares) != maxViews+1 || shares[0] != rest {
+		t.Errorf("the shares are %+v, want %d and %+v", shares, maxViews, rest)
 	}
 }

@@ -43,6 +43,7 @@ func TestCluster(t *testing.T) {
 		{"CRDs that are missing or old", testLateCRDs},
 		{"the contract of a source", testContract},
 		{"a status is shared, and written only when it changes", testStatus},
+		{"the page lists Gateways and routes", testList},
 		{"a Gateway owns its Envoys", testDeployment},
 		{"deletions and revocations take effect", testRevocation},
 		{"an edit that halts is set aside", testFallback},
