@@ -23,7 +23,7 @@ func (g *Gate) CheckAlone(kind string, d source.Document) config.Problems {
 	if staged := alone.joinChange(); !problems.HasErrors() {
 		alone.attempt(staged, [][]rule{standaloneChecks, {(*trial).checkAddresses, (*trial).checkClaims}})
 		for _, p := range staged {
-			problems = append(problems, p.verdict.problems...)
+			problems = append(problems, p.problems...)
 		}
 	}
 	problems.Sort()
