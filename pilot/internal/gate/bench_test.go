@@ -3,6 +3,7 @@ package gate_test
 import (
 	"fmt"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
@@ -123,5 +124,23 @@ func TestAProxyIsMatchedOnlyAgainstSelectorsThatMayBeItsOwn(t *testing.T) {
 	}
 	if view := config.ViewOf(group).Key().String(); view != "id=p7" || compared != 1 {
 		t.Errorf("found the view %q by comparing %d selectors", view, compared)
+	}
+}
+
+func TestALongMatchCostsEachOfItsResourcesNoMore(t *testing.T) {
+	allocated := func(n int) uint64 {
+		ids := make([]string, n)
+		for i := range ids {
+			ids[i] = fmt.Sprint("a-proxy-with-a-long-name-", i)
+		}
+		d := docs{"a": scoped("a", "id: ["+strings.Join(ids, ", ")+"]", 0, clusters("c", n)...)}
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		started(t, d)
+		runtime.ReadMemStats(&after)
+		return after.TotalAlloc - before.TotalAlloc
+	}
+	if small, large := allocated(100), allocated(1000); large > 13*small {
+		t.Errorf("100 ids and clusters allocate %d bytes, and 1,000 of each %d", small, large)
 	}
 }

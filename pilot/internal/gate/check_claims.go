@@ -33,7 +33,7 @@ func (t *trial) checkClaims() {
 
 func (t *trial) hadClaim(e *entry, claim check.Claim) bool {
 	old := t.rewrites[e].old
-	return old != nil && slices.ContainsFunc(old.claims, claim.Equal)
+	return old != nil && slices.ContainsFunc(old.claimsOn(claim.Name), claim.Equal)
 }
 
 // A conflict is a claim, and the rival claim of another entry.
@@ -53,7 +53,7 @@ func (x *index) conflicts(e *entry, connected func(*revision.Selector) []revisio
 				if other != e && other.key == e.key {
 					continue // one overrides the other
 				}
-				for _, rival := range other.claims {
+				for _, rival := range other.claimsOn(claim.Name) {
 					problem, clash := claim.Conflict(rival)
 					if !clash {
 						continue
@@ -101,7 +101,7 @@ func replacedInPlace(e *entry, before multimap[string]) (config.Problem, bool) {
 			if !e.Selector.Implies(old.Selector) && !old.Selector.Implies(e.Selector) {
 				continue
 			}
-			for _, was := range old.claims {
+			for _, was := range old.claimsOn(claim.Name) {
 				if problem, refused := claim.Replaces(was); refused {
 					return problem, true
 				}

@@ -83,9 +83,7 @@ func (c *content) mayHave(e *entry) bool {
 		return true
 	}
 	return slices.ContainsFunc(c.entries, func(other *entry) bool {
-		return other.subject() == e.subject() || slices.ContainsFunc(other.claims, func(claim check.Claim) bool {
-			return slices.ContainsFunc(e.claims, func(own check.Claim) bool { return own.Name == claim.Name })
-		})
+		return other.subject() == e.subject() || slices.ContainsFunc(other.claims, func(claim check.Claim) bool { return len(e.claimsOn(claim.Name)) > 0 })
 	})
 }
 

@@ -166,7 +166,9 @@ type slot struct {
 	static   bool
 }
 
-func (e *entry) slot() slot { return slot{e.key, e.Selector.ID, e.Rank.Priority, e.Resource == nil} }
+func (e *entry) slot() slot {
+	return slot{e.key, e.Selector.ShortID(), e.Rank.Priority, e.Resource == nil}
+}
 
 func staticEntry(doc docID, k discovery.Key) *entry {
 	return &entry{Placement: revision.Placement{Selector: &revision.Selector{}}, key: k, doc: doc}

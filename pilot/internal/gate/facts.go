@@ -2,6 +2,9 @@ package gate
 
 import (
 	"bytes"
+	"slices"
+	"sort"
+	"strings"
 	"sync"
 
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
@@ -17,16 +20,27 @@ type facts struct {
 	addresses  []string // that Envoy binds
 	dialled    bool     // it is a listener for gRPC clients
 	needs      []check.Need
-	claims     []check.Claim
+	claims     []check.Claim // by name
 	validities []check.Validity
 	kind       func() check.Kind
 	routes     func() *check.Routes // of a route configuration
 	host       func() *check.Host   // of a virtual host
 }
 
+func distinctClaims(r *discovery.Resource) []check.Claim {
+	claims := check.Claims(r)
+	slices.SortStableFunc(claims, func(a, b check.Claim) int { return strings.Compare(a.Name, b.Name) })
+	return slices.CompactFunc(claims, check.Claim.Equal)
+}
+
+func (f *facts) claimsOn(name string) []check.Claim {
+	from := sort.Search(len(f.claims), func(i int) bool { return f.claims[i].Name >= name })
+	return f.claims[from:sort.Search(len(f.claims), func(i int) bool { return f.claims[i].Name > name })]
+}
+
 func factsOf(r *discovery.Resource) facts {
 	f := facts{
-		addresses: revision.Addresses(r), needs: check.Needs(r), claims: check.Claims(r),
+		addresses: revision.Addresses(r), needs: check.Needs(r), claims: distinctClaims(r),
 		kind: sync.OnceValue(func() check.Kind { return check.KindOf(r) }),
 	}
 	switch t := r.Key().Type; {

@@ -50,7 +50,7 @@ func newPipeline(p revision.Policy, isDiscoverable func(discovery.Key) bool) *pi
 			func(a, b patchWants) bool { return slices.Equal(a.wants, b.wants) }),
 		config: revision.Empty(p),
 	}
-	wantID := func(w want) string { return w.key.String() + " " + w.selector.ID }
+	wantID := func(w want) string { return w.key.String() + " " + w.selector.ShortID() }
 	alike := func(_, _ want) bool { return true } // two wants with one id are the same
 	wants := krt.NewManyCollection(pl.written, "wanted", wantID, alike, func(_ *krt.Context, r revision.Placement) []want {
 		return wantsOf(r.Selector, r.References(), p.Services, isDiscoverable)
@@ -81,7 +81,7 @@ func placementID(p revision.Placement) string {
 	if p.Selector.IsBase() && p.Rank.Priority == 0 {
 		return p.Key().String()
 	}
-	return p.Key().String() + "\t" + strconv.Itoa(p.Rank.Priority) + "\t" + p.Selector.ID
+	return p.Key().String() + "\t" + strconv.Itoa(p.Rank.Priority) + "\t" + p.Selector.ShortID()
 }
 
 func (pl *pipeline) collect(events []krt.Event[revision.Placement]) {

@@ -2,6 +2,8 @@ package revision
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -41,14 +43,29 @@ type Selector struct {
 	ID    string // the canonical form of Match
 	Match config.Match
 
-	pins pins
-	also *Selector // must select them too; no scope has such a selector
+	short, description string
+	pins               pins
+	also               *Selector // must select them too; no scope has such a selector
 }
 
 // NewSelector returns the selector of a match.
 func NewSelector(match config.Match) *Selector {
-	return &Selector{ID: match.String(), Match: match, pins: pinsOf(match)}
+	return newSelector(match.String(), match, pinsOf(match))
 }
+
+// newSelector works out once what a long match would make costly for each of its resources.
+func newSelector(id string, match config.Match, p pins) *Selector {
+	const prefix, longest = "proxies that match ", 128
+	description := prefix + id
+	s := &Selector{ID: description[len(prefix):], Match: match, description: description, pins: p}
+	if s.short = s.ID; len(id) > longest {
+		s.short = fmt.Sprintf("%s... %x", id[:longest/4], sha256.Sum256([]byte(id)))
+	}
+	return s
+}
+
+// ShortID is as unique as the ID, and has a bounded length.
+func (s *Selector) ShortID() string { return s.short }
 
 // and returns the selector of the proxies that both select.
 func (s *Selector) and(other *Selector) *Selector {
@@ -58,7 +75,8 @@ func (s *Selector) and(other *Selector) *Selector {
 	case other.Implies(s):
 		return other
 	}
-	both := &Selector{ID: s.ID + " + " + other.ID, Match: s.Match, also: other}
+	both := newSelector(s.ID+" + "+other.ID, s.Match, pins{})
+	both.also = other
 	for i := range both.pins {
 		both.pins[i] = cmp.Or(s.pins[i], other.pins[i])
 	}
@@ -102,5 +120,5 @@ func (s *Selector) Describe() string {
 	if s.IsBase() {
 		return "every proxy"
 	}
-	return "proxies that match " + s.ID
+	return s.description
 }

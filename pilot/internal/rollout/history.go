@@ -11,6 +11,7 @@ type entry struct {
 	name          string
 	config        *revision.Config // as the last order had it
 	proven, unfit bool
+	announced     bool                // Options.Changed was called for an acceptance of it
 	verdicts      map[string]*verdict // by Config.Peers
 
 	live, liveFrom, liveOf *revision.Config // the last result of withLive, and its two inputs

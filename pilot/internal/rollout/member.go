@@ -102,7 +102,9 @@ func (c *Controller) acked(m *member) {
 	defer c.unlock()
 	if v := m.view; m.vouched != v.verdict && m.caughtUp(discovery.Status{PendingSince: since}, v.revisedAt) {
 		m.vouched = v.verdict
-		if v.verdict.accepted++; v.verdict.accepted == 1 {
+		// Where each proxy has a view of its own, only the first to accept a revision is news.
+		if v.verdict.accepted++; v.verdict.accepted == 1 && (v.verdict.refused || !v.track.revision.announced) {
+			v.track.revision.announced = true
 			c.opts.Changed()
 		}
 	}
