@@ -9,14 +9,33 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
 )
 
-// censusAge is how long a census is good for. Taking one visits every proxy.
-const censusAge = time.Second
+// Taking a census visits every proxy. One is good for censusAge, and for quietCensusAge if no stream
+// has had an event. It must end even then, since a proxy can drop a subscription without one.
+const censusAge, quietCensusAge = time.Second, 30 * time.Second
 
 // A census counts the proxies that a rollout concerns.
 type census struct {
 	at                 time.Time
+	wave               int // with short, it decides which wave comes next
+	short              bool
 	concerned, reached int
 	groups             map[string]wave.Group
+}
+
+// stir notes an event. It writes only once for each census, so that streams do not contend.
+func (c *Controller) stir() {
+	if !c.stirred.Load() {
+		c.stirred.Store(true)
+	}
+}
+
+// holds reports whether c, which may be nil, is still good.
+func (c *census) holds(state wave.State, stirred bool, now time.Time) bool {
+	if c == nil {
+		return false
+	}
+	age := now.Sub(c.at)
+	return age < censusAge || age < quietCensusAge && !stirred && c.wave == state.Wave && c.short == state.Short
 }
 
 // Report returns what this replica's proxies have made of the rollout, or nil if none is running.
@@ -43,10 +62,11 @@ func (c *Controller) Report() *wave.Report {
 	slices.Sort(report.Left)
 
 	waiting, counted := len(r.waiting), r.census
-	if counted != nil && now.Sub(counted.at) < censusAge {
+	if counted.holds(r.State, c.stirred.Load(), now) {
 		c.unlock()
 	} else {
-		counted = &census{at: now}
+		counted = &census{at: now, wave: r.Wave, short: r.Short}
+		c.stirred.Store(false)
 		r.census = counted
 		upcoming, impact := r.Upcoming(), NewImpact(r.impact.from, r.impact.to, false)
 		canaries := make(map[*member]bool, len(c.members))

@@ -3,6 +3,7 @@ package rollout
 import (
 	"cmp"
 	"sync"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 
@@ -26,7 +27,8 @@ type Options struct {
 type Controller struct {
 	opts    Options
 	log     *zap.Logger
-	unready *view // of every member until the first order; never set
+	unready *view       // of every member until the first order; never set
+	stirred atomic.Bool // a stream has had an event since the last census
 
 	mu        sync.RWMutex
 	members   map[*discovery.Proxy]*member

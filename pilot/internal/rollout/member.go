@@ -66,6 +66,7 @@ func (c *Controller) Select(proxy *discovery.Proxy) (*discovery.View, error) {
 
 // Observe is discovery.Config.Observe.
 func (c *Controller) Observe(event discovery.Event) {
+	c.stir()
 	if event.Kind == discovery.Converged { // one follows every push, and says nothing new
 		return
 	}
