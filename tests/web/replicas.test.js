@@ -164,6 +164,15 @@ describe("the status page of a fleet", { skip, timeout: 600_000 }, () => {
     await seeWave(2);
   });
 
+  it("refuses to promote a rollout that has stopped meanwhile", async () => {
+    await begin("Promote");
+    await fetch(`http://${near.http}/api/v1/rollout/pause`, { method: "POST" });
+    await dialog().getByRole("button", { name: "Promote" }).click();
+    await dialog().getByRole("alert").getByText("Nothing was done: the phase is now paused").waitFor();
+    await button("Cancel").click();
+    await region("Progress").getByText("Paused").waitFor();
+  });
+
   it("refuses to confirm once another revision has arrived, and aborts that one", async () => {
     await begin("Promote");
     fleet.edit("services.yaml", "connect_timeout: 3s", "connect_timeout: 4s");

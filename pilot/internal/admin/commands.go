@@ -65,6 +65,7 @@ func (s *Server) checkUnchanged(query url.Values) error {
 	for _, part := range []struct{ param, what, now string }{
 		{"latest", "the latest revision", state.Latest},
 		{"serving", "the revision in service", state.Serving},
+		{"phase", "the phase", string(state.Phase)},
 		{"wave", "the wave", strconv.Itoa(state.Wave)},
 	} {
 		if seen := query.Get(part.param); seen != "" && seen != part.now {

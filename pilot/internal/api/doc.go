@@ -37,8 +37,8 @@
 //	POST /api/v1/settle?revision=                         Rollout
 //
 // Routes that need the right to change. Each also takes ?reason= and ?user=,
-// for the log. Given ?latest=, ?serving= or ?wave=, it gives 409 and does nothing
-// unless the Rollout still has those values:
+// for the log. Given ?latest=, ?serving=, ?phase= or ?wave=, it gives 409 and does
+// nothing unless the Rollout still has those values:
 //
 //	POST   /api/v1/approve    ApproveRequest              Approved
 //	POST   /api/v1/rollback   RollbackRequest             Rollout

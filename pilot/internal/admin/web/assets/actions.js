@@ -45,13 +45,13 @@ async function diffsOf({ self, answering }, route, params) {
  * @returns {Action["plan"]}
  */
 const steer = (method, path, caption, back) => async (fleet) => {
-  const { serving, latest, wave, reached } = fleet.rollout;
+  const { serving, latest, phase, wave, reached } = fleet.rollout;
   return {
     diffs: await diffsOf(fleet, "diff", back ? { from: latest, to: serving } : { from: serving, to: latest }),
     caption,
     reach: back ? plural(reached, "canary", "canaries") : undefined,
-    // Two people who promote at once must not pass two waves. Stopping is safe in any wave.
-    carryOut: (params) => send(method, path, { ...params, wave: path === "rollout/promote" ? String(wave) : "" }),
+    // Going on must not undo a halt that came meanwhile, nor pass a second wave. Stopping is always safe.
+    carryOut: (params) => send(method, path, { ...params, ...(/promote|resume/.test(path) && { phase, wave: String(wave) }) }),
   };
 };
 

@@ -40,6 +40,7 @@ async function open(action, revision, refresh) {
   dialog.showModal();
   try {
     const fleet = await loadFleet();
+    if (!action.offered(fleet)) throw new Error("the fleet has moved on, and this is no longer possible");
     const plan = await action.plan(fleet, revision);
     if (id !== latestOpening) return;
     const form = fill(action, [preview(plan, fleet), fields(action, fleet)], h(`button.primary${action.grave ? ".grave" : ""}`, {}, action.label));
