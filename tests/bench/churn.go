@@ -126,7 +126,7 @@ func (b *bench) steadySaves(ctx context.Context) error {
 			t.restingCPU()
 		}
 		before := fleet.ClusterResponses()
-		steady, err := t.churn(fleet, rate, b.churnTime/4, deploys+1, func(int) error {
+		steady, err := t.churn(fleet, rate, b.churnTime/3, deploys+1, func(int) error {
 			changes, err := t.mesh.Deploy(files, fleet, &load.Histogram{})
 			if err != nil {
 				return err

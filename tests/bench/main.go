@@ -143,7 +143,7 @@ func (b *bench) parse(args []string) ([]string, error) {
 	f.IntVar(&b.rounds, "rounds", 3, "rounds of the comparison and of the growth in proxies, each with new processes")
 	f.IntVar(&b.changes, "changes", 5, "changes of each kind in a round")
 	f.Float64Var(&b.churnRate, "churn-rate", 200, "endpoint changes a second under churn")
-	f.DurationVar(&b.churnTime, "churn-time", 40*time.Second, "how long the churn lasts")
+	f.DurationVar(&b.churnTime, "churn-time", 30*time.Second, "how long the churn lasts")
 	if err := f.Parse(args); err != nil {
 		return nil, err
 	}
