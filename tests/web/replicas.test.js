@@ -170,7 +170,8 @@ describe("the status page of a fleet", { skip, timeout: 600_000 }, () => {
     await dialog().getByRole("button", { name: "Promote" }).click();
     await dialog().getByRole("alert").getByText("Nothing was done: the phase is now paused").waitFor();
     await button("Cancel").click();
-    await region("Progress").getByText("Paused").waitFor();
+    await act("Resume");
+    await region("Progress").getByText("Progressing").waitFor();
   });
 
   it("refuses to confirm once another revision has arrived, and aborts that one", async () => {
