@@ -51,7 +51,7 @@ func (noChecks) Outline(*routev3.VirtualHost) *routev3.VirtualHost  { return new
 
 // Report leaves out a problem at a misread field, which has one already.
 func (d *decoder) Report(severity Severity, path, message, hint string) {
-	if found, rest := d.trail.follow(path); !d.broken[found.node().id()] {
+	if found, rest := d.trail.follow(path); !d.isBroken(found.node()) {
 		d.record(Problem{Severity: severity, Position: found.position(), Path: JoinPath(found.String(), rest), Message: message, Suggestion: hint})
 	}
 }
@@ -61,7 +61,17 @@ func (d *decoder) Misread(path string) bool {
 		return false
 	}
 	found, _ := d.trail.follow(path)
-	return d.broken[found.node().id()]
+	return d.isBroken(found.node())
+}
+
+// isBroken counts a rule that is skipped as a remark. The node may have been misread through an
+// alias in another part of the file, so the result for this part must not be remembered.
+func (d *decoder) isBroken(n *node) bool {
+	broken := d.broken[n.id()]
+	if broken {
+		d.src.remarks++
+	}
+	return broken
 }
 
 func (d *decoder) InField(name string) bool {

@@ -331,3 +331,14 @@ func TestLargeJSONIsSkimmedOnlyIfItIsNoConfig(t *testing.T) {
 	_, problems := Reader{spanSizes: tinySpans(8)}.Read("test.json", []byte(`{"clusters": [1]}`))
 	requireProblem(t, problems, "skipped", "belong under static_resources")
 }
+
+// No rule is reported at a value that was misread, even where another alias of it is read well.
+func TestAPartWhoseRulesWereSkippedIsReadAgain(t *testing.T) {
+	reader := Reader{Checker: Rules, Memory: new(Memory), spanSizes: tinySpans(150)}
+	const head, misread = "!ignore zero: &zero 0s\nresources:\n", "- {$Cluster, name: a, per_connection_buffer_limit_bytes: *zero}\n"
+	const invalid = "- {$Cluster, name: b, connect_timeout: *zero}\n"
+	first, _ := reader.Read("test.yaml", []byte(short.Replace(head+misread+invalid)))
+	_, problems := reader.Read("test.yaml", []byte(short.Replace(head+invalid)))
+	requireProblem(t, problems, "connect_timeout")
+	runtime.KeepAlive(first)
+}

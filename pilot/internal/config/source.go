@@ -27,7 +27,7 @@ type source struct {
 	sensitive  bool         // a sensitive field was read
 	unparsed   int          // the line of a syntax error
 	hidden     map[int]bool // lines that hold, or may hold, a sensitive value
-	// remarks counts the problems and the lines hidden, repeats included.
+	// remarks counts the problems, the rules skipped and the lines hidden, repeats included.
 	remarks int
 
 	excerpts sync.Map // by line number
