@@ -32,7 +32,7 @@ func (c *Config) Groups(clients []Client, further []*Selector) []Group {
 			added[s.ID] = s
 		}
 	}
-	newcomers := NewList(slices.Collect(maps.Values(added)))
+	newcomers := newList(slices.Collect(maps.Values(added)))
 
 	groups := []Group{}
 	seen := map[ViewKey]bool{}

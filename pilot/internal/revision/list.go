@@ -55,8 +55,8 @@ type Selected interface {
 // So where each proxy has a selector of its own, a search finds the few that concern it.
 type List[T Selected] []T
 
-// NewList sorts items in place.
-func NewList[T Selected](items []T) List[T] {
+// newList sorts items in place.
+func newList[T Selected](items []T) List[T] {
 	slices.SortStableFunc(items, func(a, b T) int { return a.anchor().compare(b.anchor()) })
 	return items
 }

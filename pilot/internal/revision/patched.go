@@ -60,7 +60,7 @@ type Case struct {
 // that matches two unrelated patches is no case: see [View.Ignored].
 func Cases(definitions, patches []Placement) []Case {
 	var cases []Case
-	definitions, patches = NewList(slices.Clone(definitions)), NewList(slices.Clone(patches))
+	definitions, patches = newList(slices.Clone(definitions)), newList(slices.Clone(patches))
 	for _, s := range overlaps(definitions, patches) {
 		if c := caseOf(s, definitions, patches); c.Result != nil {
 			cases = append(cases, c)
@@ -154,10 +154,10 @@ func (c *Config) patchChanges(to *Config) (changes []Change) {
 			for before, after := range from.layer(r).Changes(now.layer(r)) {
 				patch := Placement{cmp.Or(after, before), cmp.Or(now, from).Selector, r}
 				k := UnpackPatch(patch.Resource).Target
-				had, has := NewList(c.definitions(k)), NewList(to.definitions(k))
+				had, has := newList(c.definitions(k)), newList(to.definitions(k))
 				for _, s := range overlaps(has, []Placement{patch}) {
 					change := Change{Selector: s.ID, Priority: r.Priority, Patch: patch.Resource}
-					change.Old, change.New = caseOf(s, had, NewList(patchesOf(k, c.allScopes()))).Result, caseOf(s, has, NewList(patchesOf(k, to.scopes))).Result
+					change.Old, change.New = caseOf(s, had, newList(patchesOf(k, c.allScopes()))).Result, caseOf(s, has, newList(patchesOf(k, to.scopes))).Result
 					if !seen[reach{k, s.ID}] && !change.Old.Equal(change.New) {
 						seen[reach{k, s.ID}], changes = true, append(changes, change)
 					}
