@@ -91,7 +91,7 @@ func (s *shelf) decode(ctx context.Context, base *revision.Config, keys []string
 	if err != nil {
 		return nil, 0, err
 	}
-	config, err := revision.Decode(base, data)
+	config, err := revision.DecodeSharing(base, s.base, data)
 	if err != nil {
 		return nil, 0, fmt.Errorf("%w: %w", errMissing, err)
 	}

@@ -156,7 +156,11 @@ func (c *Config) EncodesSecrets(base *Config) bool {
 
 // Decode is the inverse of [Config.Encode]. Without a base, the result withholds every secret that
 // an identity does not unlock, until [Config.WithLive] gives it the policy of today.
-func Decode(base *Config, data []byte) (*Config, error) {
+func Decode(base *Config, data []byte) (*Config, error) { return DecodeSharing(base, base, data) }
+
+// DecodeSharing is [Decode] for a config that is much like another, which may be nil. A resource that
+// the other has too, from the same place, is not kept in memory twice.
+func DecodeSharing(base, other *Config, data []byte) (*Config, error) {
 	var edits []Edit
 	rest := bytes.NewReader(data)
 	for decoder, more := gob.NewDecoder(rest), true; more; more = rest.Len() > 0 {
@@ -168,7 +172,15 @@ func Decode(base *Config, data []byte) (*Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("decoding a saved config: %w", err)
 		}
-		edits = append(edits, some...)
+		for _, e := range some {
+			if other != nil {
+				known := other.scope(e.Selector.ID).layer(e.Rank).Get(e.Key())
+				if known.Equal(e.Resource) && config.OriginOf(known).Address() == config.OriginOf(e.Resource).Address() {
+					e.Resource = known
+				}
+			}
+			edits = append(edits, e)
+		}
 	}
 	if base == nil {
 		base = Empty(Policy{})
