@@ -102,8 +102,9 @@ func (p *Proxy) Reselect(reason string) {
 }
 
 func (p *Proxy) statusChanged() {
-	if notify := p.onChange.Swap(nil); notify != nil {
-		(*notify)()
+	if notify := p.onChange.Load(); notify != nil {
+		(*notify)() // before it is cleared, or another caller could return while no one has been told
+		p.onChange.CompareAndSwap(notify, nil)
 	}
 }
 

@@ -72,9 +72,9 @@ func (p *Proxy) Status() Status {
 	return status
 }
 
-// OnStatusChange has notify called once, when the proxy next sends a request, is pushed to or is told
-// to reselect. Until then only a [View.Set] can change its Status. It replaces an earlier function,
-// and notify must not block.
+// OnStatusChange has notify called when the proxy next sends a request, is pushed to or is told to
+// reselect, and then forgets it. Until then only a [View.Set] can change its Status. It replaces an
+// earlier function. Notify must not block, and may be called twice.
 func (p *Proxy) OnStatusChange(notify func()) { p.onChange.Store(&notify) }
 
 // status compares the machine with view, which may have changed at changedAt,
