@@ -59,7 +59,8 @@ func (s *Server) act(r *http.Request, do action) error {
 	return err
 }
 
-// checkUnchanged refuses a command whose caller has decided on a state that has passed.
+// checkUnchanged refuses a command whose caller has decided on a state that has passed. It is not
+// atomic with the command, and sees the fleet as this replica does, so two at one moment can both pass.
 func (s *Server) checkUnchanged(query url.Values) error {
 	state := s.opts.Fleet.State()
 	for _, part := range []struct{ param, what, now string }{
