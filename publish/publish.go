@@ -15,9 +15,9 @@ import (
 // Key is the key function for a collection of resources.
 func Key(r *discovery.Resource) string { return r.Key().String() }
 
-// NewServer returns a server that gives every proxy the resources, and whose
-// health service says that it is ready once they have synced. If config has a
-// Select, an error from that still turns a proxy away, and a view overrides them.
+// NewServer returns a server that gives every proxy the resources, and whose health service says that it
+// is ready once they have synced. If config has a Select, it is called first. An error from it turns the
+// proxy away, and a view from it is served in place of the resources.
 func NewServer(resources krt.Collection[*discovery.Resource], config discovery.Config) *discovery.Server {
 	common, choose := NewView(resources), config.Select
 	config.Select = func(p *discovery.Proxy) (*discovery.View, error) {

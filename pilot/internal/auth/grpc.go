@@ -58,8 +58,8 @@ func needOf(method string) rights {
 	return mayRead
 }
 
-// intercept admits a call, and gives it a context that holds its identity and
-// ends, with a status as its cause, when its credential does.
+// intercept admits a call, and gives it a context that holds the caller's identity. That context ends when
+// the credential expires, with a gRPC status as its cause.
 func (g *Guard) intercept(ctx context.Context, method string) (context.Context, context.CancelFunc, error) {
 	need := needOf(method)
 	if need == 0 {

@@ -19,7 +19,7 @@ import (
 
 const (
 	keysBlob = "token-keys"
-	// The keys are fetched every keysPeriod, and never within keysPause.
+	// The keys are fetched every keysPeriod. Two fetches are at least keysPause apart.
 	keysPeriod = 5 * time.Minute
 	keysPause  = time.Second
 )

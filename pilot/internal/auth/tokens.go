@@ -77,7 +77,8 @@ type verdict struct {
 	until    time.Time
 }
 
-// NewTokens returns a checker. It needs [Guard.Run] to outlast an outage.
+// NewTokens returns a checker. It can check tokens during an outage only if [Guard.Run] has fetched the
+// keys.
 func NewTokens(opts TokenOptions) *Tokens {
 	api, log := apiServer{opts.Client, strings.TrimSuffix(opts.URL, "/")}, cmp.Or(opts.Log, zap.NewNop())
 	return &Tokens{

@@ -63,7 +63,7 @@ func (c *Cursor) Next(ctx context.Context, wait time.Duration, query Query) erro
 	return nil
 }
 
-// Explain takes the URL of a request out of its error, so that one cause has one text.
+// Explain removes the request's URL from an error, so that failures with one cause have the same text.
 func Explain(err error) error {
 	failure, ok := errors.AsType[*url.Error](err)
 	switch {

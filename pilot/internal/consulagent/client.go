@@ -53,7 +53,8 @@ func New(o Options) (*Client, error) {
 		config.Scheme, config.TLSConfig.CertFile, config.TLSConfig.KeyFile = "https", o.CertFile, o.KeyFile
 	}
 	c.transport.MaxConnsPerHost, c.transport.MaxIdleConnsPerHost = o.Connections, o.Connections
-	// A query that times out closes a connection of its own, but not one that it shares.
+	// In HTTP/1 a query that times out closes its connection. In HTTP/2 it does not, so pings find a dead
+	// one.
 	c.transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 15 * time.Second}
 
 	var err error
@@ -75,7 +76,7 @@ func New(o Options) (*Client, error) {
 	return c, nil
 }
 
-// aim never repeats an address that may hold a token.
+// aim points the client at an address. Its errors never quote an address that may hold a token.
 func (c *Client) aim(config *api.Config, address string) error {
 	if strings.ContainsAny(address, "@?") {
 		return errors.New("the URL takes no user, password or query; set CONSUL_HTTP_TOKEN_FILE, CONSUL_HTTP_TOKEN or CONSUL_HTTP_AUTH")

@@ -38,7 +38,7 @@ func Find(ctx context.Context, path string) (*Envoy, error) {
 func (e *Envoy) String() string { return "Envoy " + e.release }
 
 const (
-	// standardInput is the one name for it that Envoy agrees to read.
+	// standardInput is the only path to stdin that Envoy agrees to read.
 	standardInput   = "/dev/fd/0"
 	complaintPrefix = "error initializing configuration '" + standardInput + "': "
 )
@@ -81,13 +81,13 @@ func (e *Envoy) run(ctx context.Context, input []byte, args ...string) (output s
 	return string(out), err
 }
 
-// noise matches what Envoy's complaints say of the static config, which the author never saw, and
-// their dumps of whole messages.
+// noise matches the parts of Envoy's complaints that would not help the author: references to the static
+// config that we generated, and dumps of whole messages.
 var noise = regexp.MustCompile(`(?s)^.*\n: |goo\.gle/debug\w+|` +
 	`\w+ValidationError\.[^:]+: embedded message failed validation \| caused by |` +
 	`invalid JSON\s+in\s+\S+\s+@\s+\S+\s|,?\s+near\s+\d+:\d+\s+\(offset\s+\d+\)|:\s+\{".*`)
 
-// tidy returns a complaint on one line, and the same for the same fault.
+// tidy puts a complaint on one line and removes the noise, so that the same fault gives the same text.
 func tidy(complaint string) string {
 	complaint = strings.Join(strings.Fields(noise.ReplaceAllString(complaint, "")), " ")
 	if complaint = strings.TrimRight(complaint, ": "); complaint == "" {

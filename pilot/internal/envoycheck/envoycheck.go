@@ -77,8 +77,8 @@ func Check(ctx context.Context, c Config, envoys ...*Envoy) (config.Problems, er
 	return problems, nil
 }
 
-// checkView finds the resources of a view that Envoy refuses. The parts are in an order in which
-// none depends on a later one, so the last of the shortest list that is refused is at fault.
+// checkView finds the resources of a view that Envoy refuses. No part depends on a later one, so in the
+// shortest prefix of the parts that Envoy refuses, the last part is at fault.
 func checkView(ctx context.Context, envoy *Envoy, base *base, view discovery.Snapshot, local *localFiles) (config.Problems, error) {
 	parts, problems, err := partsOf(view, local)
 	if err != nil {
@@ -120,8 +120,8 @@ func checkView(ctx context.Context, envoy *Envoy, base *base, view discovery.Sna
 	return problems, nil
 }
 
-// shortestRefused returns the least n, above accepted and up to most, of which ask has a complaint.
-// The complaint is empty if it has none of most.
+// shortestRefused bisects for the smallest n in (accepted, most] for which ask returns a complaint. The
+// complaint is empty if ask accepts most.
 func shortestRefused(accepted, most int, ask func(n int) (string, error)) (n int, complaint string, err error) {
 	if complaint, err = ask(most); complaint == "" || err != nil {
 		return 0, "", err

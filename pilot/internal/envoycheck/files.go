@@ -141,7 +141,7 @@ func (l *localFiles) adaptItems(path, field string, items []any, left *[]missing
 		case !isExtension:
 			stays = false
 		case field == "filters" && i == len(items)-1:
-			// Envoy wants a chain to end in a filter that ends it.
+			// Envoy requires a terminal filter at the end of a chain.
 			kept = append(kept, extension("filters.network.direct_response.v3.Config", object{}))
 		}
 	}

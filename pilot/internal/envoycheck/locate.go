@@ -12,7 +12,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
-// independent has the lists that Envoy takes with any number of their first items.
+// independent names the lists that stay valid when items are cut from their end.
 var independent = []string{"filter_chains", "virtual_hosts", "routes", "listener_filters", "health_checks", "access_log", "endpoints"}
 
 // locate returns the path, within a refused resource, of the field that a complaint is most likely

@@ -25,8 +25,8 @@ func (p *part) withBody(body object) *part {
 	return &edited
 }
 
-// order has the types so that Envoy can load any first few without the rest: a listener whose
-// routes are left out still asks for them by RDS.
+// order lists the types so that Envoy can load any prefix of the list without the rest. For example, a
+// listener whose routes are left out still asks for them by RDS.
 var order = []discovery.Type{
 	discovery.Runtime, discovery.Cluster, discovery.Listener, discovery.Endpoint, discovery.LocalityEndpoint,
 	discovery.Extension, discovery.Secret, discovery.Route, discovery.ScopedRoute, discovery.VirtualHost,

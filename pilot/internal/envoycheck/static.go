@@ -51,7 +51,7 @@ func (b *base) isExternal(cluster string) bool {
 	return slices.ContainsFunc(b.external, func(glob string) bool { return config.Glob(glob, cluster) })
 }
 
-// A static is a bootstrap in the making.
+// A static is a bootstrap that is being built from parts.
 type static struct {
 	parts   map[discovery.Key]*part
 	ofType  map[discovery.Type][]*part
@@ -126,7 +126,8 @@ func (b *base) addClusters(bootstrap object, parts []*part) {
 	resources["clusters"] = append(empty, list(resources, "clusters")...)
 }
 
-// deferSecrets has Envoy wait for the secrets that only the proxies' bootstraps have, rather than miss them.
+// deferSecrets makes Envoy wait for the secrets that only the proxies' bootstraps have, instead of
+// reporting them as missing.
 func (b *base) deferSecrets(resources object) {
 	if b.externalSecrets == nil {
 		return
@@ -141,8 +142,8 @@ func (b *base) deferSecrets(resources object) {
 	}
 }
 
-// addUnused gives a place to the assignments and routes that nothing has taken in, so that a fault
-// in a cluster or a listener does not hide theirs.
+// addUnused adds the assignments and routes that nothing has inlined. They are then checked even if the
+// cluster or listener that uses them was left out for a fault of its own.
 func (s static) addUnused(resources object) {
 	for _, p := range s.ofType[discovery.Endpoint] {
 		if !s.inlined[p.Key] {
@@ -168,7 +169,7 @@ func (s static) addUnused(resources object) {
 	}
 }
 
-// inline puts the parts that root names in the place of their names, and returns it.
+// inline replaces each name in root by the part that it names, and returns root.
 func (s static) inline(root object) object {
 	extensions := map[string][]string{} // the paths at which each has been put
 	for path, o := range objects(root) {

@@ -22,8 +22,8 @@ import (
 // denominators are by [typev3.FractionalPercent_DenominatorType]. Each divides the next.
 var denominators = [...]uint64{100, 10_000, 1_000_000}
 
-// A draw is what a way requires of that number: for each denominator, a range for the
-// remainder. The zero value allows no number.
+// A draw is the set of those random numbers that lead down a way. For each denominator, it has a range for
+// the number's remainder. The zero value is the empty set.
 type draw [len(denominators)]struct{ from, to uint64 }
 
 func anyDraw() (d draw) {

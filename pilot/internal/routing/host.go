@@ -127,7 +127,7 @@ func extract(e *hcmv3.ScopedRoutes_ScopeKeyBuilder_FragmentBuilder_HeaderValueEx
 func (t *tracer) hostsOf(routes table) (hosts []virtualHost) {
 	for i, host := range routes.GetVirtualHosts() {
 		at := routes.at.field("virtual_hosts[%d]", i)
-		// A host that the server has joined to the table is written in a resource of its own.
+		// A joined host is written in a resource of its own, so that is the place to show.
 		if joined, own := find[*routev3.VirtualHost](t, discovery.VirtualHost, host.GetName()); joined != nil && routes.GetVhds() == nil {
 			at = own
 		}

@@ -27,8 +27,8 @@ func Trace(snapshot discovery.Snapshot, request Request) api.Trace {
 	return t.trace
 }
 
-// A tracer follows one request, which it changes as Envoy would. Each of its methods
-// that takes a way sees that way to its end.
+// A tracer follows one request, and changes it as Envoy would. A method that takes a way follows it until
+// it ends.
 type tracer struct {
 	snapshot discovery.Snapshot
 	Request
@@ -56,7 +56,7 @@ func (w way) given(conditions ...string) way {
 	return w
 }
 
-// end records a finished way. One that no split by weight has given a share gets it from its draw.
+// end records a finished way. Unless a split by weight has set its share, the share comes from its draw.
 func (t *tracer) end(w way, outcome api.Outcome, reason string) {
 	w.Outcome, w.Reason = outcome, reason
 	if w.Share == 0 {

@@ -25,7 +25,7 @@ type Inlet interface {
 // A Sink is the server, as a running source sees it.
 type Sink interface {
 	Inlet
-	// Progress returns how far each of the source's documents has got on this replica, by name, or
+	// Progress returns, by name, how far each of the source's documents has rolled out on this replica, or
 	// nil while nothing is served. It visits every proxy.
 	Progress() map[string]Progress
 	// InService returns the configs that proxies are on, other than the newest.
@@ -61,14 +61,15 @@ type Verdict struct {
 // may be neither accepted nor held.
 func (v Verdict) Accepted() bool { return !v.Held && v.Digest != "" && v.AcceptedDigest == v.Digest }
 
-// Progress counts the proxies that a document has something for.
+// Progress counts the proxies that get some resource of a document.
 type Progress struct {
 	Applied, Pending, Refusing int
 	// Refusal is the error in one of the NACKs.
 	Refusal string
-	// Withheld says what of the document the secret policy keeps from some proxy, if anything.
+	// Withheld describes a resource of the document that the secret policy keeps from some proxy, if there
+	// is one.
 	Withheld string
-	// Stopped is the phase of a rollout that does not go on with the document's newest content, such
-	// as "halted" or "rolled-back", and StoppedWhy is the reason.
+	// Stopped is the phase, such as "halted" or "rolled-back", in which the rollout of the document's
+	// newest content has stopped. StoppedWhy is the reason.
 	Stopped, StoppedWhy string
 }

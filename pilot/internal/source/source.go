@@ -29,13 +29,13 @@ import (
 // A Source follows one outside system. All methods but Run may be called at any time, from any
 // goroutine.
 type Source interface {
-	// Describe always returns the same.
+	// Describe returns the same value at every call.
 	Describe() Description
 	// Run feeds the sink until ctx ends. It is called once, and an error stops the server.
 	Run(ctx context.Context, sink Sink) error
 	// Synced syncs once the source has submitted all that it has, or a [Batch] that says why it cannot.
 	Synced() krt.Syncer
-	// Health returns at once.
+	// Health does not block.
 	Health() Health
 	// CatchUp returns once the documents that the outside system has now have been submitted.
 	CatchUp(ctx context.Context) error
@@ -43,10 +43,11 @@ type Source interface {
 
 // A Description is the settings of a source.
 type Description struct {
-	// Kind tells the source from the server's others, as in "files". It is stored with its documents.
+	// Kind distinguishes the source from the server's others, as in "files". It is stored with its
+	// documents.
 	Kind string
-	// Parts names the places that are read apart, such as paths. Without any, the one part is
-	// named after the Kind.
+	// Parts names the places that are read separately, such as paths. If there are none, the source has
+	// one part, named after the Kind.
 	Parts []string
 	// IDs stay the same from one run to the next. They name the default state directory.
 	IDs []string
@@ -56,25 +57,26 @@ type Description struct {
 	// document then delays neither the start nor the removal of others, and a part may be empty.
 	Independent bool
 	// Unguarded says that the documents are derived from objects whose deletion must take effect. Their
-	// removals need no approval, and do not count towards the size of others'.
+	// removals need no approval, and do not count towards the limit on other removals.
 	Unguarded bool
-	// Discovers tells the names that the source gives to its live resources, whether or not they
-	// exist now. It may be nil.
+	// Discovers reports whether a name has the form that the source gives its live resources, whether or
+	// not that resource exists now. It may be nil.
 	Discovers func(discovery.Key) (Discoverable, bool)
-	// NoClusters says that none of those is a cluster, so gRPC clients need no views of their own.
+	// NoClusters says that the source discovers no clusters, so gRPC clients need no views of their own.
 	NoClusters bool
 }
 
 // Discoverable describes a name that stands for something in the outside system.
 type Discoverable struct {
-	// Missing is said when it does not exist, as in "no Kubernetes Service has that name and port".
+	// Missing explains that the thing does not exist, as in "no Kubernetes Service has that name and
+	// port".
 	Missing string
-	// Like is an empty secret of this name and of the kind that it will be, so that a use of it can be checked
-	// before it exists. It is nil for a cluster.
+	// Like is an empty secret with the name and kind that the real one will have, so that references to it
+	// can be checked before it exists. It is nil for a cluster.
 	Like proto.Message
 }
 
-// Health is how a source is.
+// Health says whether a source is up to date.
 type Health struct {
 	// Parts has the parts of the [Description], and any further places that give only live
 	// resources, such as remote clusters.
@@ -83,7 +85,7 @@ type Health struct {
 	Warnings []string
 }
 
-// PartHealth is how one part of a source is.
+// PartHealth says whether one part of a source is up to date.
 type PartHealth struct {
 	Name string
 	// Synced says that the part has been read, or that the server no longer waits for it.
@@ -106,12 +108,12 @@ type Amender interface {
 	Amend(prev, next *Config) []Live
 }
 
-// A Resolver is a Source that follows only the names that are in use, as one must that cannot list
+// A Resolver is a Source that follows only the names that are in use, because it cannot list everything in
 // its system.
 type Resolver interface {
-	// Resolve begins to follow those of the keys that are the source's. It returns once what they
-	// stand for has been submitted, or after a few seconds. The gate calls it, unlocked, with all that
-	// documents refer to before it judges them.
+	// Resolve starts to follow the keys that belong to this source. It returns once their resources have
+	// been submitted, or after a few seconds. Before the gate judges documents, it calls Resolve with
+	// every key that they refer to, and holds no lock meanwhile.
 	Resolve(keys iter.Seq[discovery.Key])
 }
 

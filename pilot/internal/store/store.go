@@ -81,11 +81,10 @@ type Store interface {
 	List(ctx context.Context, dir string) ([]Entry, error)
 	// Keys is List without the values.
 	Keys(ctx context.Context, dir string) ([]Entry, error)
-	// Watch calls update with what List would return: at once, and again after
-	// changes, and perhaps without one. Calls do not overlap, and must not modify
-	// the slice. It returns an error when ctx ends or the
-	// watch breaks, and the caller then starts another. While the store is out
-	// of reach, a watch may stay quiet instead of breaking.
+	// Watch calls update with what List would return: once at the start, and again after changes. It may
+	// also call it when nothing has changed. Calls do not overlap, and must not modify the slice. Watch
+	// returns an error when ctx ends or the watch breaks, and the caller then starts another. While the
+	// store is out of reach, a watch may stay quiet instead of breaking.
 	Watch(ctx context.Context, dir string, update func([]Entry)) error
 
 	// Put sets a key that is at version prev, and returns its new version. The

@@ -112,7 +112,8 @@ func (s *Source) CatchUp(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// pass submits what has changed. What is broken or gone must have been so for the given time.
+// pass submits what has changed. It reports a broken or deleted secret only once that has lasted for
+// grace.
 func (s *Source) pass(ctx context.Context, grace time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -156,7 +157,8 @@ func (d *directory) changes(ctx context.Context, grace time.Duration) source.Bat
 		if now == before {
 			continue
 		}
-		// A chain whose key is away for a moment passes for a CA, which has another name.
+		// While a renewal has removed its key, a chain looks like a CA, which would get another name. So a
+		// change of name waits for the grace period too.
 		doc := now.document(file)
 		if sound := doc.Err == nil && cmp.Or(before.name, now.name) == now.name; sound || due(file) {
 			batch.Changed, d.submitted[file] = append(batch.Changed, doc), now

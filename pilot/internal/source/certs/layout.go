@@ -64,7 +64,7 @@ func (w *walk) visit(dir string, ancestors []fs.FileInfo) {
 	w.sort(dir, files)
 }
 
-// sort tells which of the files of one directory belong together.
+// sort groups the files of one directory into key pairs and CAs.
 func (w *walk) sort(dir string, files []string) {
 	take := func(names ...string) {
 		files = slices.DeleteFunc(files, func(file string) bool { return slices.Contains(names, file) })

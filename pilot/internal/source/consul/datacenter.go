@@ -18,13 +18,13 @@ import (
 const (
 	// sharedQueries is the number that [catalog.share] starts.
 	sharedQueries = 3
-	// turnsPerSecond bounds the reads of services that only may have changed.
+	// turnsPerSecond bounds the reads of services that may have changed, but are not known to have.
 	turnsPerSecond = 100
 	// settleTime is how long Consul is given to learn of every instance again after an outage.
 	settleTime = time.Minute
 )
 
-// A datacenter is what the watches of one have in common.
+// A datacenter is the state that the watches of one Consul datacenter share.
 type datacenter struct {
 	name       string
 	turns      *rate.Limiter

@@ -13,8 +13,8 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/wake"
 )
 
-// confirmAfter is when a watch that shares queries reads again after a change. A state that lasts
-// for less may have been seen by the watch alone, and then nothing would tell it of the change back.
+// confirmAfter is how soon a watch that relies on the shared queries reads again after a change. If it saw
+// a brief state that the shared queries missed, they would never tell it that the state has ended.
 const confirmAfter = time.Second
 
 // An agent that has restarted marks its checks critical until they have run, and servers that have
@@ -108,7 +108,7 @@ func (w *watch) awaitTurn(ctx context.Context) {
 	}
 	select {
 	case <-w.suspect:
-		// A suspicion falls on many watches at once, so they take turns.
+		// Many watches are told at once that they may have changed, so they take turns to read.
 		w.changed.Await(ctx, w.dc.turns.Reserve().Delay())
 	case <-w.changed:
 	case <-time.After(limit):
@@ -133,7 +133,8 @@ func (w *watch) note(instances []*api.ServiceEntry) map[string]bool {
 	return nodes
 }
 
-// takeReader waits until fewer than readers are at work, and returns the function that ends the work.
+// takeReader waits for one of the slots for queries that do not block, and returns the function that frees
+// it.
 func (c *catalog) takeReader() (release func()) {
 	c.reading <- struct{}{}
 	return func() { <-c.reading }
@@ -148,7 +149,8 @@ func (c *catalog) mayBlock(w *watch) bool {
 	if c.client.Multiplexed() || !w.dc.watches[w] {
 		return true
 	}
-	// One datacenter more than are in use is allowed for, since a blocked query gives way only when it ends.
+	// Keep connections free for the shared queries of one more datacenter, since a blocking query cannot
+	// give up its connection before it ends.
 	if c.setBlocks(w, c.blocking < c.connections-readers-sharedQueries*(len(c.datacenters)+1)); !w.blocks {
 		c.share(w.dc)
 	}

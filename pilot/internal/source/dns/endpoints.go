@@ -55,8 +55,8 @@ func assignmentOf(name string, targets []target) *lookup.Assignment {
 	return assignment
 }
 
-// scaleOf returns what to multiply weights by. The least that Envoy takes is 1, which must be
-// small beside the others where it stands for an SRV weight of 0, or for a share of one.
+// scaleOf returns the factor for SRV weights. Envoy's smallest weight is 1. That has to stand for an SRV
+// weight of 0, or for one address's share of a small weight, so the other weights are scaled up.
 func scaleOf(targets []target) uint32 {
 	var total uint32 // a DNS message has too few records to overflow it
 	fine := false

@@ -108,7 +108,8 @@ func (r resolver) findAddresses(ctx context.Context, t *target, records []dns.RR
 	return nil
 }
 
-// addressesIn does not look at whose they are, since an answer may lead through aliases.
+// addressesIn returns the addresses in records. It ignores their owner names, since an answer may lead
+// through aliases.
 func addressesIn(records []dns.RR) (addresses []netip.Addr) {
 	for _, record := range records {
 		var ip net.IP

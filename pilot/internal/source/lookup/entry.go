@@ -88,8 +88,9 @@ func (s *Source) record(ctx context.Context, e *entry, answer Answer, err error)
 	}
 }
 
-// giveUpOn fails the reads that are still awaited. They go on, and may yet succeed. While others
-// are being answered, these may only be queued, so it returns how much longer to wait instead.
+// giveUpOn records a failure for the reads that are still awaited, although they go on and may yet
+// succeed. If the system is answering other reads, these may only be queued, so it returns how much longer
+// to wait instead.
 func (s *Source) giveUpOn(awaited []awaiting) (wait time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -46,11 +46,11 @@ type Answer struct {
 // or nil. The first call, and one after an error, must not wait for a change.
 type Read func(last *Assignment) (Answer, error)
 
-// A System is what is particular to one such source.
+// A System describes one outside system, such as Consul or DNS.
 type System struct {
 	// Kind is that of the source, and Title is the system's name in a sentence.
 	Kind, Title string
-	// Owns tells the names that are the system's, whether or not they exist.
+	// Owns reports whether a name has the form of this system's names, whether or not it exists.
 	Owns func(name string) bool
 	// Companions, if set, returns the cluster, listener and route that go with an assignment.
 	Companions func(name string) []proto.Message

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// patience is how long a caller waits while the system answers for none of its names.
+	// patience is how long a caller waits without an answer for any of its names.
 	patience = 3 * time.Second
 	// linger is how long a name is followed after its last use. One that never had an answer goes
 	// sooner, since it may be a mistake that keeps the server from starting.
@@ -89,7 +89,8 @@ type awaiting struct {
 	done <-chan struct{}
 }
 
-// await returns once the sink has the outcome of each read. If the system falls silent, that is the outcome.
+// await returns once the sink has the outcome of each read. A read that the system does not answer in time
+// counts as failed.
 func (s *Source) await(ctx context.Context, awaited []awaiting) error {
 	for wait := patience; len(awaited) > 0; {
 		select {

@@ -47,8 +47,8 @@ func (s *Source) Run(ctx context.Context, sink source.Sink) error {
 	}
 }
 
-// submit gives the sink what has changed. It returns whether a name has had no answer, which keeps
-// a server from starting, and is given what it returned before.
+// submit gives the sink what has changed. It reports whether a name in the config has never had an answer,
+// which keeps a server from starting. The caller passes the previous result as wasBlocked.
 func (s *Source) submit(sink source.Sink, wasBlocked bool) (blocked bool) {
 	var waiters []chan struct{}
 	var unanswered error

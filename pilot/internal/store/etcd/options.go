@@ -34,7 +34,7 @@ type address struct {
 
 const urlForm = "etcd://HOST:PORT[,HOST:PORT]/PREFIX"
 
-// parseURL never repeats a URL that may hold a password.
+// parseURL reads a --store. Its errors never quote a URL that may hold a password.
 func parseURL(url string) (address, error) {
 	scheme, rest, _ := strings.Cut(url, "://")
 	hosts, prefix, _ := strings.Cut(rest, "/")

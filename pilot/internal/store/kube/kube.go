@@ -147,7 +147,7 @@ func (s *Store) explain(err error, verb, dir string) error {
 	// When a create finds nothing, it is the namespace that is missing.
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err), apierrors.IsNotFound(err) && (verb == "update" || verb == "delete"):
 		return store.ErrConflict
-	// A quota or an admission policy also answers Forbidden, in other words.
+	// A quota or an admission policy also answers Forbidden, but with another message.
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "+verb+" resource "):
 		return fmt.Errorf("%w: RBAC lacks the right to %s %s in the namespace %s (the store needs get, list, watch, create, update and delete on secrets and leases; apply this release's rbac.yaml)",
 			store.ErrDenied, verb, resourceOf(dir).Resource, s.namespace)
