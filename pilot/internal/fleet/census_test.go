@@ -10,8 +10,8 @@ func TestProxiesAreCountedAgainOnlyAfterOneHasStirred(t *testing.T) {
 	inBubble(t, "1,promote,100%", func(f *rig) {
 		// Each census has a map of groups of its own.
 		census := func() any {
-			f.Replica.mu.Lock()
-			defer f.Replica.mu.Unlock()
+			f.mu.Lock()
+			defer f.mu.Unlock()
 			return reflect.ValueOf(f.members.own.Rollout.Groups).UnsafePointer()
 		}
 		f.connect(ids("p", 5)...)

@@ -66,7 +66,7 @@ func (c *Controller) Select(proxy *discovery.Proxy) (*discovery.View, error) {
 
 // Observe is discovery.Config.Observe.
 func (c *Controller) Observe(event discovery.Event) {
-	defer c.stir() // afterwards, or a census in between would miss the event and still count as fresh
+	defer c.stir()                         // afterwards, or a census in between would miss the event and still count as fresh
 	if event.Kind == discovery.Converged { // one follows every push, and says nothing new
 		return
 	}
