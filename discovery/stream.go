@@ -173,11 +173,14 @@ func (s *stream) selectView(p *Proxy) error {
 	if p.view.Swap(view) == view {
 		return nil
 	}
-	if s.subscribers != nil {
+	moves := s.subscribers != nil
+	if moves {
 		s.subscribers.remove(s)
 		s.due.Store(s.due.Load().then(why))
 	}
-	s.subscribers = view.join(s.server, s.machine.grpc)
+	if s.subscribers = view.join(s.server, s.machine.grpc); moves {
+		s.subscribers.awaitPublish(s) // or it would get what the view had before an edit that is still debounced
+	}
 	for t := range numTypes {
 		s.subscribers.resubscribe(s, Subscription{typ: t}, s.machine.subscription(t))
 	}
