@@ -29,6 +29,13 @@ type apiServer struct {
 	version int
 }
 
+func (a *apiServer) has(name string) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	_, exists := a.leases[name]
+	return exists
+}
+
 func (a *apiServer) answer(r *http.Request) any {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -160,7 +167,7 @@ func TestALeaderThatIsCutOffStepsDownBeforeAnotherTakesOver(t *testing.T) {
 			t.Fatalf("the new leaders are %q", successor)
 		}
 		expect(t, "the live replicas", replicas[1].Group().Replicas, "b", "c")
-		if _, kept := api.leases["xdspilot-replica-a"]; kept {
+		if api.has("xdspilot-replica-a") {
 			t.Error("the dead replica's Lease is still there")
 		}
 
