@@ -1,13 +1,16 @@
 // Package fleet_test runs three replicas that share a real store, with real Envoys
-// under traffic. Each scenario runs on etcd, on Consul and on a Kubernetes API server.
+// under traffic. The scenarios are shared out between etcd, Consul and a Kubernetes API
+// server. "make test-fleet" runs each on all three.
 package fleet_test
 
 import (
 	"crypto/rand"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -18,7 +21,18 @@ import (
 	"github.com/xdspilot/xdspilot/tests/tools"
 )
 
-var outage = flag.Duration("outage", 15*time.Second, "how long the store is stopped; the default outlasts every lease")
+var (
+	outage     = flag.Duration("outage", 15*time.Second, "how long the store is stopped; the default outlasts every lease")
+	everywhere = flag.Bool("everywhere", false, "run every scenario on every store")
+)
+
+// The systems, in the order in which they are dealt scenarios.
+const (
+	onKubernetes = iota
+	onEtcd
+	onConsul
+	systems
+)
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "3") // the tests mostly wait; the command line still wins
@@ -27,6 +41,7 @@ func TestMain(m *testing.M) {
 
 // A backing is a running system in which fleets can keep their stores.
 type backing struct {
+	system int
 	// newStore returns the flags of the replicas of a new fleet.
 	newStore func(*testing.T) []string
 	// quickStart are flags that shorten the start of a replica while the system is down.
@@ -37,7 +52,7 @@ type backing struct {
 
 func (b backing) runScenarios(t *testing.T, upgrades map[string]func(*testing.T)) {
 	t.Run("steady", func(t *testing.T) {
-		for name, scenario := range map[string]func(*testing.T, []string){
+		scenarios := map[string]func(*testing.T, []string){
 			"replicas are replaced during a wave":     replacedDuringAWave,
 			"replicas are replaced after a halt":      replacedAfterAHalt,
 			"replicas are replaced during a rollback": replacedDuringARollback,
@@ -46,11 +61,14 @@ func (b backing) runScenarios(t *testing.T, upgrades map[string]func(*testing.T)
 			"a slow copy is one entry in history":     slowCopy,
 			"a drain and a patch outlast replicas":    drainedAndPatched,
 			"a move to TLS goes out and comes back":   moveToTLS,
-		} {
-			t.Run(name, func(t *testing.T) {
-				t.Parallel()
-				scenario(t, b.newStore(t))
-			})
+		}
+		for i, name := range slices.Sorted(maps.Keys(scenarios)) {
+			if *everywhere || i%systems == b.system {
+				t.Run(name, func(t *testing.T) {
+					t.Parallel()
+					scenarios[name](t, b.newStore(t))
+				})
+			}
 		}
 		for name, upgrade := range upgrades {
 			t.Run(name, func(t *testing.T) {
@@ -65,6 +83,7 @@ func (b backing) runScenarios(t *testing.T, upgrades map[string]func(*testing.T)
 func TestOnEtcd(t *testing.T) {
 	etcd := controlplane.StartEtcd(t, nil)
 	b := backing{
+		system:   onEtcd,
 		newStore: func(*testing.T) []string { return []string{"--store", "etcd://" + etcd.Addr + "/" + rand.Text()} },
 		stop:     func() { etcd.Kill() },
 		start:    func(t *testing.T) { etcd.Restart(t) },
@@ -77,6 +96,7 @@ func TestOnEtcd(t *testing.T) {
 func TestOnConsul(t *testing.T) {
 	consul := registry.StartConsul(t, registry.ConsulOptions{})
 	b := backing{
+		system:   onConsul,
 		newStore: func(*testing.T) []string { return []string{"--store", "consul://" + consul.Addr + "/" + rand.Text()} },
 		stop:     func() { consul.Kill() },
 		start:    func(t *testing.T) { consul.Restart(t) },
@@ -89,6 +109,7 @@ func TestOnKubernetes(t *testing.T) {
 	c.Kubectl(t, "apply", "-k", filepath.Join(tools.Root(), "deploy", "kubernetes"))
 	c.Kubectl(t, "wait", "--for=condition=Established", "--timeout=1m", "crd/envoyconfigs.xdspilot.dev")
 	b := backing{
+		system: onKubernetes,
 		newStore: func(t *testing.T) []string {
 			namespace, flags := c.newNamespace(t)
 			c.grant(t, namespace, "xdspilot-replica")
