@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 	"sigs.k8s.io/gateway-api/conformance"
 	reportv1 "sigs.k8s.io/gateway-api/conformance/apis/v1"
@@ -35,6 +37,9 @@ func TestConformance(t *testing.T) {
 	c.Install(t, bed.Installation{Gateway: true})
 	t.Setenv("KUBECONFIG", c.Kubeconfig)
 
+	// The suite adds its types to the global scheme, which the node's watches are reading. So it gets a new one.
+	scheme.Scheme = runtime.NewScheme()
+	must(t, scheme.AddToScheme(scheme.Scheme))
 	options := conformance.DefaultOptions(t)
 	options.GatewayClassName = gatewayClass
 	options.CleanupBaseResources = false // the whole cluster goes
