@@ -42,18 +42,10 @@ func (b *bench) trySite(ctx context.Context, files map[string]string, measure fu
 	if err != nil {
 		return err
 	}
-	if s.process, err = b.startProcess(ctx, xdspilot, s.dir, scratch); err != nil {
-		return err
-	}
-	s.start = s.restingCPU()
-	if err = measure(s); err != nil {
-		err = fmt.Errorf("%w\nThe server's log ends:\n%s", err, s.logTail())
-	}
-	err = errors.Join(err, s.stop())
-	for _, fleet := range s.fleets {
-		fleet.Close()
-	}
-	return err
+	return b.runTrial(s.trial, xdspilot, s.dir, scratch, func(*trial) error {
+		s.start = s.restingCPU()
+		return measure(s)
+	})
 }
 
 // save replaces a file in one step.

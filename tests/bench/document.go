@@ -48,16 +48,17 @@ func (b *bench) peakOn(ctx context.Context, server, name, text string, services 
 		return 0, err
 	}
 	s := site{trial: &trial{ctx: ctx, framing: delta}}
-	if s.process, err = b.startProcess(ctx, server, path, scratch); err != nil {
-		return 0, err
-	}
-	s.restingCPU() // it saves its state after it is ready
-	peak = s.peakMemory()
-	p, err := s.probe("edge")
-	if last := fmt.Sprint("service-", services-1); err == nil {
-		err = errors.Join(p.subscribe("endpoint.v3.ClusterLoadAssignment", last), p.await(last))
-	}
-	return peak, errors.Join(err, s.stop())
+	err = b.runTrial(s.trial, server, path, scratch, func(*trial) error {
+		s.restingCPU() // it saves its state after it is ready
+		peak = s.peakMemory()
+		p, err := s.probe("edge")
+		if err != nil {
+			return err
+		}
+		last := fmt.Sprint("service-", services-1)
+		return errors.Join(p.subscribe("endpoint.v3.ClusterLoadAssignment", last), p.await(last))
+	})
+	return peak, err
 }
 
 // largeDocument shows the memory that one large document adds to that of a server with a tiny one,

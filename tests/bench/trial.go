@@ -42,7 +42,12 @@ func (b *bench) try(ctx context.Context, server string, f framing, opts load.Mes
 	if t.mesh, err = load.NewMesh(config, opts); err != nil {
 		return err
 	}
-	if t.process, err = b.startProcess(ctx, server, config, scratch); err != nil {
+	return b.runTrial(t, server, config, scratch, measure)
+}
+
+// runTrial starts a trial's server on config, runs measure, and ends the server and the fleets.
+func (b *bench) runTrial(t *trial, server, config, scratch string, measure func(*trial) error) (err error) {
+	if t.process, err = b.startProcess(t.ctx, server, config, scratch); err != nil {
 		return err
 	}
 	defer func() {
