@@ -1,15 +1,17 @@
 package traffic
 
 import (
+	"cmp"
 	"time"
 
 	loadv3 "github.com/envoyproxy/go-control-plane/envoy/service/load_stats/v3"
 )
 
-// loadSample returns what an LRS report holds. A client leaves out its idle clusters, so the length
-// of an ordinary sample is the time since the report before.
+// loadSample returns what an LRS report holds. Its length is by the client's clock, since reports that
+// were delayed arrive together, and steady traffic would then look erratic. A client leaves out its
+// idle clusters, so an empty report lasts for the time since the one before.
 func loadSample(report *loadv3.LoadStatsRequest, backlog bool, since time.Duration) sample {
-	s := sample{backlog: backlog, seconds: since.Seconds()}
+	s := sample{backlog: backlog}
 	s.add(wholeClient, requests, 0)
 	for _, cluster := range report.GetClusterStats() {
 		failed := float64(cluster.GetTotalDroppedRequests())
@@ -22,9 +24,8 @@ func loadSample(report *loadv3.LoadStatsRequest, backlog bool, since time.Durati
 			s.add(to, requests, succeeded+failed)
 			s.add(to, failedCalls, failed)
 		}
-		if backlog {
-			s.seconds = max(s.seconds, cluster.GetLoadReportInterval().AsDuration().Seconds())
-		}
+		s.seconds = max(s.seconds, cluster.GetLoadReportInterval().AsDuration().Seconds())
 	}
+	s.seconds = cmp.Or(s.seconds, since.Seconds())
 	return s
 }
