@@ -305,3 +305,29 @@ func TestReportsStaySmallAndStillShowOneBrokenCluster(t *testing.T) {
 		t.Errorf("a report has %d bytes, and %d proxies are asked", size, asked)
 	}
 }
+
+func TestAListenerIsComparedWithTheOthersHoweverManyClustersAreInTrouble(t *testing.T) {
+	services := func(each counts) sample {
+		clusters := map[string]counts{}
+		for i := range 2 * maxScopes {
+			clusters[fmt.Sprint("service-", i)] = each
+		}
+		s := served(clusters)
+		s.scopes[webListener] = ok(240)
+		return s
+	}
+	for name, others := range map[string]counts{"none": ok(3), "all are slow": taking(3, 200)} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t, 3, func(int) sample { return services(ok(3)) })
+			verdict, _ := s.wave(func(proxy int) sample {
+				if proxy > 0 {
+					return services(others)
+				}
+				return sample{seconds: 1, scopes: map[scope]counts{wholeProxy: failing(240, 240), webListener: failing(240, 240)}}
+			}, "edge-1")
+			if !strings.Contains(verdict.Reason, "5xx on listener web 100%") || !strings.Contains(verdict.Reason, "on the others") {
+				t.Errorf("%s: %s", verdict.Answer, verdict.Reason)
+			}
+		})
+	}
+}

@@ -3,6 +3,7 @@ package traffic
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"time"
 )
@@ -15,7 +16,10 @@ const (
 	firstReport = time.Second
 	// maxScopes bounds the scopes of one group in a replica's report.
 	maxScopes = 40
-	maxNames  = 3
+	// busyListeners is how many listeners are among those, however well they do. The others' counts of
+	// a listener are what the canaries' are compared with.
+	busyListeners = 8
+	maxNames      = 3
 )
 
 // totals is what was counted during one wave. As JSON it is a replica's report, which other
@@ -154,7 +158,9 @@ func (g group) cut(intervals int) group {
 		for in, s := range g.Scopes {
 			trouble[in] = s.trouble()
 		}
-		trouble[wholeProxy], trouble[wholeClient] = 100, 100
+		for _, in := range append(g.busiestListeners(scopes), wholeProxy, wholeClient) {
+			trouble[in] = math.Inf(1)
+		}
 		slices.SortStableFunc(scopes, func(a, b scope) int { return cmp.Compare(trouble[b], trouble[a]) })
 		g.Omitted, g.Overflow = len(scopes)-maxScopes, trouble[scopes[maxScopes]] > 0.05
 		scopes = scopes[:maxScopes]
@@ -167,6 +173,19 @@ func (g group) cut(intervals int) group {
 		g.Scopes[in] = &s
 	}
 	return g
+}
+
+func (g group) busiestListeners(scopes []scope) []scope {
+	activity := map[scope]float64{}
+	var listeners []scope
+	for _, in := range scopes {
+		if kind, _ := in.split(); kind == listenerKind {
+			listeners = append(listeners, in)
+			activity[in] = g.Scopes[in].Usual.activity() + g.Scopes[in].sum().activity()
+		}
+	}
+	slices.SortStableFunc(listeners, func(a, b scope) int { return cmp.Compare(activity[b], activity[a]) })
+	return listeners[:min(len(listeners), busyListeners)]
 }
 
 // merge adds the totals of another replica for the same wave. It may change them.
