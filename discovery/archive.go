@@ -102,7 +102,7 @@ func (a *archive) remember(t Type, s, base *set, identity string) {
 	}
 	if t == Route {
 		for _, r := range a.nearest(id, s, base).changes(s) {
-			if r != nil && len(r.wire.value()) > maxArchivedRoute {
+			if r != nil && r.wire.size() > maxArchivedRoute {
 				return
 			}
 		}

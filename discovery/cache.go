@@ -74,6 +74,7 @@ const (
 	opRoutedToAliases
 	opChunk
 	opJoinedBody
+	opHostRun
 )
 
 // on returns the cache key of the operation on the given inputs.

@@ -4,13 +4,16 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 )
 
 func bulkyEndpoints(count, size int) (all []*Resource) {
@@ -38,6 +41,55 @@ func TestASmallResponseIsCopiedOnlyOnceItIsShared(t *testing.T) {
 		if &b.chunks[1+i].ReadOnlyData()[0] != &r.wire.sotw()[0] {
 			t.Fatalf("%s was copied", r.key)
 		}
+	}
+}
+
+func TestVersionsOfALargeRouteConfigurationShareTheirHosts(t *testing.T) {
+	const count = 3000
+	host := func(i int, prefix string) *routev3.VirtualHost {
+		match := &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: strings.Repeat(prefix, 100)}}
+		return &routev3.VirtualHost{Name: fmt.Sprintf("main/%04d", i), Domains: []string{fmt.Sprint("host-", i)}, Routes: []*routev3.Route{{Match: match}}}
+	}
+	whole := &routev3.RouteConfiguration{Name: "main"}
+	join, c := NewJoin(must(NewResource(whole, nil))), &cache{limit: 64 << 20}
+	var hosts Snapshot
+	for i := range count {
+		whole.VirtualHosts = append(whole.VirtualHosts, host(i, "/"))
+		hosts = hosts.With(must(NewResource(whole.GetVirtualHosts()[i], nil)))
+	}
+	sent := map[*byte]bool{}
+	// send returns how many bytes of a response no earlier one had.
+	send := func(f framing) (version string, copied int) {
+		join = join.With(hosts)
+		r := join.Resource(nil)
+		chunks := c.body(contents{typ: Route, framing: f, resources: newSet(r)}).chunks
+		for _, chunk := range chunks {
+			if first := &chunk.ReadOnlyData()[0]; !sent[first] {
+				sent[first], copied = true, copied+chunk.Len()
+			}
+		}
+		var full discoveryv3.DiscoveryResponse
+		var partial discoveryv3.DeltaDiscoveryResponse
+		var got *anypb.Any
+		if f == sotw && proto.Unmarshal(chunks.Materialize(), &full) == nil {
+			got = full.GetResources()[0]
+		} else if proto.Unmarshal(chunks.Materialize(), &partial) == nil {
+			got = partial.GetResources()[0].GetResource()
+		}
+		if !proto.Equal(must(got.UnmarshalNew()), whole) || !proto.Equal(must(r.Message()), whole) {
+			t.Fatal("the route configuration is not that of its hosts")
+		}
+		return r.Version(), copied
+	}
+	before, all := send(sotw)
+	for _, f := range []framing{sotw, delta} {
+		whole.VirtualHosts[1234] = host(1234, fmt.Sprint("/", f))
+		hosts = hosts.With(must(NewResource(whole.GetVirtualHosts()[1234], nil)))
+		version, copied := send(f)
+		if version == before || copied > all/10 {
+			t.Errorf("an edit of one host gives version %s after %s, and copies %d of %d bytes", version, before, copied, all)
+		}
+		before = version
 	}
 }
 

@@ -78,7 +78,7 @@ func (m *machine) overflow(put *set) *set {
 	size := 0
 	return put.filter(func(r *Resource) bool {
 		first := size == 0
-		size += len(r.wire.sotw())
+		size += r.wire.size() - int(r.wire.sotwAt)
 		return !first && size > maxGRPCResponse
 	})
 }

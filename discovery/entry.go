@@ -43,16 +43,20 @@ const (
 type entry struct {
 	delta                      []byte
 	wrapperAt, sotwAt, valueAt int32
+	// rest, if set, has the virtual hosts that end the value. They stay in their own entries, so
+	// that the versions of a large route configuration share them.
+	rest *Join
 }
 
-func newEntry(r *Resource, aliases []string, value []byte, withBody bool) entry {
+func newEntry(r *Resource, aliases []string, value []byte, withBody bool, rest *Join) entry {
+	valueSize := len(value) + rest.hostBytes()
 	head := appendWrapperHead(make([]byte, 0, 256), r.key.Name, r.Version(), aliases, r.ttl)
 	sotwAt := len(head)
 	if withBody {
-		head = appendAnyHead(head, wrapperBody, r.key.Type.URL(), len(value))
+		head = appendAnyHead(head, wrapperBody, r.key.Type.URL(), valueSize)
 	}
-	size := len(head) + len(value)
-	buf := make([]byte, 0, 1+protowire.SizeBytes(size))
+	size := len(head) + valueSize
+	buf := make([]byte, 0, 1+protowire.SizeBytes(size)-rest.hostBytes())
 	buf = appendHeader(buf, responseResources, size)
 	at := len(buf)
 	return entry{
@@ -60,19 +64,30 @@ func newEntry(r *Resource, aliases []string, value []byte, withBody bool) entry 
 		wrapperAt: int32(at),
 		sotwAt:    int32(at + sotwAt),
 		valueAt:   int32(at + len(head)),
+		rest:      rest,
 	}
 }
 
-func (e entry) wrapper() []byte { return e.delta[e.wrapperAt:] }
-func (e entry) sotw() []byte    { return e.delta[e.sotwAt:] }
-func (e entry) value() []byte   { return e.delta[e.valueAt:] }
-func (e entry) hasBody() bool   { return e.valueAt > e.sotwAt }
+func (e entry) wrapper() []byte     { return e.from(e.wrapperAt) }
+func (e entry) sotw() []byte        { return e.from(e.sotwAt) }
+func (e entry) value() []byte       { return e.from(e.valueAt) }
+func (e entry) in(f framing) []byte { return e.from(e.start(f)) }
+func (e entry) hasBody() bool       { return e.valueAt > e.sotwAt }
+func (e entry) size() int           { return len(e.delta) + e.rest.hostBytes() }
 
-func (e entry) in(f framing) []byte {
+func (e entry) start(f framing) int32 {
 	if f == delta {
-		return e.delta
+		return 0
 	}
-	return e.sotw()
+	return e.sotwAt
+}
+
+// from returns the bytes from an offset on. They are a copy only if the entry has a rest.
+func (e entry) from(offset int32) []byte {
+	if e.rest == nil {
+		return e.delta[offset:]
+	}
+	return appendHosts(append(make([]byte, 0, e.size()), e.delta[offset:]...), e.rest.hosts)
 }
 
 func appendWrapperHead(b []byte, name, version string, aliases []string, ttl time.Duration) []byte {

@@ -30,11 +30,14 @@ type Join struct {
 	hosts   []*Resource
 	domains []uint64 // see hashDomain
 	refs    []Key
+
+	distinctRefs []Key
+	size         int // of the hosts, as fields of the route configuration
 }
 
 // NewJoin returns a route configuration that no host has joined yet. It must not use VHDS.
 func NewJoin(routes *Resource) *Join {
-	j := &Join{routes: routes, refs: routes.refs}
+	j := &Join{routes: routes, refs: routes.refs, distinctRefs: routes.refs}
 	for host := range bytesFields(routes.wire.value(), routeHosts) {
 		j.domains = appendDomains(j.domains, host)
 	}
@@ -78,10 +81,13 @@ func (j *Join) with(members *set) (next *Join, clash bool) {
 		in.add(after)
 	}
 	next = &Join{
-		routes: j.routes, members: members,
+		routes: j.routes, members: members, distinctRefs: j.distinctRefs, size: j.size - out.size + in.size,
 		hosts:   splice(j.hosts, out.hosts, in.hosts, func(a, b *Resource) int { return strings.Compare(a.key.Name, b.key.Name) }),
 		domains: splice(j.domains, out.domains, in.domains, cmp.Compare),
 		refs:    splice(j.refs, out.refs, in.refs, compareKeys),
+	}
+	if !slices.Equal(out.refs, in.refs) {
+		next.distinctRefs = slices.Compact(slices.Clone(next.refs))
 	}
 	return next, slices.ContainsFunc(in.domains, func(domain uint64) bool {
 		i, _ := slices.BinarySearch(next.domains, domain)
@@ -92,34 +98,67 @@ func (j *Join) with(members *set) (next *Join, clash bool) {
 func (j *Join) add(host *Resource) {
 	if host != nil {
 		j.hosts, j.refs, j.domains = append(j.hosts, host), append(j.refs, host.refs...), appendDomains(j.domains, host.wire.value())
+		j.size += 1 + protowire.SizeBytes(len(host.wire.value()))
+	}
+}
+
+// hostBytes accepts a nil Join.
+func (j *Join) hostBytes() int {
+	if j == nil {
+		return 0
+	}
+	return j.size
+}
+
+func appendHosts(routes []byte, hosts []*Resource) []byte {
+	for _, host := range hosts {
+		routes = appendBytes(routes, routeHosts, host.wire.value())
+	}
+	return routes
+}
+
+// runs yields the hosts, about leafSize at a time, with the sum of their digests. Where a run ends
+// depends only on the name of its last host, so an edit leaves the other runs as they were.
+func (j *Join) runs(yield func([]*Resource, digest) bool) {
+	start, sum := 0, digest{}
+	for i, host := range j.hosts {
+		if sum = sum.plus(host.digest); host.place%leafSize == 0 || i == len(j.hosts)-1 {
+			if !yield(j.hosts[start:i+1], sum) {
+				return
+			}
+			start, sum = i+1, digest{}
+		}
 	}
 }
 
 // LeftOut returns the hosts that have a domain of an earlier one. With them, a proxy would refuse all.
 func (j *Join) LeftOut() []*Resource { return j.leftOut }
 
-// Resource returns the route configuration to serve. It copies the bytes of every host.
+// Resource returns the route configuration to serve.
 func (j *Join) Resource(origin any) *Resource {
-	size := len(j.routes.wire.value())
 	r := *j.routes
-	r.origin, r.refs, r.fetches = origin, slices.Compact(slices.Clone(j.refs)), slices.Clip(r.fetches)
+	r.origin, r.refs, r.fetches = origin, j.distinctRefs, slices.Clip(r.fetches)
 	for _, host := range j.hosts {
-		size += 1 + protowire.SizeBytes(len(host.wire.value()))
 		r.sensitive, r.fetches = r.sensitive || host.sensitive, append(r.fetches, host.fetches...)
 	}
-	value := append(make([]byte, 0, size), j.routes.wire.value()...)
-	for _, host := range j.hosts {
-		value = appendBytes(value, routeHosts, host.wire.value())
+	own := j.routes.wire.value()
+	if j.size <= maxArchivedRoute { // with a rest, the archive would keep the hosts' origins
+		r.seal(appendHosts(append(make([]byte, 0, len(own)+j.size), own...), j.hosts), nil)
+	} else {
+		r.digest = j.routes.digest.then(j.members.digest())
+		r.wire = newEntry(&r, nil, own, true, j)
 	}
-	r.seal(value, nil)
 	return &r
 }
 
 // splice returns a sorted list without the items of out, which it has, and with those of in. It
-// sorts those two.
-func splice[T any](list, out, in []T, compare func(a, b T) int) []T {
+// sorts those two. If they are the same, it returns the list itself.
+func splice[T comparable](list, out, in []T, compare func(a, b T) int) []T {
 	slices.SortFunc(out, compare)
 	slices.SortFunc(in, compare)
+	if slices.Equal(out, in) {
+		return list
+	}
 	next := make([]T, 0, len(list)-len(out)+len(in))
 	copyUpTo := func(item T) {
 		i, _ := slices.BinarySearchFunc(list, item, compare)

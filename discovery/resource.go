@@ -219,7 +219,7 @@ func (r *Resource) seal(value []byte, aliases []string) {
 		extras = fmt.Appendf(nil, "%d %q", r.ttl, aliases)
 	}
 	r.digest = digestOf([]byte(r.key.Type.URL()), []byte(r.key.Name), value, extras)
-	r.wire = newEntry(r, aliases, value, true)
+	r.wire = newEntry(r, aliases, value, true, nil)
 }
 
 // Key returns the resource's type and name.

@@ -128,7 +128,7 @@ func (of contents) encode(c *cache) *body {
 			b.chunks = append(b.chunks, mem.SliceBuffer(chunk))
 		case of.resources.count <= fewResources || leaf.count == 1:
 			for _, r := range leaf.leaf {
-				b.chunks = append(b.chunks, mem.SliceBuffer(r.wire.in(of.framing)))
+				b.chunks = c.appendEntry(b.chunks, r.wire, of.framing)
 			}
 		default:
 			b.chunks = append(b.chunks, c.chunk(leaf, of.framing))
@@ -137,6 +137,21 @@ func (of contents) encode(c *cache) *body {
 	})
 	b.size = b.chunks.Len()
 	return b
+}
+
+// appendEntry adds an entry without copying it. Of its rest, only the runs of hosts that no recent
+// response had are copied.
+func (c *cache) appendEntry(chunks mem.BufferSlice, e entry, f framing) mem.BufferSlice {
+	chunks = append(chunks, mem.SliceBuffer(e.delta[e.start(f):]))
+	if e.rest != nil {
+		for hosts, sum := range e.rest.runs {
+			chunks = append(chunks, cached(c, opHostRun.on(sum), func() (mem.Buffer, int) {
+				run := slices.Clone(appendHosts(nil, hosts))
+				return mem.SliceBuffer(run), len(run)
+			}))
+		}
+	}
+	return chunks
 }
 
 // chunk returns a copy of a leaf's entries end to end. Two responses that differ in

@@ -78,7 +78,7 @@ func aliased(found *Resource, name string, aliases []string) *Resource {
 // emptyHost needs its aliases: Envoy refuses a resource with neither those nor a body.
 func emptyHost(name, version string, aliases []string) *Resource {
 	r := unknownResource(Key{VirtualHost, name}, "empty "+version)
-	r.wire = newEntry(r, aliases, nil, false)
+	r.wire = newEntry(r, aliases, nil, false, nil)
 	return r
 }
 

@@ -2,10 +2,7 @@ package revision
 
 import (
 	"iter"
-	"runtime"
 	"slices"
-	"sync"
-	"weak"
 
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
@@ -44,30 +41,7 @@ type recipe struct {
 
 // derived has the results that are still in use, so that all views and revisions with the same
 // inputs share one copy, and make it once.
-var derived sync.Map // recipe → weak.Pointer[discovery.Resource]
-
-// derive returns the result of a recipe. A nil from build is not remembered.
-func derive(key recipe, build func() *discovery.Resource) *discovery.Resource {
-	r := recall(key)
-	if r == nil {
-		if r = build(); r != nil {
-			remember(key, r)
-		}
-	}
-	return r
-}
-
-func recall(key recipe) *discovery.Resource {
-	known, _ := derived.Load(key)
-	pointer, _ := known.(weak.Pointer[discovery.Resource])
-	return pointer.Value()
-}
-
-func remember(key recipe, r *discovery.Resource) {
-	pointer := weak.Make(r)
-	derived.Store(key, pointer)
-	runtime.AddCleanup(r, func(key recipe) { derived.CompareAndDelete(key, pointer) }, key)
-}
+var derived weakMap[recipe, discovery.Resource]
 
 // Parts yields what a served resource is made of: its definition, the patches that were applied to
 // it, and the same of each virtual host that joined it. It leaves out those that an earlier version

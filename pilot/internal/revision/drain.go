@@ -121,7 +121,7 @@ func (ds *Drains) apply(r *discovery.Resource) *discovery.Resource {
 		return r
 	}
 	origin := config.OriginOf(r)
-	return cmp.Or(derive(recipe{from: r.Version(), with: ds.id, fromOrigin: origin.Address()}, func() *discovery.Resource {
+	return cmp.Or(derived.obtain(recipe{from: r.Version(), with: ds.id, fromOrigin: origin.Address()}, func() *discovery.Resource {
 		p := poolOf(r)
 		if !p.drain(ds.list) {
 			return nil

@@ -56,16 +56,16 @@ func joinHosts(routes *discovery.Resource, hosts discovery.Snapshot) *discovery.
 		return routes
 	}
 	origin := config.OriginOf(routes)
-	return derive(recipe{from: routes.Version(), with: hosts.Version(discovery.VirtualHost), fromOrigin: origin.Address()}, func() *discovery.Resource {
+	return derived.obtain(recipe{from: routes.Version(), with: hosts.Version(discovery.VirtualHost), fromOrigin: origin.Address()}, func() *discovery.Resource {
 		// The last join of these routes probably has nearly the same hosts.
 		last, d := recipe{from: routes.Version()}, &derivation{from: routes, written: origin, hosts: hosts}
-		if earlier := derivationOf(recall(last)); earlier != nil {
+		if earlier := derivationOf(derived.get(last)); earlier != nil {
 			d.join = earlier.join.With(hosts)
 		} else {
 			d.join = discovery.NewJoin(routes).With(hosts)
 		}
 		joined := d.join.Resource(d)
-		remember(last, joined)
+		derived.put(last, joined)
 		return joined
 	})
 }

@@ -73,7 +73,7 @@ func ApplyPatches(r *discovery.Resource, patches []Placement) (*discovery.Resour
 		step, before := &steps[i], r
 		step.Patch = p
 		key := recipe{before.Version(), p.Version(), config.OriginOf(before).Address(), config.OriginOf(p.Resource).Address()}
-		after := derive(key, func() (after *discovery.Resource) {
+		after := derived.obtain(key, func() (after *discovery.Resource) {
 			after, step.Problems = applyPatch(before, p.Resource)
 			return after
 		})

@@ -48,9 +48,13 @@ type Selector struct {
 	also               *Selector // must select them too; no scope has such a selector
 }
 
+// selectors has those in use by their IDs, since thousands of documents may have the same match.
+var selectors weakMap[string, Selector]
+
 // NewSelector returns the selector of a match.
 func NewSelector(match config.Match) *Selector {
-	return newSelector(match.String(), match, pinsOf(match))
+	id := match.String()
+	return selectors.obtain(id, func() *Selector { return newSelector(id, match, pinsOf(match)) })
 }
 
 // newSelector works out once what a long match would make costly for each of its resources.

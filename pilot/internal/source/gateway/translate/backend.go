@@ -15,7 +15,6 @@ import (
 
 	"github.com/xdspilot/xdspilot/krt"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
-	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 // A backend is a port of a Service, as the routes of one Gateway use it. Each is one cluster.
@@ -118,7 +117,7 @@ func (b backend) speaksHTTP2() bool {
 
 // documentsOfBackend returns the cluster, and the CAs that it trusts. The endpoints are the assignment
 // that the Kubernetes source gives every port of a Service, and that no alias can stand for.
-func (t *Translator) documentsOfBackend(ctx *krt.Context, b backend) (documents []*source.Document) {
+func (t *Translator) documentsOfBackend(ctx *krt.Context, b backend) (documents []*document) {
 	a, _ := krt.FetchKey(ctx, t.audiences, b.gateway.String())
 	c := &clusterv3.Cluster{
 		Name:                 b.cluster,

@@ -46,17 +46,13 @@ type ListenerSet struct {
 // An audience is the Envoys of one Gateway, as far as their hosts and clusters depend on it.
 type audience struct {
 	gateway ID
-	match   source.Match
+	match   *source.Match
 	// clientCertificate names the secret that they show to backends, if any.
 	clientCertificate string
 }
 
-func (a audience) document(name string, resources ...proto.Message) *source.Document {
-	d := &source.Document{Name: a.gateway.String() + " " + name, Match: a.match}
-	for _, r := range resources {
-		d.Messages = append(d.Messages, source.Message{Resource: r})
-	}
-	return d
+func (a audience) document(name string, resources ...proto.Message) *document {
+	return newDocument(a.gateway.String()+" "+name, a.match, resources...)
 }
 
 func audienceOf(_ *krt.Context, g *Gateway) (audience, bool) { return g.audience, true }
@@ -99,7 +95,7 @@ func (t *Translator) gatewayOf(ctx *krt.Context, o *Object) (*Gateway, bool) {
 
 	// A proxy must both claim the Gateway and prove its identity. The identity alone would let the
 	// author of a Gateway push listeners onto any proxy, by naming it in the parameters.
-	g.audience = audience{gateway: g.ID, match: source.Match{Cluster: []string{g.Key()}}}
+	g.audience = audience{gateway: g.ID, match: &source.Match{Cluster: []string{g.Key()}}}
 	if t.options.Authenticated {
 		if g.audience.match.Identity = g.Parameters.Identities; len(g.Parameters.Identities) == 0 {
 			g.audience.match.Identity = []string{g.Identity()}
@@ -218,8 +214,8 @@ func (t *Translator) admits(ctx *krt.Context, allowed namespaces, own, other str
 
 // documentsOfGateway gives each secret a document of its own, so that one which the gate holds, for
 // having expired, holds nothing else.
-func documentsOfGateway(_ *krt.Context, g *Gateway) []*source.Document {
-	var documents []*source.Document
+func documentsOfGateway(_ *krt.Context, g *Gateway) []*document {
+	var documents []*document
 	for _, name := range slices.Sorted(maps.Keys(g.secrets)) {
 		documents = append(documents, g.audience.document("secret "+name, g.secrets[name]))
 	}

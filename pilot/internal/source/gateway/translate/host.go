@@ -7,7 +7,6 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 
 	"github.com/xdspilot/xdspilot/krt"
-	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 // A host is one hostname of one listener.
@@ -42,7 +41,7 @@ func hostsOfPort(_ *krt.Context, p port) (hosts []host) {
 
 // documentOfHost returns a virtual host, which the server joins into its route configuration. After
 // the routes of the hostname come those of each wider one, since Envoy looks in only one host.
-func (t *Translator) documentOfHost(ctx *krt.Context, h host) (*source.Document, bool) {
+func (t *Translator) documentOfHost(ctx *krt.Context, h host) (*document, bool) {
 	p, _ := krt.FetchKey(ctx, t.ports, h.port)
 	l := p.listenerOf(h.hostname)
 	if l == nil || l.key() != h.listener || !l.Valid {
@@ -52,14 +51,11 @@ func (t *Translator) documentOfHost(ctx *krt.Context, h host) (*source.Document,
 	for _, h.hostname = range widenings(h.hostname) {
 		claims := krt.Fetch(ctx, t.claims, krt.FilterIndex(t.claimsByPlace, h.key()))
 		slices.SortStableFunc(claims, olderClaim)
-		var entries []entry
+		var entries []keptEntry
 		for _, c := range claims {
 			entries = append(entries, c.entries...)
 		}
-		slices.SortStableFunc(entries, func(a, b entry) int { return a.rank.compare(b.rank) })
-		for _, e := range entries {
-			virtual.Routes = append(virtual.Routes, e.route)
-		}
+		virtual.Routes = append(virtual.Routes, inPrecedence(entries)...)
 	}
 	return p.document("host "+virtual.GetName(), virtual), true
 }

@@ -38,13 +38,13 @@ func (p servicePort) nowhere() string { return p.name() + "/nowhere" }
 type meshClaim struct {
 	port    servicePort
 	route   *Object
-	entries []entry
+	entries []keptEntry
 }
 
 func (c meshClaim) key() string { return c.port.name() + " " + c.route.String() }
 
 func (c meshClaim) equal(other meshClaim) bool {
-	return c.route.Created == other.route.Created && sameEntries(c.entries, other.entries)
+	return c.route.Created == other.route.Created && slices.Equal(c.entries, other.entries)
 }
 
 // parentService returns the Service that a reference of an HTTPRoute or a GRPCRoute names, if it names one.
@@ -65,7 +65,7 @@ func (t *Translator) attachToService(ctx *krt.Context, r *Route, spec *RouteSpec
 			refusal = Faultf(b.dropped[0].Reason, "%s", messagesOf(b.dropped))
 			break
 		}
-		r.meshClaims = append(r.meshClaims, meshClaim{port, r.Object, b.entries})
+		r.meshClaims = append(r.meshClaims, meshClaim{port, r.Object, keep(b.entries)})
 	}
 	conditions = b.conditions(refusal)
 	if refusal == nil && b.ignored != nil {
@@ -102,37 +102,27 @@ func (t *Translator) portsFor(ctx *krt.Context, route ID, ref gatewayv1.ParentRe
 }
 
 // meshDocuments returns a document for each port of a Service that has routes.
-func meshDocuments(routes krt.Collection[*Route]) krt.Collection[*source.Document] {
+func meshDocuments(routes krt.Collection[*Route]) krt.Collection[*document] {
 	claims := krt.NewManyCollection(routes, "claims on Services", meshClaim.key, meshClaim.equal, func(_ *krt.Context, r *Route) []meshClaim { return r.meshClaims })
 	byPort := krt.NewIndex(claims, "port", func(c meshClaim) []string { return []string{c.port.name()} })
 	ports := krt.NewCollection(claims, "ports of Services", servicePort.name, identical, func(_ *krt.Context, c meshClaim) (servicePort, bool) { return c.port, true })
-	name := func(d *source.Document) string { return d.Name }
-	return krt.NewCollection(ports, "Service documents", name, sameDocument, func(ctx *krt.Context, p servicePort) (*source.Document, bool) {
+	return krt.NewCollection(ports, "Service documents", (*document).key, (*document).equal, func(ctx *krt.Context, p servicePort) (*document, bool) {
 		return documentOfServicePort(p, krt.Fetch(ctx, claims, krt.FilterIndex(byPort, p.name()))), true
 	})
 }
 
-func documentOfServicePort(p servicePort, claims []meshClaim) *source.Document {
+func documentOfServicePort(p servicePort, claims []meshClaim) *document {
 	slices.SortStableFunc(claims, func(a, b meshClaim) int { return byAge(a.route, b.route) })
-	var entries []entry
+	var entries []keptEntry
 	for _, c := range claims {
 		entries = append(entries, c.entries...)
 	}
-	slices.SortStableFunc(entries, func(a, b entry) int { return a.rank.compare(b.rank) })
-	host := &routev3.VirtualHost{Name: p.name(), Domains: []string{anyHost}}
-	for _, e := range entries {
-		host.Routes = append(host.Routes, e.route)
-	}
-	return &source.Document{
-		Name:  fmt.Sprintf("%s port %d", p.service, p.number),
-		Match: source.Match{UserAgent: []string{"gRPC*"}},
-		Messages: []source.Message{
-			{Resource: &routev3.RouteConfiguration{Name: p.name(), VirtualHosts: []*routev3.VirtualHost{host}}},
-			{Resource: &clusterv3.Cluster{
-				Name:                 p.nowhere(),
-				ClusterDiscoveryType: &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS},
-				EdsClusterConfig:     &clusterv3.Cluster_EdsClusterConfig{EdsConfig: config.ADS()},
-			}},
-		},
-	}
+	host := &routev3.VirtualHost{Name: p.name(), Domains: []string{anyHost}, Routes: inPrecedence(entries)}
+	return newDocument(fmt.Sprintf("%s port %d", p.service, p.number), &source.Match{UserAgent: []string{"gRPC*"}},
+		&routev3.RouteConfiguration{Name: p.name(), VirtualHosts: []*routev3.VirtualHost{host}},
+		&clusterv3.Cluster{
+			Name:                 p.nowhere(),
+			ClusterDiscoveryType: &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS},
+			EdsClusterConfig:     &clusterv3.Cluster_EdsClusterConfig{EdsConfig: config.ADS()},
+		})
 }

@@ -22,7 +22,6 @@ import (
 
 	"github.com/xdspilot/xdspilot/krt"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
-	"github.com/xdspilot/xdspilot/pilot/internal/source"
 )
 
 // A port is one Envoy listener, and the listeners of a Gateway that share it.
@@ -60,7 +59,7 @@ func (p port) listenerOf(hostname string) *Listener {
 	return nil
 }
 
-func (t *Translator) documentOfPort(ctx *krt.Context, p port) (*source.Document, bool) {
+func (t *Translator) documentOfPort(ctx *krt.Context, p port) (*document, bool) {
 	// Of the routes for one hostname, the oldest gets its connections.
 	claims := krt.Fetch(ctx, t.claims, krt.FilterIndex(t.claimsByPlace, p.key()))
 	slices.SortStableFunc(claims, olderClaim)

@@ -47,7 +47,7 @@ func (t *Translator) overrideOf(ctx *krt.Context, r revocation) (override, bool)
 		m = must(Throwaway().named(r.name)) // Envoy ignores the removal of a secret
 	}
 	resource, err := discovery.NewResource(m, r)
-	return override{r.key(), source.Live{Resource: resource, Match: &a.match, Override: true}}, ok && err == nil
+	return override{r.key(), source.Live{Resource: resource, Match: a.match, Override: true}}, ok && err == nil
 }
 
 func (t *Translator) collectOverride(e krt.Event[override]) {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
@@ -49,7 +48,7 @@ type claim struct {
 	host
 	route *Object
 	// An HTTP listener gets entries, and any other gets shares.
-	entries []entry
+	entries []keptEntry
 	shares  []share
 	isHTTP  bool
 }
@@ -65,11 +64,7 @@ func (c claim) place() string {
 }
 
 func (c claim) equal(other claim) bool {
-	return c.host == other.host && c.route.Created == other.route.Created && slices.Equal(c.shares, other.shares) && sameEntries(c.entries, other.entries)
-}
-
-func sameEntries(a, b []entry) bool {
-	return slices.EqualFunc(a, b, func(a, b entry) bool { return a.rank == b.rank && proto.Equal(a.route, b.route) })
+	return c.host == other.host && c.route.Created == other.route.Created && slices.Equal(c.shares, other.shares) && slices.Equal(c.entries, other.entries)
 }
 
 func parentsOf(_ *krt.Context, g *Gateway) []parent {
@@ -134,8 +129,9 @@ func (t *Translator) attachTo(ctx *krt.Context, r *Route, spec *RouteSpec, ref g
 			continue // two references lead to it
 		}
 		r.attachments, r.backends, r.revoked = append(r.attachments, at), append(r.backends, b.backends...), append(r.revoked, b.revoked...)
+		entries := keep(b.entries)
 		for _, hostname := range hostnamesAt(s, spec) {
-			r.claims = append(r.claims, claim{newHost(p.gateway, s, hostname), r.Object, b.entries, b.shares, s.isHTTP()})
+			r.claims = append(r.claims, claim{newHost(p.gateway, s, hostname), r.Object, entries, b.shares, s.isHTTP()})
 		}
 	}
 	return b.conditions(refusal)

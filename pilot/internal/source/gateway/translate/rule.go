@@ -44,6 +44,29 @@ type entry struct {
 	route *routev3.Route
 }
 
+// A keptEntry is a finished entry, as claims hold it.
+type keptEntry struct {
+	rank  rank
+	route encoded
+}
+
+func keep(entries []entry) []keptEntry {
+	kept := make([]keptEntry, len(entries))
+	for i, e := range entries {
+		kept[i] = keptEntry{e.rank, encode(e.route)}
+	}
+	return kept
+}
+
+// inPrecedence sorts entries, and returns their routes. Those of one rank keep their order.
+func inPrecedence(entries []keptEntry) (routes []*routev3.Route) {
+	slices.SortStableFunc(entries, func(a, b keptEntry) int { return a.rank.compare(b.rank) })
+	for _, e := range entries {
+		routes = append(routes, e.route.decode().(*routev3.Route))
+	}
+	return routes
+}
+
 // A share is a cluster's part of the connections of a route.
 type share struct {
 	cluster string

@@ -18,7 +18,6 @@ import (
 	"reflect"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/xdspilot/xdspilot/krt"
@@ -100,8 +99,8 @@ func New(options Options) *Translator {
 	t.backendsByService = krt.NewIndex(t.backends, "service", func(b backend) []string { return []string{b.service.String()} })
 	policies := krt.NewCollection(policyObjects, "policy outcomes", (*Policy).String, deepEqual, t.policyOf)
 
-	name := func(d *source.Document) string { return d.Name }
-	for _, documents := range []krt.Collection[*source.Document]{
+	name, sameDocument := (*document).key, (*document).equal
+	for _, documents := range []krt.Collection[*document]{
 		krt.NewManyCollection(t.gateways, "gateway documents", name, sameDocument, documentsOfGateway),
 		krt.NewCollection(t.ports, "port documents", name, sameDocument, t.documentOfPort),
 		krt.NewCollection(hosts, "host documents", name, sameDocument, t.documentOfHost),
@@ -151,11 +150,11 @@ func (t *Translator) Attached(l *Listener) int32 { return t.attached[l.key()] }
 // Dump returns the collections, for debugging.
 func (t *Translator) Dump(options krt.DumpOptions) []krt.CollectionDump { return t.graph.Dump(options) }
 
-func (t *Translator) collectDocument(e krt.Event[*source.Document]) {
+func (t *Translator) collectDocument(e krt.Event[*document]) {
 	if batch := &t.result.Documents; e.Kind == krt.Deleted {
 		batch.Removed = append(batch.Removed, e.Key)
 	} else {
-		batch.Changed = append(batch.Changed, *e.New)
+		batch.Changed = append(batch.Changed, e.New.decode())
 	}
 }
 
@@ -237,8 +236,3 @@ func or[T ~string](field *T, otherwise string) string {
 func deepEqual[T any](a, b T) bool { return reflect.DeepEqual(a, b) }
 
 func identical[T comparable](a, b T) bool { return a == b }
-
-func sameDocument(a, b *source.Document) bool {
-	return deepEqual(a.Match, b.Match) &&
-		slices.EqualFunc(a.Messages, b.Messages, func(a, b source.Message) bool { return proto.Equal(a.Resource, b.Resource) })
-}
