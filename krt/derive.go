@@ -65,7 +65,7 @@ type derived[I, O any] struct {
 	key       func(O) string
 	transform func(*Context, I) []O
 
-	runs     map[string]*run         // by source key; nil before the first recompute
+	runs     map[string]*run         // by source key, if it has outputs or fetches; nil before the first recompute
 	stale    []*run                  // to be run in this transaction
 	owners   map[string]*run         // by output key
 	shadowed map[string]map[string]O // values that lost a conflict, by output key and source key
@@ -89,13 +89,14 @@ func (r *run) invalidate() {
 
 func (d *derived[I, O]) recompute() {
 	if d.runs == nil {
-		d.runs = make(map[string]*run, len(d.source.items))
+		d.runs = map[string]*run{}
 		for key := range d.source.items {
-			d.runFor(key).invalidate()
+			d.invalidate(key)
 		}
-	}
-	for _, event := range d.source.events {
-		d.runFor(event.Key).invalidate()
+	} else {
+		for _, event := range d.source.events {
+			d.invalidate(event.Key)
+		}
 	}
 	for _, r := range d.stale {
 		d.rerun(r)
@@ -105,13 +106,12 @@ func (d *derived[I, O]) recompute() {
 	d.seal()
 }
 
-func (d *derived[I, O]) runFor(key string) *run {
+func (d *derived[I, O]) invalidate(key string) {
 	r := d.runs[key]
 	if r == nil {
 		r = &run{key: key, queue: &d.stale}
-		d.runs[key] = r
 	}
-	return r
+	r.invalidate()
 }
 
 // rerun drops the fetches and outputs of r, and calls the transform again. An output
@@ -126,14 +126,17 @@ func (d *derived[I, O]) rerun(r *run) {
 	clear(r.fetches)
 	r.fetches, r.outputs, r.queued = r.fetches[:0], r.outputs[:0], false
 
-	input, ok := d.source.items[r.key]
-	if !ok {
+	var outputs []O
+	if input, ok := d.source.items[r.key]; ok {
+		ctx := &Context{owner: &d.header, run: r}
+		outputs = d.transform(ctx, input)
+		ctx.run = nil
+	}
+	if len(outputs)+len(r.fetches) == 0 {
 		delete(d.runs, r.key)
 		return
 	}
-	ctx := &Context{owner: &d.header, run: r}
-	outputs := d.transform(ctx, input)
-	ctx.run = nil
+	d.runs[r.key] = r
 	for _, output := range outputs {
 		key := d.key(output)
 		r.outputs = append(r.outputs, key)

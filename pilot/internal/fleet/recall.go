@@ -35,7 +35,7 @@ func (r *Replica) fetchRecent(ctx context.Context, d *decision) error {
 		if !stored || d.named(name) != nil || r.library.recalls(name) {
 			continue
 		}
-		config, err := r.link.shelf.get(ctx, c)
+		config, err := r.download(ctx, c)
 		if errors.Is(err, errMissing) {
 			continue
 		} else if err != nil {

@@ -32,6 +32,8 @@ type Disk struct {
 	Store store.Store
 	// Format1 has the files of the first release.
 	Format1 Blobs
+	// Accepted, if set, is the config that the gate had saved. Saved revisions share its memory.
+	Accepted *revision.Config
 }
 
 // saved is what a replica needs after a restart. It is a stored format.
@@ -143,7 +145,8 @@ func (r *Replica) restore() map[string]rollout.Answers {
 	if s.shelf.Store == nil {
 		return nil
 	}
-	record, configs, err := s.load(ctx)
+	record, configs, err := s.load(ctx, r.opts.Disk.Accepted)
+	r.opts.Disk.Accepted = nil // it is soon out of date
 	if err == nil && record == nil && r.opts.Disk.Format1 != nil {
 		record, configs, err = loadFormat1(r.opts.Disk.Format1, r.opts.Waves)
 		s.migrated = record != nil
@@ -174,7 +177,7 @@ func (r *Replica) restore() map[string]rollout.Answers {
 }
 
 // load returns what was saved, if anything, and those of its revisions that can be read.
-func (s *saver) load(ctx context.Context) (*saved, map[string]*revision.Config, error) {
+func (s *saver) load(ctx context.Context, like *revision.Config) (*saved, map[string]*revision.Config, error) {
 	found, err := s.shelf.Get(ctx, savedKey)
 	if err != nil || found.Version == store.Absent {
 		return nil, nil, err
@@ -195,7 +198,7 @@ func (s *saver) load(ctx context.Context) (*saved, map[string]*revision.Config, 
 		return slices.Compare(record.Contents[a].Base, record.Contents[b].Base)
 	})
 	for _, name := range names {
-		if config, err := s.shelf.get(ctx, record.Contents[name]); err == nil {
+		if config, err := s.shelf.get(ctx, record.Contents[name], like); err == nil {
 			configs[name], s.contents[name] = config, record.Contents[name]
 		}
 	}

@@ -253,7 +253,7 @@ func (r *Replica) fetchContents(ctx context.Context, d *decision) error {
 		}
 		config, err := (*revision.Config)(nil), errMissing
 		if stored {
-			config, err = r.link.shelf.get(ctx, c)
+			config, err = r.download(ctx, c)
 		}
 		switch {
 		case err == nil:
@@ -278,6 +278,14 @@ func (r *Replica) fetchContents(ctx context.Context, d *decision) error {
 		r.library.add(u.name, u.config, latest)
 	}
 	return nil
+}
+
+// download reads a revision from the shared store.
+func (r *Replica) download(ctx context.Context, c content) (*revision.Config, error) {
+	r.mu.Lock()
+	today := r.library.today
+	r.mu.Unlock()
+	return r.link.shelf.get(ctx, c, today)
 }
 
 // An upload is the content of a revision, on its way to or from a store.

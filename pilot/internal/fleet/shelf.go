@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"crypto/sha256"
@@ -71,9 +72,10 @@ func (s *shelf) put(ctx context.Context, config *revision.Config, epoch uint64, 
 }
 
 // get decodes a base once for the revisions that follow each other on it, so that they share it in memory.
-func (s *shelf) get(ctx context.Context, c content) (*revision.Config, error) {
+// They also share what they have in common with like, which may be nil.
+func (s *shelf) get(ctx context.Context, c content, like *revision.Config) (*revision.Config, error) {
 	if s.base == nil || !slices.Equal(c.Base, s.baseKeys) {
-		base, size, err := s.decode(ctx, nil, c.Base)
+		base, size, err := s.decode(ctx, nil, like, c.Base)
 		if err != nil {
 			return nil, err
 		}
@@ -82,16 +84,16 @@ func (s *shelf) get(ctx context.Context, c content) (*revision.Config, error) {
 	if c.Diff == nil {
 		return s.base, nil
 	}
-	config, _, err := s.decode(ctx, s.base, c.Diff)
+	config, _, err := s.decode(ctx, s.base, like, c.Diff)
 	return config, err
 }
 
-func (s *shelf) decode(ctx context.Context, base *revision.Config, keys []string) (*revision.Config, int, error) {
+func (s *shelf) decode(ctx context.Context, base, like *revision.Config, keys []string) (*revision.Config, int, error) {
 	data, err := s.getBytes(ctx, keys)
 	if err != nil {
 		return nil, 0, err
 	}
-	config, err := revision.DecodeSharing(base, s.base, data)
+	config, err := revision.DecodeSharing(base, cmp.Or(like, s.base), data)
 	if err != nil {
 		return nil, 0, fmt.Errorf("%w: %w", errMissing, err)
 	}

@@ -42,7 +42,7 @@ func TestALongRunOfEditsGetsNewBasesThatShareMemory(t *testing.T) {
 	reader := shelf{Store: writer.Store}
 	var untouched []*discovery.Resource
 	for _, c := range []content{first, last} {
-		read, err := reader.get(t.Context(), c)
+		read, err := reader.get(t.Context(), c, nil)
 		f.must(err)
 		untouched = append(untouched, read.View(revision.ViewKey{}).Snapshot().Get(discovery.Key{Type: discovery.Cluster, Name: "199"}))
 		if c.Diff != nil && read.Revision() != config.Revision() {

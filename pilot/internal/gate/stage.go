@@ -109,8 +109,12 @@ func (g *Gate) stageDocument(from *part, d source.Document, r reading) {
 		doc.lastGood = nil // what this replica accepted is at least as new
 	}
 	c, old := r.content, doc.accepted
-	if old != nil && old.restored && old.digest == c.digest || d.Data != nil && bytes.Equal(d.LastGood, d.Data) {
+	asSaved := old != nil && old.restored && old.digest == c.digest
+	if asSaved || d.Data != nil && bytes.Equal(d.LastGood, d.Data) {
 		c.vouch()
+	}
+	if asSaved && d.Data == nil {
+		c.entries = old.entries // which saved revisions share; only text has positions that saving loses
 	}
 	if len(d.Problems) > 0 {
 		c.problems, c.remarks = append(c.problems, d.Problems...), fmt.Sprint(d.Problems)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/discovery"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/state"
 )
@@ -71,6 +72,13 @@ func (g *Gate) Restore(bucket *state.Bucket) error {
 	g.commit()
 	g.restored, g.store.replace = true, false
 	return nil
+}
+
+// Accepted returns the config of the accepted content. Right after [Gate.Restore], that is what was saved.
+func (g *Gate) Accepted() *revision.Config {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.pipeline.config
 }
 
 func (g *Gate) install(doc *document) {

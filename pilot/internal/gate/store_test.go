@@ -9,6 +9,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+
 	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
@@ -189,5 +191,19 @@ func TestAnEditOfALargeDocumentSavesLittleOfIt(t *testing.T) {
 	r.apply(docs{"many": conf.File(all[:900]...)})
 	if wantRestored(); len(bucket.All()) != 2 {
 		t.Errorf("%d records remain for one small document and the holds", len(bucket.All()))
+	}
+}
+
+func TestBuiltResourcesAreNotKeptTwiceAfterARestart(t *testing.T) {
+	batch := source.Batch{Complete: true, Changed: []source.Document{{Name: "built", Messages: []source.Message{{Resource: &clusterv3.Cluster{Name: "a"}}}}}}
+	r, bucket := newDisk(t).restarted(t, nil)
+	r.Submit(batch)
+
+	r = restarted(t, bucket)
+	key := discovery.Key{Type: discovery.Cluster, Name: "a"}
+	restored := r.Accepted().View(revision.ViewKey{}).Snapshot().Get(key)
+	r.Submit(batch)
+	if served := r.view(revision.Client{}).Snapshot().Get(key); served == nil || served != restored {
+		t.Errorf("%p is served, and %p was restored", served, restored)
 	}
 }

@@ -130,7 +130,9 @@ func (s *scope) edited(edits []Edit) *scope {
 		layers[i] = layer{r, s.layer(r).Without(drops[r]...).With(puts[r]...)}
 	}
 	next := newScope(edits[0].Selector, layers)
-	next.latest = latest
+	if s != nil && len(s.layers) > 0 { // otherwise a comparison finds the same keys
+		next.latest = latest
+	}
 	if s != nil {
 		next.previous, next.regrouped, next.patches = s.latest, s.regrouped+regrouped, s.patches
 	}

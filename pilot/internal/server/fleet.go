@@ -6,16 +6,16 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/store"
 )
 
-// newReplica starts this server's part in its fleet. Its callbacks need the gate and the
-// discovery server, which are there by the time that the gate publishes.
+// newReplica starts this server's part in its fleet. Its callbacks need the
+// discovery server, which is there by the time that the gate publishes.
 func (s *server) newReplica(shared store.Store) *fleet.Replica {
 	opts := s.opts.Rollout
 	opts.Log = s.log.Named("rollout")
-	opts.Disk = fleet.Disk{Store: s.openLocalStore(), Format1: s.state.Bucket(state.Blobs)}
+	opts.Disk = fleet.Disk{Store: s.openLocalStore(), Format1: s.state.Bucket(state.Blobs), Accepted: s.gate.Accepted()}
 	// With the first release's RBAC, a server that was not asked to use a store goes on without one.
 	opts.Shared, opts.MayGoAlone = shared, s.opts.Store.URL == ""
 	s.traffic, opts.Gates = s.newTraffic(s.opts.Traffic)
-	opts.Approve = func(documents ...string) []string { return s.gate.Approve(documents...) }
+	opts.Approve = s.gate.Approve
 	opts.Fetched = s.resolve
 	opts.Ready = func() {
 		if !s.draining.Load() {

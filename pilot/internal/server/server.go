@@ -18,6 +18,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/auth"
 	"github.com/xdspilot/xdspilot/pilot/internal/fleet"
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/traffic"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/consul"
@@ -73,9 +74,9 @@ type server struct {
 	state   *state.Dir
 	guard   *auth.Guard
 	traffic *traffic.Monitor
+	gate    *gate.Gate
 	rollout *fleet.Replica
 	xds     *discovery.Server
-	gate    *gate.Gate
 	admin   *admin.Server
 	// admits, if set, lets in proxies beyond those of --allow-proxy.
 	admits func(identity string) bool
@@ -116,11 +117,11 @@ func Serve(ctx context.Context, opts Options) (err error) {
 	if shared != nil {
 		defer shared.Close()
 	}
+	s.gate = s.newGate()
 	s.rollout = s.newReplica(shared)
 	defer s.rollout.Close()
 	s.xds = s.newDiscovery()
 	defer s.xds.Close()
-	s.gate = s.newGate()
 	defer s.gate.Close()
 	s.admin = s.newAdmin()
 	return s.run(ctx, xdsListener, s.guard.HTTPListener(httpListener))
@@ -159,11 +160,12 @@ func (s *server) newDiscovery() *discovery.Server {
 // savedContent is the bucket, in the state directory, of the accepted config.
 const savedContent = "config"
 
+// newGate restores the saved config. The gate calls the replica only once sources run.
 func (s *server) newGate() *gate.Gate {
 	log := s.log.Named("config")
 	opts := s.opts.Gate
 	opts.Secrets.Open = s.guard.SecretsOpen()
-	opts.Proxies = s.rollout.Clients
+	opts.Proxies = func() []revision.Client { return s.rollout.Clients() }
 	opts.Report = func(verdict source.Verdict) {
 		s.rollout.NoteDocument(verdict)
 		logVerdict(log, verdict)
