@@ -79,6 +79,26 @@ func TestANewProxyFallsBackToTheNewestAcceptedRevision(t *testing.T) {
 	})
 }
 
+func TestAFallbackOutlastsARestartThoughEachProxyHasAViewOfItsOwn(t *testing.T) {
+	inBubble(t, "", func(f *rig) {
+		proxies, own := ids("p", 300), ""
+		for _, id := range proxies {
+			own += strings.Replace(only(id, cluster("own", id)), "name: x", "name: "+id, 1)
+		}
+		f.edit(version("v2") + own)
+		f.connect(proxies...)
+		f.edit(version("bad") + own)
+		for name, answers := range f.Answers() {
+			if len(answers.AcceptedBy)+len(answers.RefusedBy) >= len(proxies) {
+				f.Errorf("each save lists every view of revision %s", name)
+			}
+		}
+		f.restart(f.content)
+		f.connect("p7")
+		f.expect(api.Complete, labels{"v2": 1})
+	})
+}
+
 func TestARevisionThatNoPeerAcceptedIsNoFallback(t *testing.T) {
 	inBubble(t, "", func(f *rig) {
 		f.edit(version("bad"))

@@ -73,7 +73,9 @@ func (c *Config) successor(p Policy, scopes []*scope) *Config {
 		next.revision = revisionOf(scopes)
 	}
 	if len(came)+len(went) > 0 {
-		next.selectors = slices.DeleteFunc(slices.Clone(c.selectors), func(s *Selector) bool { return went[s.ID] })
+		if next.selectors = slices.Clone(c.selectors); len(went) > 0 {
+			next.selectors = slices.DeleteFunc(next.selectors, func(s *Selector) bool { return went[s.ID] })
+		}
 		for _, s := range came {
 			next.selectors = next.selectors.With(s)
 		}
@@ -92,11 +94,7 @@ func revisionOf(scopes []*scope) string {
 	hash := sha256.New()
 	text := bufio.NewWriter(hash)
 	for _, s := range scopes {
-		if s.revision != "" {
-			for _, part := range [...]string{s.ID, "\n", s.revision, "\n"} {
-				_, _ = text.WriteString(part) // a hash takes everything
-			}
-		}
+		_, _ = text.WriteString(s.revision) // a hash takes everything
 	}
 	_ = text.Flush()
 	return hex.EncodeToString(hash.Sum(nil)[:6])

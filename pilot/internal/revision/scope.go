@@ -19,7 +19,7 @@ type layer struct {
 type scope struct {
 	*Selector
 	layers   []layer // in order of rank; none is empty
-	revision string  // a hash of the patches, and of the written resources outside the live layer
+	revision string  // the ID, with hashes of the patches and of what is written outside the live layer, if any
 	patches  *patchSet
 
 	// latest has the keys that were edited to make this scope. Unlike a comparison of content, it
@@ -49,7 +49,9 @@ func newScope(sel *Selector, layers []layer) *scope {
 			revision.WriteString("patches " + strconv.Itoa(l.Priority) + ":" + l.resources.Revision() + " ")
 		}
 	}
-	s.revision = revision.String()
+	if revision.Len() > 0 {
+		s.revision = sel.ID + "\n" + revision.String() + "\n"
+	}
 	return s
 }
 

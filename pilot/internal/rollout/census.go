@@ -137,7 +137,7 @@ func (c *Controller) collectAnswers(now time.Time) {
 			arrived, r.waiting[m] = now, now
 		}
 		status := m.proxy.Status()
-		answered := len(status.Types) > 0 && m.caughtUp(status, arrived)
+		answered := len(status.Types) > 0 && m.caughtUp(status.PendingSince, arrived)
 		if status.Refusing() {
 			// What it refuses may keep it from ever catching up, and be no fault of the candidate.
 			answered = c.hasCandidate(m)

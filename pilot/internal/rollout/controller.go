@@ -39,6 +39,8 @@ type Controller struct {
 	fallbacks map[*entry]*track // for members that refused the stable one
 	rollout   *rollout          // nil unless one is running
 	moves     []move            // for unlock to announce
+	// mayHaveRefusal is false while no verdict in history is refused, so that none need be searched for.
+	mayHaveRefusal bool
 }
 
 // New returns a Controller, which serves nothing until its first order.
@@ -51,6 +53,8 @@ func New(opts Options) *Controller {
 		byID:      map[string][]*member{},
 		history:   restoreHistory(opts.Answers),
 		fallbacks: map[*entry]*track{},
+
+		mayHaveRefusal: true,
 	}
 }
 

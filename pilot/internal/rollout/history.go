@@ -93,15 +93,19 @@ type Standing struct {
 
 // Standings returns what this replica's proxies have made of each revision that any has answered.
 func (c *Controller) Standings() map[string]Standing {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	all := map[string]Standing{}
+	c.mu.Lock()
+	defer c.unlock()
+	all, searching := map[string]Standing{}, c.mayHaveRefusal
+	c.mayHaveRefusal = false
 	for _, e := range c.history {
 		var s Standing
 		for _, v := range e.verdicts {
 			s = Standing{s.Accepted || v.accepted > 0, s.Refused || v.refused, s.Rejected || v.refused && v.accepted == 0}
+			if s.Accepted && !searching {
+				break
+			}
 		}
-		if s != (Standing{}) {
+		if c.mayHaveRefusal = c.mayHaveRefusal || s.Refused; s != (Standing{}) {
 			all[e.name] = s
 		}
 	}
@@ -114,6 +118,10 @@ type Answers struct {
 	RefusedBy  []string `json:"refused,omitempty"`
 }
 
+// maxSavedViews bounds the answers that each save writes. With more views, a restarted replica
+// goes by [Revision.Proven], as a new one does.
+const maxSavedViews = 256
+
 // Answers returns what fallbacks need after a restart, by revision. An acceptance
 // that revisions share is listed for the newest only.
 func (c *Controller) Answers() map[string]Answers {
@@ -121,6 +129,9 @@ func (c *Controller) Answers() map[string]Answers {
 	defer c.mu.RUnlock()
 	all, listed := map[string]Answers{}, map[*verdict]bool{}
 	for _, e := range c.history {
+		if len(e.verdicts) > maxSavedViews {
+			continue
+		}
 		var a Answers
 		for peers, v := range e.verdicts {
 			if v.accepted > 0 && !listed[v] {

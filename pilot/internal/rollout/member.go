@@ -35,12 +35,12 @@ func (m *member) client() revision.Client {
 
 // caughtUp reports whether m has answered all that its view held at a time.
 // Later changes do not count: on a busy fleet some are always pending.
-func (m *member) caughtUp(status discovery.Status, at time.Time) bool {
-	return m.view.serving && caughtUp(m.proxy, m.view.out, status, at)
+func (m *member) caughtUp(pendingSince, at time.Time) bool {
+	return m.view.serving && caughtUp(m.proxy, m.view.out, pendingSince, at)
 }
 
-func caughtUp(proxy *discovery.Proxy, out *discovery.View, status discovery.Status, at time.Time) bool {
-	return proxy.View() == out && (status.PendingSince.IsZero() || status.PendingSince.After(at))
+func caughtUp(proxy *discovery.Proxy, out *discovery.View, pendingSince, at time.Time) bool {
+	return proxy.View() == out && (pendingSince.IsZero() || pendingSince.After(at))
 }
 
 // Select is discovery.Config.Select.
@@ -101,7 +101,7 @@ func (c *Controller) acked(m *member) {
 	}
 	c.mu.Lock()
 	defer c.unlock()
-	if v := m.view; m.vouched != v.verdict && m.caughtUp(discovery.Status{PendingSince: since}, v.revisedAt) {
+	if v := m.view; m.vouched != v.verdict && m.caughtUp(since, v.revisedAt) {
 		m.vouched = v.verdict
 		// Where each proxy has a view of its own, only the first to accept a revision is news.
 		if v.verdict.accepted++; v.verdict.accepted == 1 && (v.verdict.refused || !v.track.revision.announced) {
@@ -159,7 +159,7 @@ func (c *Controller) refused(m *member, event discovery.Event) {
 		m.vouched = nil
 		v.verdict.accepted--
 	}
-	v.verdict.refused = true
+	v.verdict.refused, c.mayHaveRefusal = true, true
 	c.opts.Changed()
 
 	if !canary && m.proxy.Aggregated() && !m.pushes.everAccepted(event.Type) {

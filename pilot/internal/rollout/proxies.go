@@ -116,7 +116,7 @@ func (c *Controller) ChangedSince(g *Glance) (changed []*discovery.Proxy) {
 // CaughtUp reports whether the proxy, whose status is given, has answered all
 // that was meant for it at a time.
 func (p Proxy) CaughtUp(status discovery.Status, at time.Time) bool {
-	return p.serving && caughtUp(p.Proxy, p.out, status, at)
+	return p.serving && caughtUp(p.Proxy, p.out, status.PendingSince, at)
 }
 
 // wayBack is how long a recalled canary gets to be on the stable revision again.

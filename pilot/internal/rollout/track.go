@@ -17,10 +17,30 @@ type track struct {
 	revision *entry
 	config   *revision.Config // what the views show
 	views    map[revision.ViewKey]*view
+
+	// verdicts has those of the views by their peers, ready for the next revision to take over.
+	verdicts map[string]*verdict
+	sharers  map[string]int // how many views have those peers
 }
 
 func newTrack(rev *entry) *track {
-	return &track{revision: rev, config: rev.config, views: map[revision.ViewKey]*view{}}
+	return &track{
+		revision: rev, config: rev.config, views: map[revision.ViewKey]*view{},
+		verdicts: map[string]*verdict{}, sharers: map[string]int{},
+	}
+}
+
+func (t *track) add(v *view) {
+	t.views[v.key], t.verdicts[v.peers] = v, v.verdict
+	t.sharers[v.peers]++
+}
+
+func (t *track) remove(v *view) {
+	delete(t.views, v.key)
+	if t.sharers[v.peers]--; t.sharers[v.peers] == 0 {
+		delete(t.sharers, v.peers)
+		delete(t.verdicts, v.peers)
+	}
 }
 
 // A view is what the members of a track that match the same selectors share.
@@ -51,7 +71,7 @@ func (t *track) viewOf(key revision.ViewKey, reason string) *view {
 		v.set(t.config.View(key), reason)
 		v.peers = t.config.Peers(key)
 		v.verdict, v.revisedAt = t.revision.verdictOn(v.peers), time.Now()
-		t.views[key] = v
+		t.add(v)
 	}
 	return v
 }
@@ -74,22 +94,19 @@ func (c *Controller) show(t *track, rev *entry, config *revision.Config, reason 
 	}
 	difference := config.Since(before)
 	views := c.concerned(t, difference)
-	if revised {
-		if len(rev.verdicts) == 0 {
-			rev.verdicts = make(map[string]*verdict, len(t.views))
-		}
-		for _, v := range t.views {
-			if !views[v] {
-				rev.verdicts[v.peers] = v.verdict
-			}
-		}
+	for v := range views {
+		t.remove(v)
+	}
+	if revised && len(rev.verdicts) == 0 {
+		rev.verdicts = maps.Clone(t.verdicts) // which is many times quicker than a copy
+	} else if revised {
+		maps.Copy(rev.verdicts, t.verdicts)
 	}
 	var moving []*member
 	for v := range views {
 		leaving, touched := v.leaving(difference), difference.Touches(v.key)
 		if touched && leaving != nil {
 			// Setting the view would show those that leave it content meant for others, until they have moved.
-			delete(t.views, v.key)
 			moving = slices.AppendSeq(moving, maps.Keys(v.members))
 			continue
 		}
@@ -99,6 +116,7 @@ func (c *Controller) show(t *track, rev *entry, config *revision.Config, reason 
 		} else if revised {
 			v.verdict, v.revisedAt = rev.verdictOn(v.peers), time.Now()
 		}
+		t.add(v)
 	}
 	for _, m := range moving {
 		c.assign(m, t, reason)
@@ -188,7 +206,7 @@ func (c *Controller) detach(m *member) {
 	if len(v.members) > 0 || t == nil || t.views[v.key] != v {
 		return
 	}
-	delete(t.views, v.key)
+	t.remove(v)
 	if len(t.views) == 0 && c.fallbacks[t.revision] == t {
 		delete(c.fallbacks, t.revision)
 	}
