@@ -18,6 +18,8 @@ type group struct {
 	// selves[i] names the replica that answered at given[i]. Behind a load
 	// balancer, the next request may go to another.
 	selves []string
+	// formers are the names that those had before they restarted.
+	formers []string
 }
 
 // groupsOf asks each address which fleet it leads to. One that cannot say, such
@@ -44,6 +46,7 @@ func groupsOf(ctx context.Context, given []*replica) []*group {
 			i, groups = len(groups), append(groups, &group{fleet: fleet})
 		}
 		groups[i].given, groups[i].selves = append(groups[i].given, a.Value.replica), append(groups[i].selves, fleet.Self)
+		groups[i].formers = append(groups[i].formers, fleet.Formerly)
 	}
 	return groups
 }
@@ -52,7 +55,7 @@ func groupsOf(ctx context.Context, given []*replica) []*group {
 // shutting down is left out, since its proxies are moving to the others.
 func (g *group) unlisted() []api.Member {
 	return slices.DeleteFunc(slices.Clone(g.fleet.Replicas), func(m api.Member) bool {
-		return g.fleet.ID == "" || slices.Contains(g.selves, m.Name) || m.Draining
+		return g.fleet.ID == "" || slices.Contains(g.selves, m.Name) || slices.Contains(g.formers, m.Name) || m.Draining
 	})
 }
 

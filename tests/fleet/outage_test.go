@@ -103,6 +103,7 @@ func storeStopped(t *testing.T, b backing) {
 	f.replicas[2].Args = append(f.replicas[2].Args, b.quickStart...)
 	f.replicas[2].Restart()
 	f.awaitPhase("rolled-back", good)
+	f.run("rollback", good, "--hold").OK(t) // the others know that replica only by its old name
 
 	<-back
 	b.start(t)

@@ -51,18 +51,15 @@ func (s *Server) act(r *http.Request, do action) error {
 	if err != nil {
 		return err
 	}
-	if err = s.checkUnchanged(r.URL.Query()); err == nil {
-		err = do(r.Context(), caller)
-	}
+	caller.Check = func(state api.Rollout) error { return checkUnchanged(r.URL.Query(), state) }
+	err = do(r.Context(), caller)
 	s.opts.Log.Info("operator command", zap.String("request", r.Pattern), zap.String("from", r.RemoteAddr),
 		zap.String("who", caller.Identity), zap.String("reason", caller.Reason), zap.Error(err))
 	return err
 }
 
-// checkUnchanged refuses a command whose caller has decided on a state that has passed. It is not
-// atomic with the command, and sees the fleet as this replica does, so two at one moment can both pass.
-func (s *Server) checkUnchanged(query url.Values) error {
-	state := s.opts.Fleet.State()
+// checkUnchanged refuses a command whose caller has decided on a state that has passed.
+func checkUnchanged(query url.Values, state api.Rollout) error {
 	for _, part := range []struct{ param, what, now string }{
 		{"latest", "the latest revision", state.Latest},
 		{"serving", "the revision in service", state.Serving},

@@ -9,6 +9,8 @@ type Fleet struct {
 	Self     string   `json:"self,omitempty"` // the name of the replica that answers
 	Store    *Store   `json:"store,omitempty"`
 	Replicas []Member `json:"replicas,omitempty"`
+	// Formerly is the name that it had before a restart. The others know no other while the store is out of reach.
+	Formerly string `json:"formerly,omitempty"`
 	// Digests stand for this replica's endpoints and secrets, by type. Replicas
 	// that serve the same ones have equal digests.
 	Digests map[string]string `json:"digests,omitempty"`

@@ -170,6 +170,11 @@ func (r *Replica) command(ctx context.Context, kind string, caller Caller, fill 
 		if slices.Contains(d.Applied, c.ID) {
 			return nil
 		}
+		if caller.Check != nil {
+			if err := caller.Check(r.stateOf(d)); err != nil {
+				return err
+			}
+		}
 		if fill != nil {
 			if err := fill(d, &c); err != nil {
 				return err

@@ -43,7 +43,7 @@ func TestARollbackPassesOverWhatWasRolledBackFrom(t *testing.T) {
 	inBubble(t, "", func(f *rig) {
 		f.connect("p")
 		f.edit(version("v2"))
-		f.must(f.Rollback(f.Context(), Caller{"ana", "5xx\x1b on checkout"}, "", false))
+		f.must(f.Rollback(f.Context(), Caller{Identity: "ana", Reason: "5xx\x1b on checkout"}, "", false))
 		f.edit(version("v3"))
 		f.must(f.Rollback(f.Context(), admin, "", false))
 		time.Sleep(moment)
@@ -200,6 +200,27 @@ func TestWavesCanSelectTheirCanariesAndWaitForAPerson(t *testing.T) {
 
 		g.edit(version("bad"))
 		g.a.refuses(g.a.Promote(g.Context(), admin), "pilot rollout resume")
+	})
+}
+
+func TestOfTwoPromotesOfOneWaveOnlyTheFirstCounts(t *testing.T) {
+	inTrio(t, "1,promote,2,promote,3", func(g *trio) {
+		g.edit(version("v2"))
+		time.Sleep(3 * testPause)
+		errPassed, sawWave1 := errors.New("the wave has passed"), admin
+		sawWave1.Check = func(s api.Rollout) error {
+			if s.Wave != 1 {
+				return errPassed
+			}
+			return nil
+		}
+		g.a.must(g.b.Promote(g.Context(), sawWave1))
+		time.Sleep(3 * testPause)
+		if err := g.c.Promote(g.Context(), sawWave1); !errors.Is(err, errPassed) {
+			g.Errorf("the second promote gives %v", err)
+		}
+		time.Sleep(3 * testPause)
+		g.expect(api.Progressing, labels{"v1": 4, "v2": 2})
 	})
 }
 

@@ -75,9 +75,10 @@ func (r report) news() any {
 
 // members is what a replica knows of the fleet's replicas.
 type members struct {
-	own      report // as the judge last made it
-	draining bool
-	version  store.Version // of our report in the store
+	own         report // as the judge last made it
+	draining    bool
+	version     store.Version // of our report in the store
+	formerEnded bool          // the report of our last run has been deleted
 
 	all   map[string]report // in the store, our own included
 	gone  []report
@@ -207,10 +208,9 @@ func (r *Replica) announce(ctx context.Context, own *report) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	shared, key, m := r.link.store, reportPrefix+r.opts.Name, &r.members
-	if previous := r.saver.previousName; previous != "" { // no need to wait for the lease of our last run
-		if old, err := shared.Get(ctx, reportPrefix+previous); err == nil && deleteAll(ctx, shared, []store.Entry{old}) == nil {
-			r.saver.previousName = ""
-		}
+	if r.formerName != "" && !m.formerEnded { // no need to wait for the lease of our last run
+		old, err := shared.Get(ctx, reportPrefix+r.formerName)
+		m.formerEnded = err == nil && deleteAll(ctx, shared, []store.Entry{old}) == nil
 	}
 	for {
 		if m.version == store.Absent {

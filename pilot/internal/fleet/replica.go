@@ -63,6 +63,8 @@ type Replica struct {
 	policy  policy
 	log     *zap.Logger
 	started time.Time
+	// formerName is that of the last run, if the state directory has it.
+	formerName string
 
 	wakeJudge, wakeShare, wakeAnnounce, wakeSave wake.Signal
 	stop                                         context.CancelFunc

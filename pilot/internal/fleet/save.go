@@ -48,8 +48,6 @@ type saved struct {
 }
 
 type saver struct {
-	previousName string // the announcing loop's
-
 	mu       sync.Mutex // comes before Replica.mu
 	shelf    shelf
 	contents map[string]content // those that are up to date
@@ -170,7 +168,7 @@ func (r *Replica) restore() map[string]rollout.Answers {
 		d.Fleet, d.Contents, d.Secrets = "", nil, sharedSecrets{}
 		d.History = slices.DeleteFunc(d.History, func(e entry) bool { return configs[e.Name] == nil })
 	}
-	r.confirmed, r.position, s.previousName = d, record.Position, record.Name
+	r.confirmed, r.position, r.formerName = d, record.Position, record.Name
 	r.position.was = record.Name
 	r.pending = slices.DeleteFunc(record.Pending, func(c command) bool { return c.Kind == "rollback" && configs[c.Revision] == nil })
 	return record.Answers

@@ -35,7 +35,11 @@ func (r *Replica) NotReady() string {
 func (r *Replica) State() api.Rollout {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s, d := api.Rollout{Phase: api.Complete, Waves: r.opts.Waves.Strings()}, r.decision
+	return r.stateOf(r.decision)
+}
+
+func (r *Replica) stateOf(d *decision) api.Rollout {
+	s := api.Rollout{Phase: api.Complete, Waves: r.opts.Waves.Strings()}
 	if r.outage() != nil {
 		s.Unshared = len(r.pending)
 	}
@@ -203,7 +207,7 @@ func (r *Replica) Fleet() Fleet {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.ownReport()
-	f, leader := Fleet{Fleet: api.Fleet{Self: r.opts.Name}}, r.leader()
+	f, leader := Fleet{Fleet: api.Fleet{Self: r.opts.Name, Formerly: r.formerName}}, r.leader()
 	warn := func(format string, args ...any) { f.Warnings = append(f.Warnings, fmt.Sprintf(format, args...)) }
 	switch err := r.outage(); {
 	case r.opts.Shared == nil:

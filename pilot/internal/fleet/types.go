@@ -17,7 +17,12 @@ var (
 )
 
 // A Caller is who gives a command, and why.
-type Caller struct{ Identity, Reason string }
+type Caller struct {
+	Identity, Reason string
+	// Check, if set, may refuse the command for the state that it meets. The two are one step, on
+	// whichever replica. It must not call the Replica.
+	Check func(api.Rollout) error
+}
 
 // An Act is when a command was given, by whom and why.
 type Act struct {

@@ -13,6 +13,7 @@
 package webhook
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -23,6 +24,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -37,6 +39,9 @@ const Path = "/admission/envoyconfigs"
 const (
 	// maxReview has room for the new and the old object, at the 3 MiB that the API server takes.
 	maxReview = 8 << 20
+	// smallReview is the size up to which a review is read at once, so that callers who stall keep
+	// none of the usual size waiting.
+	smallReview = 256 << 10
 	// concurrency bounds the memory and the cores that callers can take from proxies.
 	concurrency = 2
 	// patience is how long a review may take to get its turn and to arrive.
@@ -45,14 +50,17 @@ const (
 	maxProblems = 20
 )
 
+var errBusy = errors.New("too many reviews are under way")
+
 type handler struct {
 	check func(source.Document) config.Problems
-	turns chan struct{}
+	// A turn is needed to check a review, and room to hold a large one.
+	turns, room *semaphore.Weighted
 }
 
 // New returns the handler of [Path]. The function check finds the problems of one document.
 func New(check func(source.Document) config.Problems) http.Handler {
-	return &handler{check: check, turns: make(chan struct{}, concurrency)}
+	return &handler{check: check, turns: semaphore.NewWeighted(concurrency), room: semaphore.NewWeighted(concurrency)}
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -76,13 +84,22 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // review returns the answer to a request, or else an HTTP status and the reason for it.
 func (h *handler) review(ctx context.Context, body io.Reader) (review admissionv1.AdmissionReview, status int, err error) {
-	select {
-	case h.turns <- struct{}{}:
-		defer func() { <-h.turns }()
-	case <-ctx.Done():
-		return review, http.StatusServiceUnavailable, errors.New("too many reviews are under way")
+	var text bytes.Buffer
+	if _, err = io.CopyN(&text, body, smallReview); err == nil {
+		if h.room.Acquire(ctx, 1) != nil {
+			return review, http.StatusServiceUnavailable, errBusy
+		}
+		defer h.room.Release(1)
+		_, err = text.ReadFrom(body)
 	}
-	if err := json.NewDecoder(body).Decode(&review); err != nil {
+	if err != nil && !errors.Is(err, io.EOF) {
+		return review, http.StatusBadRequest, fmt.Errorf("reading the AdmissionReview: %w", err)
+	}
+	if h.turns.Acquire(ctx, 1) != nil {
+		return review, http.StatusServiceUnavailable, errBusy
+	}
+	defer h.turns.Release(1)
+	if err := json.Unmarshal(text.Bytes(), &review); err != nil {
 		return review, http.StatusBadRequest, fmt.Errorf("reading the AdmissionReview: %w", err)
 	}
 	if review.Request == nil {

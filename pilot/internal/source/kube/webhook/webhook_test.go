@@ -3,6 +3,7 @@ package webhook
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -97,6 +98,27 @@ func TestAReviewThatGetsNoTurnGetsNoVerdict(t *testing.T) {
 		slow.Wait()
 		if w := post(h, reviewOf(edited, "null")); w.Code != http.StatusOK {
 			t.Errorf("afterwards: %d", w.Code)
+		}
+	})
+}
+
+func TestCallersThatStallKeepNoOtherWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := New(func(source.Document) config.Problems { return nil })
+		stall, end := io.Pipe()
+		var stalled sync.WaitGroup
+		for i := range 4 * concurrency {
+			body := io.MultiReader(strings.NewReader(strings.Repeat(" ", i%2*2*smallReview)), stall)
+			stalled.Go(func() { h.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, Path, body)) })
+		}
+		synctest.Wait()
+		if w := post(h, reviewOf(edited, "null")); w.Code != http.StatusOK {
+			t.Errorf("a review gets %d", w.Code)
+		}
+		_ = end.Close()
+		stalled.Wait()
+		if w := post(h, strings.Repeat(" ", 2*smallReview)+reviewOf(edited, "null")); w.Code != http.StatusOK {
+			t.Errorf("a large review gets %d", w.Code)
 		}
 	})
 }
