@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/xdspilot/xdspilot/tests/conformance/bed"
@@ -24,6 +25,30 @@ func TestGateways(t *testing.T) {
 	s := startSite(t, bed.Installation{})
 	t.Run("teams cannot take from each other", s.testTenants)
 	t.Run("edits fail no request", s.testEdits)
+	t.Run("resets and timeouts are retried", s.testRetries)
+}
+
+// testRetries covers the two claimed features that the suite has no test of.
+func (s *site) testRetries(t *testing.T) {
+	team := s.newTeam(t, "retries")
+	team.runBackends("flaky")
+	g := team.runGateway(1, httpListener)
+	const timeouts = ", timeouts: {backendRequest: 500ms}"
+	for i, step := range []struct{ retry, afterReset, afterTimeout string }{
+		{"", "503", "504"},
+		{", retry: {attempts: 20}", "retries/flaky", "retries/flaky"},
+	} {
+		mark := fmt.Sprint("-", i)
+		team.route(g, "retry", to("flaky")+timeouts+step.retry+
+			fmt.Sprintf(", filters: [{type: RequestHeaderModifier, requestHeaderModifier: {set: [{name: %s, value: %q}]}}]", editHeader, mark))
+		g.await(t, "/retry/?uuid=ready&succeedAfter=0", "retries/flaky"+mark)
+		// The echo server fails the first attempt for each uuid: by a reset, or late with a code that is not retried.
+		for _, call := range [][2]string{{"uuid=reset" + mark, step.afterReset}, {"delayRetry=1s&responseCode=418&uuid=slow" + mark, step.afterTimeout}} {
+			if got := answer(t.Context(), "http://"+g.address+"/retry/?succeedAfter=1&"+call[0]); !strings.Contains(got, call[1]) {
+				t.Errorf("with%s%s, %s gets %q, want %s", timeouts, step.retry, call[0], got, call[1])
+			}
+		}
+	}
 }
 
 func (s *site) testEdits(t *testing.T) {

@@ -2,9 +2,8 @@ package fleet
 
 import (
 	"cmp"
-	"fmt"
-	"strings"
 
+	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
 
@@ -28,13 +27,9 @@ func (l *library) causeBetween(from, to string) string {
 	if from == to || l.books[from] == nil || l.books[to] == nil {
 		return ""
 	}
-	const shown = 3
-	switch names := rollout.ChangedDocuments(l.books[from].config, l.books[to].config); {
-	case len(names) == 0:
+	names := rollout.ChangedDocuments(l.books[from].config, l.books[to].config)
+	if len(names) == 0 {
 		return ""
-	case len(names) > shown:
-		return shorten(fmt.Sprintf("config: %s and %d more", strings.Join(names[:shown], ", "), len(names)-shown))
-	default:
-		return shorten("config: " + strings.Join(names, ", "))
 	}
+	return shorten("config: " + gate.ListSome(names))
 }

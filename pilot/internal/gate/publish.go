@@ -90,11 +90,11 @@ func describeEdit(edited []*pending) string {
 	for i, p := range edited {
 		names[i] = p.doc.name
 	}
-	return kind + ": " + listSome(names)
+	return kind + ": " + ListSome(names)
 }
 
-// listSome joins the first few of a list, and counts the rest.
-func listSome(names []string) string {
+// ListSome joins the first few of a list, and counts the rest.
+func ListSome(names []string) string {
 	const shown = 3
 	if len(names) <= shown {
 		return strings.Join(names, ", ")

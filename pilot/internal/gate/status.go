@@ -100,7 +100,7 @@ func (g *Gate) whyPartIsNotReady(p *part) string {
 	}
 	switch slices.Sort(invalid); {
 	case invalid != nil:
-		return fmt.Sprintf("there are errors in %s, and no saved config to serve instead", listSome(invalid))
+		return fmt.Sprintf("there are errors in %s, and no saved config to serve instead", ListSome(invalid))
 	case empty:
 		return "it holds no config; --allow-empty serves it all the same"
 	}
