@@ -106,3 +106,11 @@ func TestAnOldRevisionWithTodaysLiveLayer(t *testing.T) {
 		t.Errorf("assignments %s; want b to stay as it last was, and unused to go", namesIn(served, discovery.Endpoint))
 	}
 }
+
+func TestAnInvalidMatchIsForgottenOnceItIsMended(t *testing.T) {
+	r := started(t, docs{"a": cluster("a")})
+	r.apply(docs{"b": scoped("b", "cluster: [mended], metadata: {track: []}", 0, conf.Cluster("b"))})
+	r.wantHeld("b: track")
+	r.apply(docs{"b": scoped("b", "cluster: [mended]", 0, conf.Cluster("b"))})
+	r.wantServed(inCluster("mended"), discovery.Cluster, "a b")
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"reflect"
 	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -54,7 +55,12 @@ var selectors weakMap[string, Selector]
 // NewSelector returns the selector of a match.
 func NewSelector(match config.Match) *Selector {
 	id := match.String()
-	return selectors.obtain(id, func() *Selector { return newSelector(id, match, pinsOf(match)) })
+	build := func() *Selector { return newSelector(id, match, pinsOf(match)) }
+	// An invalid match, which a held document may have, can have the ID of a valid one and select otherwise.
+	if shared := selectors.obtain(id, build); reflect.DeepEqual(shared.Match, match) {
+		return shared
+	}
+	return build()
 }
 
 // newSelector works out once what a long match would make costly for each of its resources.
