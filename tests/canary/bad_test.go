@@ -58,7 +58,7 @@ func TestBadEditsHaltInTheFirstWave(t *testing.T) {
 	lasted, with, without := make([]time.Duration, len(edits)), make([]int, len(edits)), make([]int, len(edits))
 
 	t.Run("with waves", func(t *testing.T) {
-		f := startFleet(t, 2, rates, "--rollout", "1,50%")
+		f := startFleet(t, 2, rates, "--rollout", "1,50%", "--rollout-pause", "30s")
 		f.loads.settle(t, 600) // so that no edit is timed with the wait for a first measurement
 		for i, edit := range edits {
 			bad := f.site

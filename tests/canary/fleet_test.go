@@ -33,7 +33,7 @@ type control struct {
 func startControl(t testing.TB, replicas int, config string, flags ...string) *control {
 	c := &control{t: t, file: filepath.Join(t.TempDir(), "site.yaml")}
 	harness.WriteFile(t, c.file, config)
-	flags = append(flags, "--config", c.file, "--drain-time", "0", "--rollout-pause", "1s", "--rollout-grace", "20s")
+	flags = append([]string{"--config", c.file, "--drain-time", "0", "--rollout-pause", "1s", "--rollout-grace", "20s"}, flags...)
 	if replicas > 1 {
 		flags = append(flags, "--store", "etcd://"+controlplane.StartEtcd(t, nil).Addr+"/canary")
 	}

@@ -34,7 +34,7 @@ func TestBadRoutesHaltAtOneGRPCClient(t *testing.T) {
 			conf.Cluster("dead", reports), conf.Assignment("dead", dead))
 	}
 	good := conf.Route("rpc", conf.To("right"))
-	c, clients := startControl(t, 2, config(good), "--rollout", "1,50%"), 3
+	c, clients := startControl(t, 2, config(good), "--rollout", "1,50%", "--rollout-pause", "30s"), 3
 	edits := []struct{ name, route, reason string }{
 		{"a route to the wrong service", conf.Route("rpc", conf.To("wrong")), "failed calls on cluster wrong"},
 		{"a prefix that no longer matches", strings.Replace(good, "prefix: /", "prefix: /other", 1), "request rate"},

@@ -26,7 +26,7 @@ func TestAFleetOfOneIsJudgedUnderMutualTLS(t *testing.T) {
 			ca, b := harness.NewCA(t), startBackend(t)
 			server, edge := ca.Issue("127.0.0.1"), ca.Issue("edge.test")
 			f := &fleet{site: newSite(t, 2, b, ca), backend: b}
-			f.control = startControl(t, 1, f.site.String(), "--rollout", "1", "--secrets-to", "edge.test",
+			f.control = startControl(t, 1, f.site.String(), "--rollout", "1", "--rollout-pause", "15s", "--secrets-to", "edge.test",
 				"--tls-cert", server.CertFile, "--tls-key", server.KeyFile, "--tls-client-ca", ca.CertFile)
 			flags := append(more, "--report-traffic", "--tls-ca", ca.CertFile, "--tls-cert", edge.CertFile, "--tls-key", edge.KeyFile)
 			f.attach(startProxy(t, f.bootstrap(0, flags...)), ca, 30)

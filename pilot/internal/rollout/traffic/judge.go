@@ -17,6 +17,9 @@ const (
 	maxPastWait = 10 * time.Second
 	// minWatch is the least time for which a wave is watched. Clear harm has shown by then.
 	minWatch = 8 * time.Second
+	// A wave does not pass while the canaries' counts are more than lateReports behind, as after a
+	// replica has stalled. Once they are lostReports behind, none are expected any more.
+	lateReports, lostReports = 3 * time.Second, 30 * time.Second
 	// enoughTraffic is the number of requests, or connections, on which a wave can pass.
 	enoughTraffic = 200
 	// suspicious is the share of a halt's evidence at which a wave waits while the evidence grows.
@@ -123,6 +126,9 @@ func (j *judge) verdict(s wave.Situation, waitOnLowTraffic bool) wave.Verdict {
 	seen := max(t.Canaries.Scopes[wholeProxy].sum().activity(), t.Canaries.Scopes[wholeClient].sum().activity())
 	if !s.PauseOver || s.Now.Sub(s.Began) < minWatch {
 		return wave.Verdict{Answer: wave.Wait, Reason: fmt.Sprintf("no harm so far, in %s requests on the canaries", number(seen))}
+	}
+	if lag := t.lag(s.Now); lag > lateReports && lag < lostReports {
+		return wave.Verdict{Answer: wave.Wait, Reason: "waiting for reports from the canaries, which are late"}
 	}
 	if seen >= enoughTraffic {
 		return wave.Verdict{Answer: wave.Pass, Reason: fmt.Sprintf("no harm in %s requests on the canaries", number(seen))}

@@ -272,6 +272,21 @@ func TestTooLittleTrafficIsNeverAPass(t *testing.T) {
 	}
 }
 
+func TestAWaveWaitsForReportsThatAreLateButNotForEver(t *testing.T) {
+	s := newScene(t, 3, everyone(ok(100)))
+	began := s.second
+	s.begin(at(began), "edge-1")
+	for range 4 {
+		s.tick(everyone(ok(100)))
+	}
+	if verdict := s.judge(at(began+10), time.Second, s.replicas...); verdict.Answer != wave.Wait || !strings.Contains(verdict.Reason, "late") {
+		t.Errorf("6 s after the last report: %s: %s", verdict.Answer, verdict.Reason)
+	}
+	if verdict := s.judge(at(began+60), time.Second, s.replicas...); verdict.Answer != wave.Pass {
+		t.Errorf("a minute later: %s: %s", verdict.Answer, verdict.Reason)
+	}
+}
+
 func TestReportsStaySmallAndStillShowOneBrokenCluster(t *testing.T) {
 	clusters := map[string]counts{}
 	for i := range 300 {

@@ -129,6 +129,18 @@ func (t *totals) interval(now time.Time) int {
 	return int(elapsed >> t.Doublings / time.Second)
 }
 
+// lag returns for how long a further interval of the canaries has been due. It is zero if none reports.
+func (t *totals) lag(now time.Time) time.Duration {
+	if t.Canaries.Proxies == 0 {
+		return 0
+	}
+	intervals := 0
+	for _, s := range t.Canaries.Scopes {
+		intervals = max(intervals, len(s.Intervals))
+	}
+	return now.Sub(t.Began) - firstReport - time.Duration(intervals+1)*(time.Second<<t.Doublings)
+}
+
 func (t *totals) double() {
 	t.Doublings++
 	for _, g := range []*group{&t.Canaries, &t.Others, &t.Earlier} {
