@@ -50,7 +50,11 @@ made once and kept in the context. One that the cluster has is never replaced: p
 */}}
 {{- define "xdspilot.generated" -}}
 {{- if not (hasKey .Values.tls "data") }}
-  {{- $data := (lookup "v1" "Secret" .Release.Namespace "xdspilot-tls").data }}
+  {{- $secret := lookup "v1" "Secret" .Release.Namespace "xdspilot-tls" }}
+  {{- if dig "metadata" "annotations" "cert-manager.io/certificate-name" "" $secret }}
+    {{- fail "the Secret xdspilot-tls is cert-manager's, and with tls.source=generated nothing would renew it; delete its Certificate and the Secret first" }}
+  {{- end }}
+  {{- $data := $secret.data }}
   {{- if not $data }}
     {{- $ca := genCA "xdspilot CA" 3650 }}
     {{- $cert := genSignedCert "xdspilot" nil (include "xdspilot.dnsNames" . | fromYamlArray) 3650 $ca }}
