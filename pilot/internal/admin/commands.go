@@ -133,10 +133,7 @@ func (s *Server) approve(r *http.Request) (api.Approved, error) {
 	}
 	approved := api.Approved{Documents: []string{}}
 	err := s.act(r, func(ctx context.Context, caller fleet.Caller) error {
-		if _, edits := s.awaitingApproval(); request.Edits != "" && request.Edits != edits {
-			return requestError{http.StatusConflict, errors.New("nothing was done: the edits that wait for approval have changed")}
-		}
-		names, err := s.opts.Fleet.Approve(ctx, caller, request.Documents...)
+		names, err := s.opts.Fleet.Approve(ctx, caller, request.Edits, request.Documents...)
 		approved.Documents = append(approved.Documents, names...)
 		return err
 	})

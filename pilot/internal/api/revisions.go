@@ -44,6 +44,10 @@ type Rollout struct {
 	Acknowledged int `json:"acknowledged"`
 	// Refusal is the NACK that halted it, if one did.
 	Refusal *RefusalGroup `json:"refusal,omitempty"`
+	// MayResume says that a stopped rollout can start again, and MayOverride that it can do so
+	// without the gate that halted it.
+	MayResume   bool `json:"mayResume,omitempty"`
+	MayOverride bool `json:"mayOverride,omitempty"`
 	// Verdicts are those of the present wave, or of the wave that halted.
 	Verdicts []Verdict `json:"verdicts,omitempty"`
 	// Canaries are node ids; of a large wave, a sample.

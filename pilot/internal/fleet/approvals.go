@@ -71,15 +71,29 @@ func (a *approvals) summary() (holds []hold, guards bool) {
 	return holds[:min(len(holds), maxHolds)], len(a.removals) > 0
 }
 
+// digest stands for all the edits that wait.
+func (a *approvals) digest() string { return hashOf(fmt.Appendf(nil, "%q", a.holds()))[:16] }
+
+// AwaitingApproval returns the documents that do on this replica, and a digest of their edits.
+func (r *Replica) AwaitingApproval() (documents []string, edits string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Sorted(maps.Keys(r.approvals.waiting)), r.approvals.digest()
+}
+
 // Approve lets the held removals of the named documents, or of all, through on every replica. It
 // returns the documents that were waiting. If none is, it approves the revision that most replicas
-// have read but none may propose, and returns "revision NAME".
-func (r *Replica) Approve(ctx context.Context, caller Caller, documents ...string) (approved []string, err error) {
+// have read but none may propose, and returns "revision NAME". Unless edits is empty, it must
+// be what [Replica.AwaitingApproval] gives.
+func (r *Replica) Approve(ctx context.Context, caller Caller, edits string, documents ...string) (approved []string, err error) {
 	if r.current() == nil { // a hold may be what keeps the server from starting
 		return r.opts.Approve(documents...), nil
 	}
 	errNothing := fmt.Errorf("%w: nothing to approve", ErrNotNow)
 	err = r.command(ctx, "approve", caller, func(d *decision, c *command) error {
+		if edits != "" && edits != r.approvals.digest() {
+			return fmt.Errorf("%w: the edits that wait for approval have changed, so nothing was done", ErrNotNow)
+		}
 		holds, given := r.approvals.holds(), approval{At: c.At, Serial: d.Serial}
 		for _, m := range r.reports() {
 			if !m.Draining { // an approval of what only a leaving replica holds would release nothing

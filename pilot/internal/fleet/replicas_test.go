@@ -410,7 +410,7 @@ func TestTheFleetDoesNotGoBackWhenTheReplicaAheadDies(t *testing.T) {
 		g.a.kill()
 		time.Sleep(2 * outvoteAfter)
 		g.b.expect(api.Progressing, labels{"v2": 2})
-		if approved, err := g.b.Approve(g.Context(), admin); !g.c.warns("pilot approve") || len(approved) != 1 || err != nil {
+		if approved, err := g.b.Approve(g.Context(), admin, ""); !g.c.warns("pilot approve") || len(approved) != 1 || err != nil {
 			g.Errorf("approved %v, %v", approved, err)
 		}
 		time.Sleep(moment)
@@ -436,7 +436,7 @@ func TestAnApprovalIsSharedAndNoReplacementBypassesIt(t *testing.T) {
 		g.replace(g.c)
 		time.Sleep(2 * outvoteAfter)
 		g.c.expect(api.Progressing, labels{"v1": 2})
-		if approved, err := g.c.Approve(g.Context(), admin); err != nil || !slices.Equal(approved, []string{"main.yaml"}) {
+		if approved, err := g.c.Approve(g.Context(), admin, ""); err != nil || !slices.Equal(approved, []string{"main.yaml"}) {
 			g.Fatalf("approved %v, %v", approved, err)
 		}
 		time.Sleep(moment)
@@ -448,10 +448,27 @@ func TestAnApprovalIsSharedAndNoReplacementBypassesIt(t *testing.T) {
 		g.replace(g.all...)
 		time.Sleep(2 * outvoteAfter)
 		g.expect(api.Progressing, labels{"v1": 6})
-		_, err := g.b.Approve(g.Context(), admin)
+		_, err := g.b.Approve(g.Context(), admin, "")
 		g.b.must(err)
 		time.Sleep(moment)
 		g.expect(api.Complete, labels{"v2": 6})
+	})
+}
+
+func TestAnApprovalIsOnlyForTheEditThatWasShown(t *testing.T) {
+	inTrio(t, "", func(g *trio) {
+		g.deploy(copied("", 0, 8))
+		g.edit(version("v2"))
+		_, shown := g.a.AwaitingApproval()
+		g.edit(version("v3"))
+		_, err := g.a.Approve(g.Context(), admin, shown)
+		g.a.refuses(err, "have changed")
+
+		_, shown = g.a.AwaitingApproval()
+		_, err = g.a.Approve(g.Context(), admin, shown)
+		g.a.must(err)
+		time.Sleep(moment)
+		g.expect(api.Complete, labels{"v3": 6})
 	})
 }
 

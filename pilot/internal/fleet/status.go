@@ -58,6 +58,8 @@ func (r *Replica) stateOf(d *decision) api.Rollout {
 		s.Phase, s.Message = api.Halted, "it is marked bad"+d.Marks[latest.Name].describe()
 	case d.Rollout != nil && d.Rollout.Revision == latest.Name:
 		r.describeRollout(&s, *d.Rollout)
+		s.MayResume = !d.Rollout.Running() && d.Freeze == nil
+		s.MayOverride = s.MayResume && d.Rollout.Stop.Gate != ""
 	case latest.Name != d.Stable:
 		s.Phase, s.Message = api.Frozen, "waiting for pilot unfreeze"
 	}

@@ -33,6 +33,7 @@ export interface Fleet {
   self?: string;
   store?: Store;
   replicas?: Member[];
+  formerly?: string;
   digests?: Record<string, string>;
 }
 
@@ -265,6 +266,8 @@ export interface Rollout {
   reached: number;
   acknowledged: number;
   refusal?: RefusalGroup;
+  mayResume?: boolean;
+  mayOverride?: boolean;
   verdicts?: Verdict[];
   canaries?: string[];
   rollback?: Act;

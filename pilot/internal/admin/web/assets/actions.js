@@ -72,7 +72,7 @@ export const actions = {
   retry: {
     label: "Try again",
     effect: "The same revision rolls out again from its first wave.",
-    offered: ({ rollout }) => ["halted", "aborted"].includes(rollout.phase),
+    offered: ({ rollout }) => rollout.mayResume,
     plan: steer("POST", "rollout/resume", "What the canaries get"),
   },
   promote: {
@@ -85,7 +85,7 @@ export const actions = {
     label: "Override the gate",
     effect: "The same revision rolls out again from its first wave, and the gate that halted it is no longer asked.",
     grave: true,
-    offered: ({ rollout }) => rollout.phase === "halted" && !rollout.refusal && rollout.verdicts,
+    offered: ({ rollout }) => rollout.mayOverride,
     plan: steer("POST", "rollout/promote", "What the waves get"),
   },
   abort: {

@@ -32,7 +32,7 @@ function row({ subject, ca, notAfter, expired, expiring, type, name, origin }) {
       [h("span.name", {}, subject), second(ca ? "CA bundle" : "Certificate chain")],
       badge(expired ? "expired" : expiring ? "expiring" : "valid"),
       [left > 0 ? `in ${duration(left)}` : `${duration(-left)} ago`, second(`${new Date(notAfter).toISOString().slice(0, 16).replace("T", " ")} UTC`)],
-      [h("a", { href: href("proxies/resource", { type, name }), "data-row": true }, `${label(type)} ${name}`), second(origin)],
+      [h("a", { href: href("proxies/resource", { type, name, origin }), "data-row": true }, `${label(type)} ${name}`), second(origin)],
     ],
   };
 }

@@ -92,11 +92,14 @@ function preview({ diffs, caption, reach: given }, fleet) {
  * @param {Action} action
  * @param {Fleet} fleet
  */
-function fields(action, { caller }) {
+function fields(action, { caller, rollout }) {
+  const hold = rollout.hold
+    ? h("p.muted", {}, "The present rollback is held through later edits, and this one will be too.")
+    : h("label.check", {}, h("input", { name: "hold", type: "checkbox" }), "Hold it through later edits");
   return h("div.fields", {},
     h("label.wide", {}, "Reason, for the log", h("input", { name: "reason", maxlength: 200, autocomplete: "off" })),
     !caller.identity && h("label", {}, "Your name", h("input", { name: "user", maxlength: 60, value: user.get() })),
-    action.holds && h("label.check", {}, h("input", { name: "hold", type: "checkbox" }), "Hold it through later edits"));
+    action.holds && hold);
 }
 
 /**

@@ -8,9 +8,10 @@ import { ask } from "./peers.js";
 import { yamlBlock } from "./yaml.js";
 
 /** @type {import("./app.js").Page} */
-export async function resourcePage({ type = "", name = "", proxy: id, stream, replica }, fleet) {
+export async function resourcePage({ type = "", name = "", origin, proxy: id, stream, replica }, fleet) {
   const proxy = id || stream ? (await locate(fleet, { id, stream, replica })).proxy : undefined;
-  const { resources: [resource] } = await ask(fleet, proxy?.replica, "resources", { type, name, proxy: proxy && `#${proxy.stream}` });
+  const { resources } = await ask(fleet, proxy?.replica, "resources", { type, name, proxy: proxy && `#${proxy.stream}` });
+  const resource = resources.find((one) => one.origin === origin) ?? resources[0]; // each match may have its own
   if (!resource) return h("p.empty", {}, "This resource is not served.");
   return [
     h("h1", {}, resource.name),
