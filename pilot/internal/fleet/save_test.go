@@ -15,10 +15,10 @@ import (
 // A scrubCounter is a disk that keeps nothing.
 type scrubCounter struct{ scrubs atomic.Int32 }
 
-func (*scrubCounter) All() map[string][]byte     { return nil }
-func (*scrubCounter) Write(map[string][]byte)    {}
-func (*scrubCounter) Sync(context.Context) error { return nil }
-func (c *scrubCounter) Scrub()                   { c.scrubs.Add(1) }
+func (*scrubCounter) All() map[string][]byte      { return nil }
+func (*scrubCounter) Write(map[string][]byte)     {}
+func (*scrubCounter) Flush(context.Context) error { return nil }
+func (c *scrubCounter) Scrub()                    { c.scrubs.Add(1) }
 
 // A scrub rewrites the whole state directory, which an ordinary edit must not cost.
 func TestOnlyAChangedSecretHasTheDiskScrubbed(t *testing.T) {

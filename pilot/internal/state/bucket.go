@@ -99,12 +99,18 @@ func (b *Bucket) Scrub() {
 // It returns an error at once if the directory is failing, or if a write has been
 // under way for a second. The directory reports that and saves the changes when
 // it can, so most callers just go on.
-func (b *Bucket) Sync(ctx context.Context) error {
+func (b *Bucket) Sync(ctx context.Context) error { return b.await(ctx, syncPatience) }
+
+// Flush is [Bucket.Sync] for a caller that holds up no proxy. It waits out a slow write, until the
+// directory counts as failing.
+func (b *Bucket) Flush(ctx context.Context) error { return b.await(ctx, stallAlarm) }
+
+func (b *Bucket) await(ctx context.Context, limit time.Duration) error {
 	d := b.dir
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for wanted := b.changes; b.saved < wanted; {
-		patience, wrote := syncPatience-time.Since(d.busySince), d.wrote
+		patience, wrote := limit-time.Since(d.busySince), d.wrote
 		switch {
 		case d.err != nil:
 			return d.err

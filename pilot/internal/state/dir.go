@@ -3,7 +3,7 @@
 //
 // The buckets are held in memory, where reads and changes take effect at once.
 // One goroutine copies the changes to a bbolt database, so no method waits for
-// the disk except [Open], [Bucket.Sync] and [Dir.Close].
+// the disk except [Open], [Bucket.Sync], [Bucket.Flush] and [Dir.Close].
 //
 // # Guarantees
 //

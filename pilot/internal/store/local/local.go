@@ -19,7 +19,7 @@ type Disk interface {
 	All() map[string][]byte
 	Write(changes map[string][]byte)
 	Scrub()
-	Sync(ctx context.Context) error
+	Flush(ctx context.Context) error
 }
 
 // Store implements [store.Store]. A write that the disk cannot take returns an
@@ -138,7 +138,7 @@ func (s *Store) write(ctx context.Context, key string, value []byte, prev store.
 	}
 	version, err := s.swap(key, value, prev, ttl)
 	if err == nil && s.saves(key) {
-		err = s.disk.Sync(ctx)
+		err = s.disk.Flush(ctx)
 	}
 	return version, err
 }
