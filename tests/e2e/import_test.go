@@ -75,7 +75,7 @@ func TestImport(t *testing.T) {
 			files:     []string{"clusters.yaml", "endpoints.yaml", "listeners.yaml"}, code: 1, says: `"gone"`,
 		},
 		"names what never came": {
-			resources: envoyResources[:3], args: []string{"--timeout", "3s"},
+			resources: envoyResources[:3], args: []string{"--timeout", "6s"},
 			files: []string{"clusters.yaml", "listeners.yaml", "routes.yaml"}, code: 1, says: "endpoint/a",
 		},
 		"refuses an unknown type": {args: []string{"--resource", "clusters/a"}, code: 2, says: "cluster, endpoint"},

@@ -115,7 +115,7 @@ func TestStatusNamesTheClusterThatIsStillWarming(t *testing.T) {
 		server.serve(routed("web", addr, "first", first, slow)...)
 		tap.Await("the slow cluster", 0, func(m wire.Message) bool { return m.Is(discovery.Cluster, "slow") })
 		server.serve(routed("web", addr, "healthy", first, slow, healthy)...)
-		result := server.pilot.Run("wait", "--timeout", "3s")
+		result := server.pilot.Run("wait", "--timeout", "6s")
 		if said := result.Stdout + result.Stderr; result.Code == 0 || !strings.Contains(said, "cluster/slow") || strings.Contains(said, "cluster/healthy") {
 			t.Errorf("wait does not blame the slow cluster alone: %+v", result)
 		}

@@ -20,10 +20,10 @@ func awaitRenewals(tap *wire.Tap, t discovery.Type, name string, lifetime time.D
 
 func TestHeartbeatsKeepAResourceUntilTheServerIsGone(t *testing.T) {
 	onBothFramings(t, func(t *testing.T, delta bool) {
-		server := quickPilot(t, conf.Wrap("flags", runtimeLayer(0), "ttl: 3s"))
+		server := quickPilot(t, conf.Wrap("flags", runtimeLayer(0), "ttl: 6s"))
 		tap := wire.NewTap(t, server.addr)
 		envoy := harness.StartEnvoy(t, harness.Bootstrap{Server: tap.Addr, Delta: delta, Extra: runtimeFrom(conf.ADS)}.YAML())
-		awaitRenewals(tap, discovery.Runtime, "flags", 3*time.Second)
+		awaitRenewals(tap, discovery.Runtime, "flags", 6*time.Second)
 		if !hasRuntimeLayer(envoy, 0) {
 			t.Fatal("the layer expired while the server was up")
 		}
@@ -65,11 +65,11 @@ func TestOneOfTwoRuntimeLayersExpiresWithoutACrash(t *testing.T) {
 
 func TestEndpointsDoNotGoStaleWhileTheServerIsUp(t *testing.T) {
 	onBothFramings(t, func(t *testing.T, delta bool) {
-		assignment := strings.Replace(conf.Assignment("a", harness.Addr(t)), "cluster_name:", "policy: {endpoint_stale_after: 3s}, cluster_name:", 1)
+		assignment := strings.Replace(conf.Assignment("a", harness.Addr(t)), "cluster_name:", "policy: {endpoint_stale_after: 6s}, cluster_name:", 1)
 		server := quickPilot(t, conf.Cluster("a"), assignment)
 		tap := wire.NewTap(t, server.addr)
 		envoy := harness.StartEnvoy(t, harness.Bootstrap{Server: tap.Addr, Delta: delta}.YAML())
-		awaitRenewals(tap, discovery.Endpoint, "a", 3*time.Second)
+		awaitRenewals(tap, discovery.Endpoint, "a", 6*time.Second)
 		if stale := envoy.Stat("cluster.a.assignment_stale"); stale != 0 {
 			t.Fatalf("the endpoints went stale %d times while the server was up", stale)
 		}

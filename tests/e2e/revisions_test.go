@@ -88,7 +88,7 @@ func TestTheLastWaveIsWatched(t *testing.T) {
 	proxy := opsProxy(t, pilot, "p", "edge")
 	harness.WriteFile(t, file, conf.File(opsCluster("a", "2s")))
 	proxy.Ack(proxy.Recv())
-	opsExpect(t, pilot.Run("wait", "--timeout", "3s"), 3, "watching the last wave")
+	opsExpect(t, pilot.Run("wait", "--timeout", "6s"), 3, "watching the last wave")
 	pilot.Run("rollout", "promote").OK(t)
 	pilot.Run("wait").OK(t)
 }

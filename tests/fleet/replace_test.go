@@ -37,6 +37,7 @@ func replacedDuringARollback(t *testing.T, store []string) {
 	f, good := startFleet(t, store)
 	f.release("bad", soundScript)
 	f.wait()
+	f.awaitOnly("bad")
 	f.replicas[1].Run("rollback").OK(t)
 	f.awaitOnly("v1")
 	expectExposed := f.watchExposure()

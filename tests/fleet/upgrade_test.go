@@ -22,6 +22,7 @@ func startUpgrade(t *testing.T, flags ...string) upgrade {
 	u.good = u.start()
 	u.release("bad", soundScript)
 	u.wait()
+	u.awaitOnly("bad")
 	u.run("rollback").OK(t)
 	u.awaitOnly("v1")
 	u.expectExposed = u.watchExposure()

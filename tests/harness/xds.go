@@ -40,7 +40,7 @@ type XDSClient struct {
 // ConnectXDS opens a stream as the given node.
 func ConnectXDS(t testing.TB, addr string, node *corev3.Node, options ...grpc.DialOption) *XDSClient {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*Patience) // some tests keep a stream through several restarts
 	t.Cleanup(cancel)
 	stream, err := discoveryv3.NewAggregatedDiscoveryServiceClient(Dial(t, addr, options...)).StreamAggregatedResources(ctx)
 	must(t, err)

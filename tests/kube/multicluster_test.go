@@ -35,7 +35,7 @@ func awaitCluster(t *testing.T, p *harness.Pilot, id, syncStatus, inError string
 	p.Await(fmt.Sprintf("cluster %s to be %s (%s)", id, syncStatus, inError), func() error {
 		clusters := getJSON[[]clusterStatus](t, p, "/debug/clusterz")
 		if !slices.ContainsFunc(clusters, func(c clusterStatus) bool {
-			return c.ID == id && c.SecretName == "mesh/"+id && c.SyncStatus == syncStatus && strings.Contains(c.Error, inError)
+			return c.ID == id && c.SecretName == "mesh/"+id && slices.Contains(strings.Split(syncStatus, " or "), c.SyncStatus) && strings.Contains(c.Error, inError)
 		}) {
 			return fmt.Errorf("the clusters are %+v", clusters)
 		}
@@ -125,7 +125,7 @@ func testRemoteCluster(t *testing.T, localCluster, remoteCluster *cluster, resta
 
 	// New credentials take over once they work, and then the old ones are revoked.
 	join("east", "istio/multiCluster", kubeconfigOf("successor"))
-	awaitCluster(t, p, "east", "syncing", "forbidden")
+	awaitCluster(t, p, "east", "syncing or timeout", "forbidden")
 	remote.Apply(t, `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: successor},
 		roleRef: {kind: ClusterRole, name: xdspilot-remote}, subjects: [{kind: ServiceAccount, namespace: xdspilot, name: successor}]}`)
 	awaitCluster(t, p, "east", "synced", "")

@@ -35,11 +35,26 @@ export async function listen(server) {
   return `127.0.0.1:${/** @type {import("node:net").AddressInfo} */ (server.address()).port}`;
 }
 
-/** @param {number} count */
+/**
+ * Returns addresses that stay this process's while nothing listens on them, in the way of tests/harness/ports.go.
+ * @param {number} count
+ */
 export async function freeAddresses(count) {
-  const placeholders = Array.from({ length: count }, () => createServer());
-  const addresses = await Promise.all(placeholders.map(listen));
-  await Promise.all(placeholders.map((server) => once(server.close(), "close")));
+  const [firstPort, portCount] = [20000, 6000];
+  /** @param {number} port */
+  const occupy = (port) => {
+    const server = createServer().unref().listen(port, "127.0.0.1");
+    return once(server, "listening").then(() => server, () => undefined);
+  };
+  const addresses = [];
+  while (addresses.length < count) {
+    const port = firstPort + Math.floor(Math.random() * portCount);
+    const probe = await occupy(port + portCount) && await occupy(port);
+    if (probe) {
+      await once(probe.close(), "close");
+      addresses.push(`127.0.0.1:${port}`);
+    }
+  }
   return addresses;
 }
 

@@ -104,7 +104,7 @@ func (s *admittedStream) SendMsg(message any) error {
 
 // closeDelay lets the streams of an expired certificate end with their status,
 // before their connection is closed.
-const closeDelay = time.Second
+const closeDelay = 3 * time.Second
 
 // transport is TLS that reports failed handshakes, and closes a connection when
 // its client's certificate expires. Clients retry a refused stream on the same

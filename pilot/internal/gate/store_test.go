@@ -76,26 +76,28 @@ func TestHoldsOutlastARestart(t *testing.T) {
 }
 
 func TestContentIsOnDiskBeforeItIsPublished(t *testing.T) {
-	disk, crashed := newDisk(t), ""
-	r, _ := disk.restarted(t, nil, func(o *gate.Options) {
-		o.Publish = func(gate.Update) {
-			crashed = t.TempDir()
-			if err := os.CopyFS(crashed, os.DirFS(disk.Status().Path)); err != nil {
-				t.Error(err)
+	synctest.Test(t, func(t *testing.T) { // on whose clock no disk is slow
+		disk, crashed := newDisk(t), ""
+		r, _ := disk.restarted(t, nil, func(o *gate.Options) {
+			o.Publish = func(gate.Update) {
+				crashed = t.TempDir()
+				if err := os.CopyFS(crashed, os.DirFS(disk.Status().Path)); err != nil {
+					t.Error(err)
+				}
 			}
-		}
-	})
-	r.apply(docs{"a": cluster("a")})
-	r.apply(docs{"s": conf.File(secret("s"))})
+		})
+		r.apply(docs{"a": cluster("a")})
+		r.apply(docs{"s": conf.File(secret("s"))})
 
-	dir, err := state.Open(crashed, state.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer dir.Close()
-	r = restarted(t, dir.Bucket("1"))
-	r.Submit(source.Batch{Err: errors.New("gone")})
-	r.wantServed(anyone, discovery.Secret, "s")
+		dir, err := state.Open(crashed, state.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer dir.Close()
+		r = restarted(t, dir.Bucket("1"))
+		r.Submit(source.Batch{Err: errors.New("gone")})
+		r.wantServed(anyone, discovery.Secret, "s")
+	})
 }
 
 func TestAssignmentsAreSavedOnATimer(t *testing.T) {
