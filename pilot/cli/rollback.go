@@ -30,7 +30,7 @@ revision. With --hold it outlasts edits too, so that another commit cannot bring
 	}
 	flags := addChangeFlags(cmd)
 	end := cmd.Flags().Bool("clear", false, "end the rollback, and serve what the sources hold")
-	force := cmd.Flags().Bool("force", false, "with --clear, do so even if that revision was halted, refused or marked bad")
+	force := cmd.Flags().Bool("force", false, "with --clear, do so even if that revision was halted, refused or marked bad, or its fix is held")
 	hold := cmd.Flags().Bool("hold", false, "keep the rollback through later edits, until --clear")
 	dryRun := cmd.Flags().Bool("dry-run", false, "show what would change and whom it reaches, and change nothing")
 	cmd.ValidArgsFunction = firstArgument(flags.completeRevisions)

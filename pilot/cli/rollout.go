@@ -130,7 +130,7 @@ func (s screen) rollout(r api.Rollout) string {
 		return fmt.Sprintf("%s; rollout of %s %s: %s", r.Serving, r.Latest, s.red(string(r.Phase)), r.Message)
 	}
 	text := fmt.Sprintf("%s; rollout of %s %s: %s", r.Serving, r.Latest, s.yellow(string(r.Phase)), waveOf(r))
-	if !r.NextWave.IsZero() {
+	if r.NextWave.After(time.Now()) && r.Freeze == nil {
 		text += " at " + r.NextWave.Local().Format(time.TimeOnly)
 	}
 	return text

@@ -106,6 +106,8 @@ func (f *serveFlags) options(cmd *cobra.Command) (server.Options, error) {
 		return o, usageError("--approve-percent is %d; it must be from 0 to 100", percent)
 	case min(o.DrainTime, o.Discovery.MaxConnectionAge, o.Rollout.Pause) < 0:
 		return o, usageError("--drain-time, --max-connection-age and --rollout-pause must not be negative")
+	case len(o.Rollout.Waves) == 0 && (len(o.Traffic.Checks) > 0 || o.Traffic.WaitOnLowTraffic):
+		return o, usageError("--rollout-check and --rollout-low-traffic need --rollout: without waves, each revision goes to everyone at once")
 	}
 	if err := checkKubeFlags(cmd.Flags(), o.UseKube, o.Kube); err != nil {
 		return o, err

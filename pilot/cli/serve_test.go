@@ -28,6 +28,7 @@ func TestWrongUsageExitsWith2(t *testing.T) {
 		"serve -c x --drain-time -1s":                    "negative",
 		"serve -c x --rollout-pause -1s":                 "negative",
 		"serve -c x --rollout-grace 0":                   "above zero",
+		"serve -c x --rollout-low-traffic wait":          "need --rollout",
 		"serve -c x --history -1":                        "above zero",
 		"serve -c x --webhook":                           "needs --kube",
 		"serve --kube --webhook":                         "needs --tls-cert",

@@ -158,6 +158,8 @@ func failureIn(p api.Progress) error {
 	switch r := p.Rollout; {
 	case len(p.Unmatched) > 0:
 		return fmt.Errorf("the server has no document at %s; for one that was deleted, give its directory", p.Unmatched[0])
+	case len(p.Skipped) > 0:
+		return fmt.Errorf("nothing of a file is served: %s", p.Skipped[0])
 	case len(p.Held) > 0:
 		return fmt.Errorf("%s is held%s", p.Held[0].Name, firstError(p.Held[0].Problems))
 	case stale >= 0:

@@ -100,6 +100,8 @@ func TestTeamsDeployPastEachOthersMistakes(t *testing.T) {
 		opsExpect(t, p.pilot.Run("wait", "--only", filepath.Join(p.dir, "teams")), 1, "blog.yaml is held")
 	}
 	opsExpect(t, p.pilot.Run("wait", "--only", "teams/shpo.yaml"), 1, "no document at teams/shpo.yaml")
+	p.write("teams/new.yaml", "resource: []")
+	opsExpect(t, p.pilot.Run("wait", "--only", "teams/new.yaml"), 1, "not Envoy config")
 	opsExpect(t, p.pilot.Run("wait", "--only", "shop.yaml", "--only", "blog.yaml"), 1, "blog.yaml:2", "is taken by")
 	opsExpect(t, p.pilot.Run("get", "route", "public", "--proxy", "eu"), 0, "joined by virtual-host public/shop (", "shop.yaml:2)", "cluster: shop-2")
 
@@ -121,6 +123,15 @@ func TestTeamsDeployPastEachOthersMistakes(t *testing.T) {
 	p.expect("blog", "blog-2", "blog-2")
 	traffic.AwaitMore(10)
 	traffic.RequireNoFailures()
+}
+
+func TestATeamWaitsInVainForAProxyThatRefusesItsListener(t *testing.T) {
+	t.Parallel()
+	p := startPlatform(t)
+	p.write("platform/asia.yaml", opsScoped("asia", conf.Listener("front", p.pilot.HTTPAddr, conf.HTTP(conf.RDS("public"))))) // the address is taken
+	p.pilot.Run("wait").OK(t)
+	harness.StartEnvoy(t, harness.Bootstrap{Server: p.pilot.XDSAddr, ID: "asia", Cluster: "asia"}.YAML())
+	opsExpect(t, p.pilot.Run("wait", "--only", "shop.yaml", "--min-proxies", "3"), 1, "refused listener front")
 }
 
 func TestATeamsHostHaltsAtItsCanary(t *testing.T) {

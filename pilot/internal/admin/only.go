@@ -71,6 +71,17 @@ func (f *focus) unmatched(documents []source.Verdict) []string {
 	})
 }
 
+// skipped returns the documents that are named themselves, and that were passed over as no Envoy config.
+func (f *focus) skipped(documents []source.Verdict) (problems []string) {
+	for _, d := range documents {
+		named := slices.ContainsFunc(f.paths, func(path string) bool { return isAt(d.Name, path) && filepath.Base(path) == filepath.Base(d.Name) })
+		if named && !d.Held && d.Resources == 0 && len(d.Problems) > 0 {
+			problems = append(problems, d.Problems[0].Error())
+		}
+	}
+	return problems
+}
+
 // narrowRollout returns the rollout as complete if the revision in service has the documents as this
 // replica has read them.
 func (s *Server) narrowRollout(f *focus, state api.Rollout) api.Rollout {
@@ -105,7 +116,9 @@ func (f *focus) narrowStream(s stream) stream {
 
 	behind, refused := false, false
 	for has, wants := range s.Held().Changes(view.Snapshot()) {
-		if r := cmp.Or(wants, has); s.isSent(r) && !awaitsDemand(r, has) && (f.brings(wants, has) || f.brings(has, wants)) {
+		// A proxy that lacks a listener does not ask for what is behind it.
+		blocks := has == nil && wants.Key().Type == discovery.Listener && f.isBehind(view, wants)
+		if r := cmp.Or(wants, has); s.isSent(r) && !awaitsDemand(r, has) && (blocks || f.brings(wants, has) || f.brings(has, wants)) {
 			behind = true
 			refused = refused || s.Fallback || slices.ContainsFunc(s.status.Types, func(t discovery.TypeStatus) bool {
 				return t.Refusal != nil && slices.ContainsFunc(t.Refusal.Resources, func(suspect *discovery.Resource) bool { return suspect.Key() == r.Key() })
@@ -127,6 +140,13 @@ func (f *focus) narrowStream(s stream) stream {
 		s.state = api.Synced
 	}
 	return s
+}
+
+// isBehind reports whether a route configuration of a listener has a part from the documents.
+func (f *focus) isBehind(view *revision.View, listener *discovery.Resource) bool {
+	return slices.ContainsFunc(listener.References(), func(k discovery.Key) bool {
+		return k.Type == discovery.Route && f.brings(view.Snapshot().Get(k), nil)
+	})
 }
 
 // awaitsDemand reports whether r is of a type that a proxy asks for by other means than its name, and

@@ -129,7 +129,8 @@ func (s *Server) progress(r *http.Request) (api.Progress, error) {
 	progress.Rollout, progress.Incomplete = state, s.incomplete(gate, counts)
 	if only.paths != nil {
 		only.narrowProblems(&progress)
-		progress.Unmatched = only.unmatched(s.opts.Gate.Documents())
+		documents := s.opts.Gate.Documents()
+		progress.Unmatched, progress.Skipped = only.unmatched(documents), only.skipped(documents)
 	}
 	if r.URL.Query().Has("live") {
 		if read, err := s.opts.Fleet.Config(state.Read); err == nil {

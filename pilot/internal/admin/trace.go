@@ -61,7 +61,7 @@ func (s *Server) trace(r *http.Request) (api.Trace, error) {
 	trace := routing.Trace(snapshot, request)
 	trace.Proxy, trace.Revision, trace.View = newest.id(), newest.Revision, newest.Content.Key().String()
 	if len(behind) > 0 {
-		trace.Notes = append(trace.Notes, fmt.Sprintf("The proxy has not accepted the %s of revision %s, so this follows the version that it has.", behind[0], newest.Revision))
+		trace.Notes = append(trace.Notes, fmt.Sprintf("The proxy's %s is not as revision %s has it, so this follows what the proxy has.", behind[0], newest.Revision))
 	}
 	return trace, nil
 }

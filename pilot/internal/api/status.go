@@ -168,6 +168,8 @@ type Progress struct {
 	Incomplete []Problem `json:"incomplete,omitempty"`
 	// Unmatched lists the paths of the request's "only" that have no document.
 	Unmatched []string `json:"unmatched,omitempty"`
+	// Skipped says, of each file among those paths that gives no resource, what is wrong with it.
+	Skipped []string `json:"skipped,omitempty"`
 	// Behind is a few of the proxies that are pending or stuck.
 	Behind []Proxy `json:"behind,omitempty"`
 	// Live is a digest of the endpoints and secrets in the accepted documents,

@@ -37,10 +37,11 @@ type approvals struct {
 	waiting  map[string]string // edits, by document
 	removals map[string]bool   // documents whose deletion is held, for whatever reason
 	used     map[hold]time.Time
+	heldAt   map[string]time.Time // when each document that is held, for whatever reason, last got a verdict
 }
 
 func newApprovals() approvals {
-	return approvals{waiting: map[string]string{}, removals: map[string]bool{}, used: map[hold]time.Time{}}
+	return approvals{waiting: map[string]string{}, removals: map[string]bool{}, used: map[hold]time.Time{}, heldAt: map[string]time.Time{}}
 }
 
 // NoteDocument takes each change of a document's verdict.
@@ -50,6 +51,9 @@ func (r *Replica) NoteDocument(doc source.Verdict) {
 	a := &r.approvals
 	delete(a.waiting, doc.Name)
 	delete(a.removals, doc.Name)
+	if delete(a.heldAt, doc.Name); doc.Held {
+		a.heldAt[doc.Name] = time.Now()
+	}
 	if doc.Held && doc.NeedsApproval {
 		a.waiting[doc.Name] = hashOf([]byte(doc.AcceptedDigest + "\n" + doc.Digest))[:12]
 	}
@@ -64,6 +68,11 @@ func (a *approvals) holds() (holds []hold) {
 		holds = append(holds, hold{name, a.waiting[name]})
 	}
 	return holds
+}
+
+// heldSince names the documents that have been held, or held anew, since a time.
+func (a *approvals) heldSince(since time.Time) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(a.heldAt)), func(name string) bool { return !a.heldAt[name].After(since) })
 }
 
 func (a *approvals) summary() (holds []hold, guards bool) {

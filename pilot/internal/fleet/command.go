@@ -234,14 +234,16 @@ func (d *decision) clear(p policy, c command) error {
 		}
 		return fmt.Errorf("%w: the sources still hold revision %s, which was %s%s; use --force to serve it again", ErrNotNow, latest.Name, outcome, why)
 	}
+	message := "rollback cleared"
 	if c.Kind == "clear" {
 		d.Repinned = c.At
-		if c.Force {
+		if c.Force && d.marked(latest.Name) {
 			delete(d.Marks, latest.Name)
+			message += " by force, so the revision is no longer marked bad"
 		}
 	}
 	d.Pin = nil
-	d.record("clear", latest.Name, c.Act, "rollback cleared")
+	d.record("clear", latest.Name, c.Act, message)
 	d.reconcile(p, c.At)
 	return nil
 }

@@ -10,8 +10,12 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/pilot/internal/api"
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
+	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/rollout/wave"
+	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/store/storetest"
+	"github.com/xdspilot/xdspilot/tests/harness/conf"
 )
 
 func (f *rig) refuses(err error, why string) {
@@ -78,6 +82,54 @@ func TestClearingARollbackOntoAHaltedRevisionTakesForce(t *testing.T) {
 		f.must(f.ClearRollback(f.Context(), admin, true))
 		time.Sleep(moment)
 		f.expect(api.Halted, labels{"v1": 2})
+	})
+}
+
+func TestClearingARollbackWhileItsFixIsHeldTakesForce(t *testing.T) {
+	inBubble(t, "", func(f *rig) {
+		f.connect("p")
+		f.edit(version("v2"))
+		f.must(f.Rollback(f.Context(), admin, "", true))
+		time.Sleep(moment)
+		f.gate.Inlet("files").Submit(source.Batch{Changed: []source.Document{{Name: "main.yaml", Data: []byte("resources: [{")}}})
+		f.refuses(f.ClearRollback(f.Context(), admin, false), "an edit of main.yaml is held")
+		f.expect(api.RolledBack, labels{"v1": 1})
+		f.edit(version("v3"))
+		f.must(f.ClearRollback(f.Context(), admin, false))
+		time.Sleep(moment)
+		f.expect(api.Complete, labels{"v3": 1})
+	})
+}
+
+func TestAWaveThatSelectsNobodyIsLogged(t *testing.T) {
+	inBubble(t, "cluster=stagng,100%", func(f *rig) {
+		f.connect("p")
+		f.edit(version("v2"))
+		time.Sleep(2 * testPause)
+		if e := f.logged("skip"); len(e) != 1 || !strings.Contains(e[0].Message, "cluster=stagng") {
+			f.Errorf("the log has %+v", e)
+		}
+	})
+}
+
+func TestOnlyEndpointsInUseKeepADrainFromBeingMade(t *testing.T) {
+	inBubble(t, "", func(f *rig) {
+		discover := func(name string, hosts ...string) {
+			var text []string
+			for _, host := range hosts {
+				text = append(text, host+":80")
+			}
+			file, problems := (&check.Reader{}).Read("found", []byte(conf.File(conf.Assignment(name, text...))))
+			f.must(problems.Err())
+			f.gate.Inlet("files").SubmitLive(func() source.LiveBatch {
+				return source.LiveBatch{Set: []source.Live{{Resource: file.Groups[0].Resources[0]}}}
+			})
+		}
+		discover("retired", "10.0.0.1")
+		discover("main", "10.0.0.1", "10.0.0.2")
+		f.connect("p") // which asks for main
+		f.must(f.DrainEndpoints(f.Context(), admin, revision.Drain{Host: "10.0.0.1"}, 0))
+		f.refuses(f.DrainEndpoints(f.Context(), admin, revision.Drain{Host: "10.0.0.2"}, 0), "no usable endpoint in main")
 	})
 }
 

@@ -8,8 +8,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/api"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
+	"github.com/xdspilot/xdspilot/pilot/internal/rollout"
 )
 
 const (
@@ -114,7 +116,7 @@ func (r *Replica) DrainEndpoints(ctx context.Context, caller Caller, which revis
 	}
 	which.Assignments = slices.Compact(slices.Sorted(slices.Values(which.Assignments)))
 	if !which.Force {
-		if err := checkDrain(which, d.drainsAt(stamp()), configs); err != nil {
+		if err := r.checkDrain(which, d.drainsAt(stamp()), configs); err != nil {
 			return err
 		}
 	}
@@ -126,12 +128,17 @@ func (r *Replica) DrainEndpoints(ctx context.Context, caller Caller, which revis
 	})
 }
 
-func checkDrain(next revision.Drain, others []drain, configs []*revision.Config) error {
+func (r *Replica) checkDrain(next revision.Drain, others []drain, configs []*revision.Config) error {
 	drains := append(slices.DeleteFunc(selections(others), next.Same), next)
-	what, fits := endpointsOf(next).Describe(), false
+	what, fits, proxies := endpointsOf(next).Describe(), false, r.Proxies()
 	for _, config := range configs {
 		reach := config.Reach(drains)[len(drains)-1]
-		if emptied := reach.Suspended; emptied != nil {
+		// A source also discovers names that only history has, or that nobody dials.
+		unused := func(name string) bool {
+			return config.Generated().Get(discovery.Key{Type: discovery.Endpoint, Name: name}) != nil && !config.Wants(name) &&
+				!slices.ContainsFunc(proxies, func(p rollout.Proxy) bool { return p.Subscription(discovery.Endpoint).Has(name) })
+		}
+		if emptied := slices.DeleteFunc(reach.Suspended, unused); len(emptied) > 0 {
 			return fmt.Errorf("%w: draining %s would leave no usable endpoint in %s; narrow it with --cluster, or use --force",
 				ErrNotNow, what, strings.Join(firstFew(emptied), ", "))
 		}

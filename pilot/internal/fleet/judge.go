@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
 	"reflect"
 	"slices"
 	"time"
@@ -148,6 +149,10 @@ func waveReports(reports []report) []wave.Report {
 }
 
 func (d *decision) takeStep(p policy, step wave.Result, now time.Time) {
+	if s := step.State; step.Effect == wave.Grow && s.Idle && s.Plan[s.Wave-1].Selects() {
+		// A slip in a selector would otherwise take the canaries away unnoticed.
+		d.record("skip", s.Revision, Act{At: now}, fmt.Sprintf("wave %d (%s) selects no further proxy that the revision concerns", s.Wave, s.Plan[s.Wave-1]))
+	}
 	if step.Effect != wave.Finish {
 		d.Rollout = &step.State
 		return

@@ -13,6 +13,8 @@ import (
 // nearlyAll is the loss of endpoints that needs approval: all but one in this many.
 const nearlyAll = 10
 
+const ifEmptyIsMeant = "if that is meant, run pilot approve, or give the cluster metadata: {filter_metadata: {xdspilot: {may_be_empty: true}}}"
+
 // checkEmptied asks for approval where an edit takes all, or nearly all, of the endpoints from a
 // cluster that is in use. Endpoints go to every proxy at once, and no rollback brings them back.
 func (t *trial) checkEmptied() {
@@ -35,16 +37,47 @@ func (t *trial) checkEmptied() {
 		}
 		if cluster, ok := g.index.clusterInUse(changed.key, changed.Selector); ok {
 			problem := changed.origin().Errorf("endpoints", "this change leaves %s with %d of its %d usable endpoints, and the cluster is in use", describe(cluster), left, had)
-			t.askApproval(changed.doc, problem, "if that is meant, run pilot approve, or give the cluster "+
-				"metadata: {filter_metadata: {xdspilot: {may_be_empty: true}}}").anyEditMayMend = true
+			t.askApproval(changed.doc, problem, ifEmptyIsMeant).anyEditMayMend = true
 		}
 	}
 	for r := range t.firstEdits() {
 		judge(r.new)
+		if r.new.key.Type == discovery.Cluster && r.old != nil && g.guarded(r.new.doc) {
+			t.checkRepointed(r)
+		}
 	}
 	for gone := range t.removals() { // it may have been overriding an empty one
 		judge(gone)
 	}
+}
+
+// checkRepointed asks for approval where a cluster that is in use leaves its endpoints for an
+// assignment that has none, as after a slip in service_name.
+func (t *trial) checkRepointed(r rewrite) {
+	g, group := t.gate, r.new.Selector.Group()
+	from, to := assignmentOf(r.old), assignmentOf(r.new)
+	if from == to || from.Name == "" || to.Name == "" || len(g.index.referrers[r.new.key]) == 0 || check.MayBeEmpty(r.new.Resource) {
+		return
+	}
+	if written := g.index.winner(to, group); written != nil && usableEndpoints(written.Resource) != 0 ||
+		written == nil && (g.index.providers[to] != nil || g.pipeline.config.Generated().Get(to) != nil) {
+		return
+	}
+	if before := t.served(group).Get(from); before != nil && usableEndpoints(before) > 0 {
+		problem := r.new.origin().Errorf("eds_cluster_config", "this change moves %s, which is in use, from %d usable endpoints to %s, which has none",
+			describe(r.new.key), usableEndpoints(before), describe(to))
+		t.askApproval(r.new.doc, problem, ifEmptyIsMeant).anyEditMayMend = true
+	}
+}
+
+// assignmentOf returns the zero key for a cluster without EDS.
+func assignmentOf(cluster *entry) discovery.Key {
+	for _, k := range cluster.references() {
+		if k.Type == discovery.Endpoint {
+			return k
+		}
+	}
+	return discovery.Key{}
 }
 
 // clusterInUse returns a cluster that cannot do without the endpoints of an assignment, because

@@ -94,10 +94,12 @@ func TestEmptyingAClusterInUseNeedsApproval(t *testing.T) {
 		return conf.File(conf.Assignment("a", addrs...))
 	}
 	const meant = "metadata: {filter_metadata: {xdspilot: {may_be_empty: true}}}"
+	repointed := conf.File(conf.Typed("config.cluster.v3.Cluster", "name: a, type: EDS, eds_cluster_config: {service_name: aa, eds_config: {ads: {}}}"))
 	for name, test := range map[string]struct {
 		change, mend docs
 		held         string
 	}{
+		"a slip in service_name": {docs{"a": repointed}, docs{"f": conf.File(conf.Assignment("aa", "10.0.0.2:80"))}, `a: assignment "aa", which has none`},
 		"all go":                 {docs{"e": endpoints(0)}, docs{"e": endpoints(3)}, "e: 0 of its 20"},
 		"nearly all go":          {docs{"e": endpoints(1)}, docs{"r": route("r", "b")}, "e: 1 of its 20"},
 		"an override has none":   {docs{"o": scoped("o", "cluster: [edge]", 0, conf.Assignment("a"))}, docs{"o": deleted}, "o: 0 of its 20"},

@@ -484,6 +484,7 @@ export interface Progress {
   problems?: Problem[];
   incomplete?: Problem[];
   unmatched?: string[];
+  skipped?: string[];
   behind?: Proxy[];
   live?: string;
 }

@@ -35,6 +35,9 @@ func (w Wave) of(n int) int {
 	return min(w.size, n)
 }
 
+// Selects reports whether the wave takes only from the proxies that fit a selector.
+func (w Wave) Selects() bool { return w.selector != "" }
+
 func (w Wave) takesAll() bool { return w.percent && w.size == 100 }
 
 func (w Wave) String() string {

@@ -39,7 +39,7 @@ func (s *Source) Health() (health source.Health) {
 			harmful = append(harmful, f)
 		}
 	}
-	part := source.PartHealth{Name: s.system.Kind, Synced: s.synced.HasSynced(), Unused: failures != nil && harmful == nil}
+	part := source.PartHealth{Name: s.system.Kind, Synced: s.synced.HasSynced()}
 	if harmful != nil {
 		failures = harmful
 	}
@@ -48,7 +48,11 @@ func (s *Source) Health() (health source.Health) {
 		if len(failures) > 1 {
 			first.name += fmt.Sprintf(" and %d more", len(failures)-1)
 		}
-		part.Error = fmt.Sprintf("%s: %v", first.name, first.err)
+		if harmful != nil {
+			part.Error = fmt.Sprintf("%s: %v", first.name, first.err)
+		} else { // as for a retired service, whose name only history has
+			health.Warnings = append(health.Warnings, fmt.Sprintf("%s, which no revision in service needs: %v", first.name, first.err))
+		}
 	}
 	health.Parts = []source.PartHealth{part}
 	return health

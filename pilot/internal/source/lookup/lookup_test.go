@@ -115,23 +115,24 @@ func TestOnlyTheFailureOfANameInServiceDoesHarm(t *testing.T) {
 		s := newSystem()
 		s.Serves = among()
 		f := sourcetest.Follow(t, s.Source, "a-former-name")
-		expect := func(start string, unused bool) {
+		expect := func(stale, warning string) {
 			t.Helper()
-			if part := f.Health().Parts[0]; !strings.HasPrefix(part.Error, start) || part.Unused != unused {
-				t.Errorf("the health is %+v", part)
+			if health := f.Health(); health.Parts[0].Error != stale || strings.Join(health.Warnings, "; ") != warning {
+				t.Errorf("the health is %+v", health)
 			}
 		}
+		const harmless = "failing, which no revision in service needs: it is down"
 		s.Dial(slices.Values([]string{"failing", "web"}))
-		expect("failing: it is down", true)
+		expect("", harmless)
 		s.down.Store(true)
 		elapse(2 * time.Minute)
-		expect("web: it is down", false)
+		expect("web: it is down", "")
 
 		s.down.Store(false)
 		if err := s.CatchUp(t.Context()); err != nil {
 			t.Fatal(err)
 		}
-		expect("failing: it is down", true)
+		expect("", harmless)
 	})
 }
 
