@@ -1,6 +1,11 @@
 package certs_test
 
 import (
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
+	"encoding/pem"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -103,6 +108,10 @@ func TestLayouts(t *testing.T) {
 			"a.test.crt": chain, "a.test.key": key, "b.pem": chain, "b-key.pem": key, "partners.crt": ca.CertPEM,
 			"a.test.csr": "text", "dhparam.pem": "-----BEGIN DH PARAMETERS-----\n", "loop": "-> .",
 		}, "[CA partners.crt a.test b]"},
+		"named like something else": {map[string]string{
+			"example.ca.crt": chain, "example.ca.key": key, "shop.example.ca.pem": chain + key,
+			"a/cert.pem": chain, "a/cert-key.pem": key, "b/cert.pem": chain + key,
+		}, "[a/cert b/cert example.ca shop.example.ca]"},
 		"a CA's key is left alone": {map[string]string{
 			"ca.crt": ca.CertPEM, "ca.key": ca.KeyPEM, "agent-ca.pem": ca.CertPEM, "agent-ca-key.pem": ca.KeyPEM, "root_CA.pem": ca.CertPEM + ca.KeyPEM,
 		}, "[CA agent-ca.pem CA ca.crt CA root_CA.pem]"},
@@ -154,7 +163,16 @@ func TestFilesAsTheyAreSaved(t *testing.T) {
 func TestWhatIsWrongIsNamed(t *testing.T) {
 	ca := harness.NewCA(t)
 	leaf := ca.Issue("shop.test")
+	selfSigned := func(template x509.Certificate) map[string]string {
+		der, err := x509.CreateCertificate(rand.Reader, &template, &template, leaf.TLS.Leaf.PublicKey, leaf.TLS.PrivateKey)
+		must(t, err)
+		return map[string]string{"a.crt": string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})), "a.key": leaf.KeyPEM}
+	}
+	mustStaple := pkix.Extension{Id: asn1.ObjectIdentifier{1, 3, 6, 1, 5, 5, 7, 1, 24}, Value: []byte{0x30, 3, 2, 1, 5}}
 	for want, files := range map[string]map[string]string{
+		"neither a common name":                selfSigned(x509.Certificate{Subject: pkix.Name{Organization: []string{"shop"}}}),
+		"must-staple":                          selfSigned(x509.Certificate{DNSNames: []string{"shop.test"}, ExtraExtensions: []pkix.Extension{mustStaple}}),
+		"in its chain is cut short or damaged": {"a.crt": leaf.CertPEM + "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n", "a.key": leaf.KeyPEM},
 		"does not match":                       {"tls.crt": leaf.CertPEM, "tls.key": ca.KeyPEM},
 		"its key is missing":                   {"fullchain.pem": leaf.CertPEM},
 		"cut short":                            {"a.crt": leaf.CertPEM + ca.CertPEM[:200], "a.key": leaf.KeyPEM},

@@ -11,6 +11,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"k8s.io/client-go/util/cert"
 )
 
 // pairs are the chains and keys that are named after their directory: those of certbot, of
@@ -70,7 +72,7 @@ func (w *walk) sort(dir string, files []string) {
 		files = slices.DeleteFunc(files, func(file string) bool { return slices.Contains(names, file) })
 	}
 	for _, p := range pairs {
-		if slices.Contains(files, p.chain) {
+		if slices.Contains(files, p.chain) && (slices.Contains(files, p.key) || !w.hasOwnKey(dir, p.chain, files)) {
 			absolute, _ := filepath.Abs(w.root) // the directory has just been read
 			w.add(cmp.Or(dir, filepath.Base(absolute)), dir, p.chain, p.key)
 			take(p.chain, p.key)
@@ -83,21 +85,43 @@ func (w *walk) sort(dir string, files []string) {
 		if extension != ".crt" && extension != ".pem" || strings.HasSuffix(stem, "-key") {
 			continue
 		}
-		key := slices.IndexFunc(files, func(other string) bool { return other == stem+".key" || other == stem+"-key.pem" })
+		key := keyFileOf(file, files)
 		text, err := readFile(w.path(dir, file))
-		switch isCA := caStem.MatchString(stem); {
-		case !isCA && key >= 0:
-			w.add(path.Join(dir, stem), dir, file, files[key])
+		switch isCA := caStem.MatchString(stem) && !isLeaf(text); {
+		case !isCA && key != "":
+			w.add(path.Join(dir, stem), dir, file, key)
 		case err != nil:
 			w.secrets[w.path(dir, file)] = secret{name: path.Join(dir, file), problem: err.Error()}
 		case !isCA && !strings.Contains(text, beginCertificate):
 			// It is a key, a request or the like.
-		case !isCA && strings.Contains(text, "PRIVATE KEY-----"):
+		case !isCA && hasKey(text):
 			w.secrets[w.path(dir, file)] = secret{name: path.Join(dir, stem), certificates: text, key: text, keyFile: file}
 		default:
 			w.secrets[w.path(dir, file)] = secret{name: path.Join(dir, file), certificates: text}
 		}
 	}
+}
+
+// keyFileOf returns the one of files that is named like a certificate's key, if any.
+func keyFileOf(file string, files []string) string {
+	stem := strings.TrimSuffix(file, path.Ext(file))
+	if i := slices.IndexFunc(files, func(other string) bool { return other == stem+".key" || other == stem+"-key.pem" }); i >= 0 {
+		return files[i]
+	}
+	return ""
+}
+
+func (w *walk) hasOwnKey(dir, file string, files []string) bool {
+	text, _ := readFile(w.path(dir, file)) // a failure is reported when it is added
+	return keyFileOf(file, files) != "" || hasKey(text)
+}
+
+func hasKey(text string) bool { return strings.Contains(text, "PRIVATE KEY-----") }
+
+// isLeaf tells the certificate of example.ca from a CA's. One of version 1 does not say which it is.
+func isLeaf(text string) bool {
+	chain, err := cert.ParseCertsPEM([]byte(text))
+	return err == nil && chain[0].Version > 1 && !chain[0].IsCA
 }
 
 func (w *walk) path(dir, file string) string { return filepath.Join(w.root, dir, file) }

@@ -3,11 +3,16 @@
 package keypair
 
 import (
+	"bytes"
 	"crypto/ecdsa"
 	"crypto/rsa"
 	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -42,8 +47,11 @@ func Certificate(chain, key string) (*tlsv3.Secret, []Validity, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if blocks(chain) != len(pair.Certificate) {
+	if _, err := x509.ParseCertificates(bytes.Join(pair.Certificate, nil)); err != nil || blocks(chain) != len(pair.Certificate) {
 		return nil, nil, errors.New("a certificate in its chain is cut short or damaged")
+	}
+	if err := checkLeaf(pair.Leaf); err != nil {
+		return nil, nil, err
 	}
 	usable := false
 	switch key := pair.PrivateKey.(type) {
@@ -58,6 +66,21 @@ func Certificate(chain, key string) (*tlsv3.Secret, []Validity, error) {
 	certificate := &tlsv3.TlsCertificate{CertificateChain: inline(chain), PrivateKey: inline(key)}
 	return &tlsv3.Secret{Type: &tlsv3.Secret_TlsCertificate{TlsCertificate: certificate}},
 		[]Validity{{pair.Leaf.NotBefore, pair.Leaf.NotAfter}}, nil
+}
+
+// checkLeaf makes the checks that Envoy has for a listener's certificate.
+func checkLeaf(leaf *x509.Certificate) error {
+	tlsFeature := asn1.ObjectIdentifier{1, 3, 6, 1, 5, 5, 7, 1, 24}
+	statusRequest := []byte{0x30, 3, 2, 1, 5} // SEQUENCE { INTEGER 5 }
+	switch {
+	case slices.Equal(leaf.ExtKeyUsage, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}):
+		return nil
+	case leaf.Subject.CommonName == "" && len(leaf.DNSNames)+len(leaf.IPAddresses)+len(leaf.URIs) == 0:
+		return errors.New("it has neither a common name nor a subject alternative name")
+	case slices.ContainsFunc(leaf.Extensions, func(e pkix.Extension) bool { return e.Id.Equal(tlsFeature) && bytes.Equal(e.Value, statusRequest) }):
+		return errors.New("it is a must-staple certificate, which Envoy refuses without an OCSP response")
+	}
+	return nil
 }
 
 // Authority returns a secret to verify peers by, which has no name yet, and the validity of each
