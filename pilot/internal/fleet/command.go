@@ -165,6 +165,9 @@ func (d *decision) rollbackTarget(prefix string) (*entry, error) {
 func (d *decision) rollBack(p policy, c command) error {
 	next := &pin{Act: c.Act, Revision: c.Revision, Over: c.Over, Hold: c.Hold}
 	if d.pinned() && d.Pin.Revision == c.Revision && (d.Pin.Hold || !c.Hold) {
+		if c.Kind == "rollback" && c.Reason != "" && c.Reason != d.Pin.Reason {
+			d.record("command", c.Revision, c.Act, "asked for the rollback that is active")
+		}
 		return nil
 	}
 	switch {

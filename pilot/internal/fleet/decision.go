@@ -21,6 +21,8 @@ const (
 // do no I/O, and one that is in use is never modified: a change is made to a clone.
 type decision struct {
 	Fleet string `json:"fleet,omitempty"` // empty for a fleet of one
+	// Writes counts the writes to the shared store, so that a store that has gone back shows.
+	Writes uint64 `json:"writes,omitempty"`
 
 	// Serial counts the revisions that were proposed. Trail names the last few, oldest
 	// first, and Proposer the replica that proposed the newest.

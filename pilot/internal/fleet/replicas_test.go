@@ -541,6 +541,94 @@ func TestUnusedChunksGoAndLostOnesReturn(t *testing.T) {
 	})
 }
 
+// rewind puts the store back to what it holds now, when the result is called.
+func (g *trio) rewind() (restore func()) {
+	all := func() (entries []store.Entry) {
+		for _, dir := range []string{chunkDir, decisionDir} {
+			keys, _ := g.shared.Keys(g.Context(), dir)
+			for _, key := range keys {
+				entry, _ := g.shared.Get(g.Context(), key.Key)
+				entries = append(entries, entry)
+			}
+		}
+		return entries
+	}
+	backup := all()
+	return func() {
+		g.a.must(deleteAll(g.Context(), g.shared, all()))
+		for _, e := range backup {
+			_, err := g.shared.Put(g.Context(), e.Key, e.Value, store.Absent)
+			g.a.must(err)
+		}
+	}
+}
+
+func TestAHoldOutlivesAStoreThatLosesData(t *testing.T) {
+	for name, test := range map[string]struct {
+		backedUp bool
+		away     time.Duration // the old replicas, while an empty one uses the store
+		want     string
+	}{
+		"emptied":                 {false, 5 * time.Second, "v1"},
+		"restored":                {true, 5 * time.Second, "v1"},
+		"emptied, and long used":  {false, 2 * establishedAfter, "v3"},
+		"restored, and long used": {true, 3 * establishedAfter, "v3"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			synctest.Test(t, func(t *testing.T) {
+				g := newTrio(t, "", local.New(nil))
+				restore := g.rewind()
+				if g.start(1); test.backedUp {
+					time.Sleep(2 * establishedAfter)
+					restore = g.rewind()
+				}
+				g.deploy(version("v2"))
+				g.a.must(g.a.Rollback(g.Context(), admin, "", true))
+				g.deploy(version("v3"))
+				g.a.must(g.a.Freeze(g.Context(), admin))
+
+				g.inject(storetest.Down)
+				restore()
+				g.replace(g.c)
+				time.Sleep(test.away / 2)
+				if test.backedUp && test.want == "v3" { // no replica has had the backup's revision since
+					g.c.edit(version("v1"))
+					g.c.edit(version("v3"))
+				}
+				time.Sleep(test.away / 2)
+				g.inject(nil)
+				time.Sleep(2 * heartbeat)
+
+				if test.want != "v1" {
+					g.expect(api.Complete, labels{test.want: 3})
+					return
+				}
+				g.expect(api.RolledBack, labels{"v1": 3})
+				if len(g.c.logged("store")) != 1 || len(g.c.logged("freeze")) != 1 {
+					t.Errorf("the log is %v", g.c.Replica.Log())
+				}
+				g.replace(g.all...) // the content is there too
+				g.expect(api.RolledBack, labels{"v1": 3})
+			})
+		})
+	}
+}
+
+func TestTheReasonForARollbackIsKeptWhenAnotherCameFirst(t *testing.T) {
+	inTrio(t, "", func(g *trio) {
+		g.deploy(version("v2"))
+		g.a.link.Inject(storetest.Down)
+		g.a.must(g.a.Rollback(g.Context(), Caller{Identity: "ana", Reason: "slow checkout"}, "", false))
+		g.b.must(g.b.Rollback(g.Context(), admin, "", false))
+		g.a.link.Inject(nil)
+		time.Sleep(2 * heartbeat)
+		if log := g.c.Replica.Log(); !slices.ContainsFunc(log, func(e Entry) bool { return e.Reason == "slow checkout" }) {
+			g.Errorf("the log is %v", log)
+		}
+	})
+}
+
 func TestAReplicaThatIsDeniedARightGoesOnAloneAndBringsItsRollbackLater(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {

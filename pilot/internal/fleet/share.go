@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -147,16 +146,12 @@ func (r *Replica) swap(ctx context.Context, change func(*decision) error) (refus
 
 	r.mu.Lock()
 	var next *decision
-	if l.stored != nil {
+	if l.stored != nil && !r.confirmed.overrules(l.stored, stamp()) {
 		r.join(l.stored)
 		next = l.stored.clone()
-	} else { // we are the first, or the store has lost its data
-		next = r.confirmed.clone()
-		next.Contents, next.Secrets, next.Epoch = nil, sharedSecrets{}, next.Epoch+1
-		if next.Fleet == "" {
-			next.Fleet = strings.ToLower(rand.Text()[:12])
-			r.position.Fleet = next.Fleet
-		}
+	} else {
+		next = r.confirmed.replacing(l.stored, stamp())
+		r.position.Fleet = next.Fleet
 	}
 	serial, merged := next.Serial, len(r.pending)
 	r.catchUp(next)
@@ -191,6 +186,10 @@ func (r *Replica) join(d *decision) {
 		r.pending = slices.Insert(r.pending, 0, command{
 			ID: rand.Text()[:12], Kind: "import", Act: pin.Act, Revision: pin.Revision, Over: pin.Over, Hold: pin.Hold, Entry: own.named(pin.Revision),
 		})
+	}
+	if own := r.confirmed; own.Fleet != "" && (own.Fleet != d.Fleet || own.Writes > d.Writes) {
+		r.log.Warn("the store's decision does not follow from this replica's, whose history, rollback, freeze and marks are dropped",
+			zap.String("served", own.Stable), zap.String("serving", d.Stable))
 	}
 	if r.alone = false; r.confirmed != d {
 		r.confirm(d, 0)
@@ -317,6 +316,7 @@ func (l *link) write(ctx context.Context, d *decision, uploads []upload) error {
 		}
 		d.Contents[u.name] = c
 	}
+	d.Writes++
 	for {
 		data, err := json.Marshal(d)
 		if err != nil {

@@ -196,7 +196,7 @@ func (r *Replica) logNews(before, d *decision) {
 			continue
 		}
 		level := zap.InfoLevel
-		if e.Kind == "halt" || e.Kind == "abort" || e.Kind == "rollback" || e.Kind == "drain" {
+		if slices.Contains([]string{"halt", "abort", "rollback", "drain", "store"}, e.Kind) {
 			level = zap.WarnLevel
 		}
 		r.log.Log(level, cmp.Or(logMessages[e.Kind], "fleet log"), zap.String("kind", e.Kind), zap.String("revision", e.Revision),
