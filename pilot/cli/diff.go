@@ -111,12 +111,13 @@ func diffOffline(reading readerFlags, offline offlineFlags, fromPath, toPath str
 		if err := unread.Err(); err != nil {
 			return nil, err
 		}
-		docs, conditions, _ := gateway.Translate(docs, false)
-		if docs, err = offline.withSecrets(docs); err != nil {
+		translated := gateway.Translate(docs, false)
+		if docs, err = offline.withSecrets(translated.Documents); err != nil {
 			return nil, err
 		}
+		opts.ExternalClusters = slices.Concat(opts.ExternalClusters, translated.ServiceClusters)
 		sides[i] = offline.noteUnchecked(gate.Check(opts, docs))
-		if sides[i].Problems = append(conditions, sides[i].Problems...); sides[i].Config == nil {
+		if sides[i].Problems = append(translated.Problems, sides[i].Problems...); sides[i].Config == nil {
 			return &api.Diff{Changes: []api.Change{}, Problems: admin.Problems(sides[i].Problems)}, nil
 		}
 	}
@@ -187,7 +188,7 @@ func readPreview(path string, maxFileSize int) (request api.PreviewRequest, err 
 	if batch.Err != nil {
 		return request, batch.Err
 	}
-	if _, _, found := gateway.Translate(batch.Changed, false); found {
+	if gateway.Translate(batch.Changed, false).Found {
 		return request, usageError("%s has Gateway API manifests, which are compared offline: give the old path and the new one", path)
 	}
 	for _, doc := range batch.Changed {

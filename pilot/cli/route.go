@@ -19,6 +19,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/routing"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway"
 )
 
 // exitUnknown is for a request whose way cannot be told from config.
@@ -131,7 +132,7 @@ func (f *routeFiles) register(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.paths, "config", nil, "follow the config in this file or directory `PATH`, and ask no server (repeatable)")
 	f.node.register(flags)
 	flags.Lookup("node-id").Usage = `the node's id (default "proxy")`
-	flags.Lookup("node-cluster").Usage = `the node's cluster (default "default")`
+	flags.Lookup("node-cluster").Usage = `the node's cluster (default: that of the only Gateway in the files, or "default")`
 	flags.StringVar(&f.identity, "node-identity", "", "the `IDENTITY` in the node's certificate or token")
 	f.reading.register(flags)
 	f.offline.register(flags)
@@ -144,13 +145,21 @@ func (f *routeFiles) trace(cmd *cobra.Command, request routing.Request) (api.Tra
 		return api.Trace{}, err
 	}
 	docs, problems := scanDocuments(f.paths, reader)
-	if docs, err = f.offline.withSecrets(docs); err != nil {
+	translated := gateway.Translate(docs, false)
+	if docs, err = f.offline.withSecrets(translated.Documents); err != nil {
 		return api.Trace{}, err
 	}
+	switch gateways := translated.NodeClusters; {
+	case f.node.cluster != "" || len(gateways) == 0:
+	case len(gateways) == 1:
+		f.node.cluster = gateways[0]
+	default:
+		return api.Trace{}, usageError("say which Gateway with --node-cluster: %s", strings.Join(gateways, ", "))
+	}
 	opts := f.offline.options(gate.Options{Reader: &reader})
-	opts.Secrets.Open = true
+	opts.Secrets.Open, opts.ExternalClusters = true, slices.Concat(opts.ExternalClusters, translated.ServiceClusters)
 	result := gate.Check(opts, docs)
-	if problems = append(problems, result.Problems...); problems.HasErrors() || result.Config == nil {
+	if problems = slices.Concat(problems, translated.Problems, result.Problems); problems.HasErrors() || result.Config == nil {
 		return api.Trace{}, errors.Join(printProblems(cmd.ErrOrStderr(), problems), errors.New("the config is invalid"))
 	}
 

@@ -85,8 +85,9 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 		}
 
 		scanned, unread := scanDocuments(paths, reader)
-		docs, conditions, hasGateways := gateway.Translate(scanned, !opts.Secrets.Open)
-		unread = append(unread, conditions...)
+		translated := gateway.Translate(scanned, !opts.Secrets.Open)
+		docs, unread := translated.Documents, append(unread, translated.Problems...)
+		opts.ExternalClusters = slices.Concat(opts.ExternalClusters, translated.ServiceClusters)
 		all, err := offline.withSecrets(docs)
 		if err != nil {
 			return err
@@ -99,7 +100,7 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 		}
 		result = offline.noteUnchecked(result)
 		if result.Config != nil && !unread.HasErrors() {
-			if !hasGateways && !anyConfig(opts, docs) {
+			if !translated.Found && !anyConfig(opts, docs) {
 				unread = append(unread, nothingToServe(paths))
 			} else if len(envoys) > 0 {
 				said, err := askEnvoys(cmd.Context(), envoys, opts, docs, result.Config)

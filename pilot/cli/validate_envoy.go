@@ -8,6 +8,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway"
 )
 
 func findEnvoys(ctx context.Context, paths []string) ([]*envoycheck.Envoy, error) {
@@ -25,7 +26,7 @@ func findEnvoys(ctx context.Context, paths []string) ([]*envoycheck.Envoy, error
 func askEnvoys(ctx context.Context, envoys []*envoycheck.Envoy, opts gate.Options, docs []source.Document, accepted *revision.Config) (config.Problems, error) {
 	c := envoycheck.Config{ExternalClusters: opts.ExternalClusters, ExternalSecrets: opts.ExternalSecrets}
 	for view := range accepted.Views() {
-		c.Views = append(c.Views, view.Apart())
+		c.Views = append(c.Views, gateway.WithRuntime(view.Apart()))
 	}
 	for _, doc := range docs {
 		if file, _ := opts.Reader.Read(doc.Name, doc.Data); file.Bootstrap == "" {

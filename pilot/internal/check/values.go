@@ -1,19 +1,15 @@
 package check
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
-	"regexp/syntax"
 	"slices"
-	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/xdspilot/xdspilot/discovery"
-	"github.com/xdspilot/xdspilot/pilot/internal/config"
 )
 
 func (at site) checkTTL(wrapper *discoveryv3.Resource) {
@@ -27,30 +23,6 @@ func (at site) checkTTL(wrapper *discoveryv3.Resource) {
 func isIP(s string) bool {
 	_, err := netip.ParseAddr(s)
 	return err == nil
-}
-
-// checkRegex parses a pattern with Go's parser, whose syntax is that of Envoy's RE2.
-func (at site) checkRegex(pattern string) {
-	// Envoy's default re2.max_program_size.error_level. RE2 counts differently,
-	// and a proxy may have raised it.
-	const maxProgram = 100
-
-	parsed, err := syntax.Parse(strings.ReplaceAll(pattern, `\C`, "C"), syntax.Perl) // only RE2 has \C
-	if bad, ok := errors.AsType[*syntax.Error](err); ok {
-		severity, hint := config.Error, ""
-		if strings.Contains(strings.ToLower(bad.Expr), `\p`) {
-			severity = config.Warning // the two know different Unicode classes
-		}
-		if bad.Code == syntax.ErrInvalidPerlOp || bad.Code == syntax.ErrInvalidNamedCapture {
-			hint = "RE2 has no lookahead or lookbehind"
-		}
-		at.Report(severity, "regex", "invalid regular expression: "+bad.Code.String(), hint)
-		return
-	}
-	if program, err := syntax.Compile(parsed.Simplify()); err == nil && len(program.Inst) > maxProgram {
-		at.warn("regex", "the regular expression is larger than Envoy allows by default",
-			"simplify it, or raise the runtime key re2.max_program_size.error_level")
-	}
 }
 
 // checkIsIP checks an address that Envoy does not look up in DNS.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -126,6 +127,11 @@ func (m manifest) decode() (*translate.Object, config.Problems) {
 	if i < 0 && m.ofGatewayAPI() {
 		return nil, config.Problems{m.problem(config.Error, "the Gateway API has no kind %q", m.text("kind"))}
 	} else if i < 0 {
+		// Other APIs have kinds of these names too, such as Istio's Gateway, but not with these fields.
+		if spec := child(m.node, "spec"); spec != nil && (child(spec, "parentRefs") != nil || child(spec, "gatewayClassName") != nil) {
+			return nil, config.Problems{m.problem(config.Warning, "this %s is ignored: its apiVersion is %s, and the Gateway API's is %s",
+				m.text("kind"), m.text("apiVersion"), gatewayv1.GroupVersion)}
+		}
 		return nil, nil
 	}
 	object := kinds[i].object.DeepCopyObject().(metav1.Object)
@@ -153,6 +159,9 @@ func (m manifest) decode() (*translate.Object, config.Problems) {
 	o := translate.Strip(object)
 	if o.Namespace = cmp.Or(o.Namespace, metav1.NamespaceDefault); o.Kind == translate.KindGatewayClass || o.Kind == translate.KindNamespace {
 		o.Namespace = ""
+	}
+	if object.GetCreationTimestamp().Time.IsZero() {
+		o.Created = math.MaxInt64 // it has yet to be applied, so it loses a conflict with one that has been
 	}
 	if namespace, ok := o.Spec.(*translate.Namespace); ok {
 		namespace.Labels = labels.Merge(namespace.Labels, labels.Set{corev1.LabelMetadataName: o.Name})

@@ -7,14 +7,17 @@ import (
 	"slices"
 	"strings"
 
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	runtimev3 "github.com/envoyproxy/go-control-plane/envoy/service/runtime/v3"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/xdspilot/xdspilot/discovery"
 	"github.com/xdspilot/xdspilot/pilot/internal/config"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway/deploy"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway/translate"
-	"github.com/xdspilot/xdspilot/pilot/internal/source/keypair"
 )
 
 // offline is the translation of manifests without a cluster.
@@ -25,13 +28,25 @@ type offline struct {
 	problems config.Problems
 }
 
-// Translate replaces the Kubernetes objects in files with the documents that a server would make of
-// them. Each condition that would be false is an error. If there is no Gateway API object, it returns
-// the files as they are, and found is false.
+// A Translation is what a server would make of some files.
+type Translation struct {
+	// Found says that they have Gateway API objects. If not, Documents is the files as they are.
+	Found     bool
+	Documents []source.Document
+	// Problems has an error for each condition that would be false.
+	Problems config.Problems
+	// NodeClusters has that of each Gateway's Envoys.
+	NodeClusters []string
+	// ServiceClusters are those that routes for gRPC clients name, and that a server generates from Services.
+	ServiceClusters []string
+}
+
+// Translate replaces the Kubernetes objects in files with the documents that a server would make of them.
 //
 // A team's repository seldom has all that its objects refer to. So whatever is missing, but for a
 // ReferenceGrant, is assumed to exist and to be sound, with a warning.
-func Translate(files []source.Document, authenticated bool) (docs []source.Document, problems config.Problems, found bool) {
+func Translate(files []source.Document, authenticated bool) Translation {
+	var docs []source.Document
 	var manifests []manifest
 	for _, d := range files {
 		objects, rest := splitManifests(d)
@@ -43,7 +58,7 @@ func Translate(files []source.Document, authenticated bool) (docs []source.Docum
 	}
 	first := slices.IndexFunc(manifests, manifest.ofGatewayAPI)
 	if first < 0 {
-		return files, nil, false
+		return Translation{Documents: files}
 	}
 	o := &offline{objects: map[translate.ID]*translate.Object{}, places: map[translate.ID]manifest{}, assumed: map[string]bool{}}
 	for _, m := range manifests {
@@ -51,8 +66,14 @@ func Translate(files []source.Document, authenticated bool) (docs []source.Docum
 	}
 	o.assumeParents()
 	result := translate.New(translate.Options{Authenticated: authenticated, Assume: o.assume}).Apply(o.objects)
+	t := Translation{Found: true, Documents: append(docs, result.Documents.Changed...), ServiceClusters: serviceClusters(result.Documents.Changed)}
 	for _, id := range slices.SortedFunc(maps.Keys(result.Outcomes), byName) {
-		o.report(result.Outcomes[id])
+		if o.report(result.Outcomes[id]); id.Kind == translate.KindGateway {
+			t.NodeClusters = append(t.NodeClusters, id.Key())
+		}
+	}
+	for _, id := range slices.SortedFunc(maps.Keys(o.places), byName) {
+		o.reportOversights(id)
 	}
 	if len(o.assumed) > 0 {
 		o.problems = append(o.problems, config.Problem{
@@ -60,7 +81,30 @@ func Translate(files []source.Document, authenticated bool) (docs []source.Docum
 			Message: "these are not in the files, and are assumed to exist: " + strings.Join(slices.Sorted(maps.Keys(o.assumed)), ", "),
 		})
 	}
-	return append(docs, result.Documents.Changed...), slices.Compact(o.problems), true
+	t.Problems = slices.Compact(o.problems)
+	return t
+}
+
+func serviceClusters(docs []source.Document) (names []string) {
+	for _, d := range docs {
+		if routes, ok := d.Messages[0].Resource.(*routev3.RouteConfiguration); ok && translate.ParseID(d.Name).Kind == translate.KindService {
+			for _, ref := range discovery.References(routes) {
+				names = append(names, ref.Key.Name)
+			}
+		}
+	}
+	return names
+}
+
+// WithRuntime adds to the view of a Gateway the runtime layer that its Envoys have in their bootstrap.
+func WithRuntime(view discovery.Snapshot) discovery.Snapshot {
+	for listener := range view.All(discovery.Listener) {
+		if origin := config.OriginOf(listener); origin != nil && translate.ParseID(origin.File).Kind == translate.KindGateway {
+			layer, _ := discovery.NewResource(&runtimev3.Runtime{Name: "gateway", Layer: deploy.Runtime()}, origin) // it has a name
+			return view.With(layer)
+		}
+	}
+	return view
 }
 
 func byName(a, b translate.ID) int { return strings.Compare(a.String(), b.String()) }
@@ -73,87 +117,34 @@ func (o *offline) add(m manifest) {
 	if other, twice := o.places[object.ID]; twice {
 		o.problems = append(o.problems, m.problem(config.Error, "%s is defined twice: here and at %s:%d", object.ID, other.file, other.node.Line))
 	}
-	o.objects[object.ID], o.places[object.ID] = object, m
-}
-
-func (o *offline) assume(id translate.ID) any {
-	if id.Kind != translate.KindNamespace && id.Kind != translate.KindGatewayClass {
-		o.assumed[id.String()] = true
+	if o.places[object.ID] = m; object.Kind != translate.KindSecret || m.text("type") == string(corev1.SecretTypeTLS) {
+		o.objects[object.ID] = object
 	}
-	switch id.Kind {
-	case translate.KindGatewayClass:
-		return &gatewayv1.GatewayClassSpec{ControllerName: translate.ControllerName}
-	case translate.KindNamespace:
-		return &translate.Namespace{AnyLabels: true}
-	case translate.KindService:
-		return &translate.Service{AnyPort: true}
-	case translate.KindSecret:
-		return translate.Throwaway()
-	}
-	return &translate.ConfigMap{keypair.CAKey: translate.Throwaway().Certificate}
 }
 
-// listenerFor has the listener that is assumed for each kind of route.
-var listenerFor = map[string]gatewayv1.Listener{
-	translate.KindHTTPRoute: {Protocol: gatewayv1.HTTPProtocolType, Port: 80},
-	translate.KindGRPCRoute: {Protocol: gatewayv1.HTTPProtocolType, Port: 80},
-	translate.KindTLSRoute:  {Protocol: gatewayv1.TLSProtocolType, Port: 443, TLS: &gatewayv1.ListenerTLSConfig{Mode: new(gatewayv1.TLSModePassthrough)}},
-	translate.KindTCPRoute:  {Protocol: gatewayv1.TCPProtocolType, Port: 1024},
-	translate.KindUDPRoute:  {Protocol: gatewayv1.UDPProtocolType, Port: 1024},
-}
-
-// assumeParents makes up the Gateways and ListenerSets that are missing, with listeners that take
-// the routes which name them. So a team's routes can be checked and compared on their own.
-func (o *offline) assumeParents() {
-	all := new(gatewayv1.NamespacesFromAll)
-	madeUp := map[translate.ID]*[]gatewayv1.Listener{}
-	listenersOf := func(id translate.ID) *[]gatewayv1.Listener {
-		if o.objects[id] == nil && madeUp[id] == nil && (id.Kind == translate.KindGateway || id.Kind == translate.KindListenerSet) {
-			madeUp[id], o.assumed[id.String()] = new([]gatewayv1.Listener), true
+// reportOversights finds what has no effect, and yet gets no condition that says so.
+func (o *offline) reportOversights(id translate.ID) {
+	switch m := o.places[id]; spec := cmp.Or(o.objects[id], &translate.Object{}).Spec.(type) {
+	case *translate.RouteSpec:
+		for i, ref := range spec.ParentRefs {
+			kind := translate.ParentID(id, ref).Kind
+			if _, ofService := translate.ParentService(id, ref); ofService || strings.Contains(kind, ".") {
+				continue // with a group of its own, it may be another controller's
+			}
+			if kind != translate.KindGateway && kind != translate.KindListenerSet {
+				o.problems = append(o.problems, m.problem(config.Error,
+					`%s: spec.parentRefs[%d]: a parent is a Gateway, a ListenerSet, or a Service with group: "", and not a %s of %s`, id, i, kind, gatewayv1.GroupName))
+			}
 		}
-		return madeUp[id]
-	}
-	for _, id := range slices.SortedFunc(maps.Keys(o.objects), byName) {
-		if id.Kind == translate.KindListenerSet {
-			listenersOf(translate.GatewayOfSet(o.objects[id]))
-		} else if route, ok := o.objects[id].Spec.(*translate.RouteSpec); ok {
-			for _, ref := range route.ParentRefs {
-				if listeners := listenersOf(translate.ParentID(id, ref)); listeners != nil {
-					*listeners = withListener(*listeners, listenerFor[id.Kind], ref)
-				}
+	case *gatewayv1.BackendTLSPolicySpec:
+		for i, ref := range spec.TargetRefs {
+			service := translate.ID{Kind: translate.KindService, Namespace: id.Namespace, Name: string(ref.Name)}
+			if ref.SectionName != nil && o.objects[service] == nil {
+				o.problems = append(o.problems, m.problem(config.Warning,
+					"%s: spec.targetRefs[%d]: its effect is not shown, since only %s can tell which port is %s; add that to the files", id, i, service, *ref.SectionName))
 			}
 		}
 	}
-	for id, listeners := range madeUp {
-		gateway := &gatewayv1.GatewaySpec{AllowedListeners: &gatewayv1.AllowedListeners{Namespaces: &gatewayv1.ListenerNamespaces{From: all}}}
-		if id.Kind == translate.KindGateway {
-			gateway.Listeners = *listeners
-		} else {
-			set := &gatewayv1.ListenerSetSpec{ParentRef: gatewayv1.ParentGatewayReference{Name: gatewayv1.ObjectName("of-" + id.Name)}}
-			for _, l := range *listeners {
-				set.Listeners = append(set.Listeners, gatewayv1.ListenerEntry(l))
-			}
-			o.objects[id] = &translate.Object{ID: id, Spec: set}
-			id = translate.GatewayOfSet(o.objects[id])
-		}
-		o.objects[id] = &translate.Object{ID: id, Spec: gateway}
-	}
-}
-
-// withListener adds a listener like l that ref leads to, unless there is one.
-func withListener(listeners []gatewayv1.Listener, l gatewayv1.Listener, ref gatewayv1.ParentReference) []gatewayv1.Listener {
-	if slices.ContainsFunc(listeners, func(other gatewayv1.Listener) bool {
-		return other.Protocol == l.Protocol && ptr.Deref(ref.SectionName, other.Name) == other.Name && ptr.Deref(ref.Port, other.Port) == other.Port
-	}) {
-		return listeners
-	}
-	for slices.ContainsFunc(listeners, func(other gatewayv1.Listener) bool { return other.Port == l.Port }) {
-		l.Port++
-	}
-	l.Port = ptr.Deref(ref.Port, l.Port)
-	l.Name = cmp.Or(ptr.Deref(ref.SectionName, ""), gatewayv1.SectionName(fmt.Sprint("port-", l.Port)))
-	l.AllowedRoutes = &gatewayv1.AllowedRoutes{Namespaces: &gatewayv1.RouteNamespaces{From: new(gatewayv1.NamespacesFromAll)}}
-	return append(listeners, l)
 }
 
 func (o *offline) report(outcome any) {

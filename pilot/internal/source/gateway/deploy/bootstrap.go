@@ -24,7 +24,6 @@ func bootstrapOf(g *translate.Gateway, server bootstrap.Address, ca string) (str
 	const adminCluster = "envoy-admin"
 	admin := translate.SocketAddress(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), translate.AdminPort))
 	endpoint := &endpointv3.LbEndpoint{HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: &endpointv3.Endpoint{Address: admin}}}
-	limits := &structpb.Struct{Fields: map[string]*structpb.Value{"re2.max_program_size.error_level": structpb.NewNumberValue(translate.RegexProgramSize)}}
 	base := &bootstrapv3.Bootstrap{
 		Admin: &bootstrapv3.Admin{Address: admin},
 		StaticResources: &bootstrapv3.Bootstrap_StaticResources{
@@ -34,7 +33,7 @@ func bootstrapOf(g *translate.Gateway, server bootstrap.Address, ca string) (str
 			}}},
 		},
 		LayeredRuntime: &bootstrapv3.LayeredRuntime{Layers: []*bootstrapv3.RuntimeLayer{
-			{Name: "limits", LayerSpecifier: &bootstrapv3.RuntimeLayer_StaticLayer{StaticLayer: limits}},
+			{Name: "limits", LayerSpecifier: &bootstrapv3.RuntimeLayer_StaticLayer{StaticLayer: Runtime()}},
 		}},
 	}
 	text, err := bootstrap.Envoy{
@@ -63,4 +62,9 @@ func probesListener(address netip.Addr, adminCluster string) *listenerv3.Listene
 		Name: name, StatPrefix: name, Address: translate.SocketAddress(netip.AddrPortFrom(address, translate.ProbesPort)),
 		FilterChains: []*listenerv3.FilterChain{{Filters: []*listenerv3.Filter{translate.NetworkFilter(translate.HTTPConnectionManager, manager)}}},
 	}
+}
+
+// Runtime returns the runtime keys that a Gateway's Envoys need.
+func Runtime() *structpb.Struct {
+	return &structpb.Struct{Fields: map[string]*structpb.Value{"re2.max_program_size.error_level": structpb.NewNumberValue(translate.RegexProgramSize)}}
 }

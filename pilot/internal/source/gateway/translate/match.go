@@ -13,6 +13,8 @@ import (
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/xdspilot/xdspilot/pilot/internal/check"
 )
 
 // The kinds of match on a path, in their order of precedence. The API leaves the place of regular
@@ -154,6 +156,9 @@ func checkRegex(pattern string) error {
 	}
 	if unicodeClass.MatchString(pattern) {
 		return errors.New(`a regular expression may not use \p or \P`)
+	}
+	if !check.OfBytes(pattern) {
+		return errors.New(`a regular expression may have only ASCII characters, and escapes up to \xff`)
 	}
 	program, err := syntax.Compile(parsed.Simplify())
 	if err != nil {

@@ -47,8 +47,8 @@ func (c meshClaim) equal(other meshClaim) bool {
 	return c.route.Created == other.route.Created && slices.Equal(c.entries, other.entries)
 }
 
-// parentService returns the Service that a reference of an HTTPRoute or a GRPCRoute names, if it names one.
-func parentService(route ID, ref gatewayv1.ParentReference) (ID, bool) {
+// ParentService returns the Service that a reference of an HTTPRoute or a GRPCRoute names, if it names one.
+func ParentService(route ID, ref gatewayv1.ParentReference) (ID, bool) {
 	group := or(ref.Group, gatewayv1.GroupName)
 	isService := or(ref.Kind, "") == KindService && (group == "" || group == "core")
 	return ID{KindService, or(ref.Namespace, route.Namespace), string(ref.Name)}, isService && (route.Kind == KindHTTPRoute || route.Kind == KindGRPCRoute)

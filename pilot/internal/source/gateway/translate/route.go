@@ -104,7 +104,7 @@ func (t *Translator) routeOf(ctx *krt.Context, o *Object) (*Route, bool) {
 func (t *Translator) attach(ctx *krt.Context, o *Object, spec *RouteSpec) *Route {
 	r := &Route{Object: o}
 	for _, ref := range spec.ParentRefs {
-		if service, ok := parentService(o.ID, ref); ok {
+		if service, ok := ParentService(o.ID, ref); ok {
 			r.Parents = append(r.Parents, Parent{ref, service, t.attachToService(ctx, r, spec, ref, service)})
 		} else if p, ours := krt.FetchKey(ctx, t.parents, ParentID(o.ID, ref).String()); ours {
 			r.Parents = append(r.Parents, Parent{ref, p.gateway, t.attachTo(ctx, r, spec, ref, p)})
@@ -120,15 +120,18 @@ func (t *Translator) attachTo(ctx *krt.Context, r *Route, spec *RouteSpec, ref g
 		b = t.build(ctx, r.ID, spec, p.gateway, &section{})
 	}
 	for _, s := range sections {
-		if b = t.build(ctx, r.ID, spec, p.gateway, s); b.allDropped {
-			refusal = Faultf(b.dropped[0].Reason, "%s", messagesOf(b.dropped))
-			break
-		}
-		at := attachment{p.gateway, s.key()}
-		if slices.Contains(r.attachments, at) {
+		b = t.build(ctx, r.ID, spec, p.gateway, s)
+		switch at := (attachment{p.gateway, s.key()}); {
+		case b.allDropped:
+			// It is not accepted, but its requests still fail, or a wider route would serve them without its filters.
+			if refusal = Faultf(b.dropped[0].Reason, "%s", messagesOf(b.dropped)); b.entries == nil {
+				continue
+			}
+		case slices.Contains(r.attachments, at):
 			continue // two references lead to it
+		default:
+			r.attachments, r.backends, r.revoked = append(r.attachments, at), append(r.backends, b.backends...), append(r.revoked, b.revoked...)
 		}
-		r.attachments, r.backends, r.revoked = append(r.attachments, at), append(r.backends, b.backends...), append(r.revoked, b.revoked...)
 		entries := keep(b.entries)
 		for _, hostname := range hostnamesAt(s, spec) {
 			r.claims = append(r.claims, claim{newHost(p.gateway, s, hostname), r.Object, entries, b.shares, s.isHTTP()})

@@ -99,10 +99,10 @@ func TestARouteThatIsNotAcceptedSaysWhy(t *testing.T) {
 	} {
 		r.wantReasons(route, "Accepted=False/"+reason)
 	}
-	r.wantRoutes("http-80/x.com")
+	r.wantRoutes("http-80/x.com", "a/rules[0]>500")
 
 	r.put("Namespace /b", "metadata: {labels: {k: v}}")
-	r.wantRoutes("http-80/x.com", "b/outsider[0]>500")
+	r.wantRoutes("http-80/x.com", "b/outsider[0]>500", "a/rules[0]>500")
 	if n := r.Attached(r.outcomes[ParseID("Gateway infra/edge")].(*Gateway).Listeners[0]); n != 1 {
 		t.Errorf("%d routes are attached, want 1", n)
 	}
