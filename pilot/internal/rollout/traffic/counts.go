@@ -3,6 +3,7 @@ package traffic
 import (
 	"encoding/json"
 	"math"
+	"slices"
 	"strings"
 )
 
@@ -33,6 +34,12 @@ func (s scope) isWhole() bool { return s == wholeProxy || s == wholeClient }
 func (s scope) isCluster() bool {
 	kind, _ := s.split()
 	return kind == clusterKind || kind == loadClusterKind
+}
+
+// breadth orders scopes from clusters, which are the narrowest, to the whole.
+func (s scope) breadth() int {
+	kind, _ := s.split()
+	return slices.Index([]string{listenerKind, prefixKind, string(wholeProxy), string(wholeClient)}, kind)
 }
 
 // whole returns the scope that stands for all of the proxies that report s.

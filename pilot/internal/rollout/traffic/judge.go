@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -150,15 +151,34 @@ func (j *judge) harm() (worst comparison, found bool) {
 		return comparison{}, false
 	}
 	shown := slices.DeleteFunc(slices.Clone(j.comparisons), func(c comparison) bool { return c.weight < 0.6 })
-	breadth := func(c comparison) int {
-		kind, _ := c.scope.split()
-		return slices.Index([]string{listenerKind, prefixKind, string(wholeProxy), string(wholeClient)}, kind)
-	}
-	return slices.MinFunc(shown, func(a, b comparison) int {
+	worst = slices.MinFunc(shown, func(a, b comparison) int {
 		return cmp.Or(
 			cmp.Compare(slices.Index(signals, a.signal), slices.Index(signals, b.signal)),
-			cmp.Compare(breadth(a), breadth(b)),
+			cmp.Compare(a.scope.breadth(), b.scope.breadth()),
 			cmp.Compare(b.weight, a.weight),
 		)
-	}), true
+	})
+	worst.scope = j.totals.locate(worst)
+	return worst, true
+}
+
+// locate returns the narrowest scope that has nearly all of a comparison's new errors. That scope may
+// have no evidence of its own, as when the others keep their connections and so make no handshakes.
+func (t *totals) locate(c comparison) scope {
+	const nearlyAll = 0.8
+	s, found := c.signal, c.scope
+	newErrors := func(in scope) float64 {
+		own := t.Canaries.Scopes[in]
+		return own.sum()[s.whole] * (s.of(own.sum()) - max(s.of(own.Usual), s.of(t.Others.Scopes[in].sum())))
+	}
+	all := newErrors(c.scope)
+	if s == latency || s == rate || all <= 0 {
+		return found
+	}
+	for _, in := range slices.Sorted(maps.Keys(t.Canaries.Scopes)) {
+		if in.whole() == c.scope.whole() && in.breadth() < found.breadth() && newErrors(in) >= nearlyAll*all {
+			found = in
+		}
+	}
+	return found
 }

@@ -346,3 +346,21 @@ func TestAListenerIsComparedWithTheOthersHoweverManyClustersAreInTrouble(t *test
 		})
 	}
 }
+
+func TestAHaltNamesTheListenerOnWhichTheOthersMakeNoHandshakes(t *testing.T) {
+	connecting := func(web counts) sample {
+		all := counts{connections: 20}
+		all.add(web)
+		return sample{seconds: 1, scopes: map[scope]counts{wholeProxy: all, webListener: web, "listener tcp": {connections: 20}}}
+	}
+	s := newScene(t, 3, func(int) sample { return connecting(counts{connections: 1}) })
+	verdict, _ := s.wave(func(proxy int) sample {
+		if proxy == 0 {
+			return connecting(counts{connections: 100, failedHandshakes: 100})
+		}
+		return connecting(counts{})
+	}, proxyName(0))
+	if verdict.Answer != wave.Halt || !strings.Contains(verdict.Reason, "failed handshakes on listener web 100%") {
+		t.Errorf("got %v: %s", verdict.Answer, verdict.Reason)
+	}
+}
