@@ -52,10 +52,11 @@ func (r *Replica) RollbackTarget(prefix string) (string, error) {
 }
 
 // ClearRollback returns to what the sources hold, in waves if there are any. If that
-// revision is known to be bad, or what may be its fix is held, it takes force.
+// revision is known to be bad, it takes force. So it does if the rollback is waiting for
+// a fix, as one with a hold is, and what may be that fix is held.
 func (r *Replica) ClearRollback(ctx context.Context, caller Caller, force bool) error {
 	return r.tellFirstRelease(ctx, r.command(ctx, "clear", caller, func(d *decision, c *command) error {
-		if latest := d.latest(); !force && d.pinned() && latest.Ended == RolledBack && latest.Name != d.Stable {
+		if latest := d.latest(); !force && d.pinned() && d.Pin.Hold && latest.Ended == RolledBack && latest.Name != d.Stable {
 			if held := r.approvals.heldSince(d.Pin.At); len(held) > 0 {
 				return fmt.Errorf("%w: the sources still give revision %s, which was rolled back, because an edit of %s is held; mend that, or use --force to serve it again",
 					ErrNotNow, latest.Name, gate.ListSome(held))
