@@ -35,10 +35,12 @@ func tlsSocket(context, fields, validation string) string {
 
 func (tr transport) cluster(name string, addrs ...string) []string {
 	fields := []string{"metadata: {filter_metadata: {xdspilot: {may_be_empty: true}}}"}
+	assignment := conf.Assignment(name, addrs...)
 	if tr.identity != "" {
+		assignment = strings.Replace(assignment, "locality: {", "locality: {sub_zone: mtls, ", 1)
 		fields = append(fields, tlsSocket("UpstreamTlsContext", "", fmt.Sprintf(", match_subject_alt_names: [{exact: %q}]", tr.identity)))
 	}
-	return []string{conf.Cluster(name, fields...), conf.Assignment(name, addrs...)}
+	return []string{conf.Cluster(name, fields...), assignment}
 }
 
 // switchMutualTLS takes, from files, the steps that a Kubernetes Service takes by itself. Both ends

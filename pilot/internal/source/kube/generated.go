@@ -53,10 +53,7 @@ func generated(outputs []registry.Output) []source.Live {
 	all := make([]source.Live, len(outputs))
 	for i, o := range outputs {
 		all[i].Resource = o.Resource
-		if o.ForGRPC {
-			all[i].Match, all[i].Priority = &config.Match{UserAgent: []string{"gRPC*"}}, 1
-		}
-		if o.Vantage == (registry.Vantage{}) {
+		if !o.ForGRPC && o.Vantage == (registry.Vantage{}) {
 			continue
 		}
 		all[i].Match = &config.Match{}
@@ -67,6 +64,10 @@ func generated(outputs []registry.Output) []source.Live {
 		if cluster := o.Vantage.Cluster; cluster != "" {
 			all[i].Match.Metadata = map[string][]string{clusterMetadata: {cluster}}
 			all[i].Priority += 2
+		}
+		if o.ForGRPC {
+			all[i].Match.UserAgent = []string{"gRPC*"}
+			all[i].Priority += 4
 		}
 	}
 	return all

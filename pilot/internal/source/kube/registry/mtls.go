@@ -191,15 +191,18 @@ func grpcClusters(name string, p port) []proto.Message {
 	return []proto.Message{both, clusterOf(first, s.fromTLS()), clusterOf(second, !s.fromTLS())}
 }
 
-// assignmentsWithCopies gives each half of an aggregate assignments of its own. gRPC for Go takes
-// two clusters with one assignment for the same cluster.
+// assignmentsWithCopies adds the assignments that gRPC clients need for mTLS.
 func (r *Registry) assignmentsWithCopies(ctx *krt.Context, p port) []Output {
 	outputs, s := r.assignmentsOf(ctx, p), p.security()
-	if !s.switching() {
-		return outputs
-	}
 	first, second := s.halves()
 	for _, o := range outputs {
+		if s.Servers {
+			outputs = append(outputs, inSecuredLocalities(o, p))
+		}
+		if !s.switching() {
+			continue
+		}
+		// Each half of the aggregate needs its own. gRPC for Go takes two clusters with one assignment for the same.
 		for _, suffix := range []string{first, second} {
 			copied := must(o.Resource.Message()).(*endpointv3.ClusterLoadAssignment)
 			if copied.ClusterName += suffix; suffix == first && s.Step == firstEmptied {
@@ -209,6 +212,19 @@ func (r *Registry) assignmentsWithCopies(ctx *krt.Context, p port) []Output {
 		}
 	}
 	return outputs
+}
+
+// inSecuredLocalities returns an assignment with other localities than it has for plaintext. When a
+// switch ends, gRPC's C core takes up the balancer that it had before, whose connections have
+// failed since. It fails calls until that has reconnected, unless the localities are new to it.
+func inSecuredLocalities(o Output, p port) Output {
+	assignment := must(o.Resource.Message()).(*endpointv3.ClusterLoadAssignment)
+	for _, group := range assignment.GetEndpoints() {
+		group.Locality.SubZone = "mtls"
+	}
+	o = output(assignment, p.service.origin(), o.Vantage)
+	o.ForGRPC = true
+	return o
 }
 
 // envoyCluster changes along with the servers, since Envoy cannot try both transports.

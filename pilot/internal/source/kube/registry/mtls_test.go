@@ -8,6 +8,7 @@ import (
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	aggregatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"
 
@@ -97,6 +98,17 @@ func TestASwitchOfTransportKeepsOneThatWorks(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestOnlyGRPCClientsGetNewLocalitiesWithMutualTLS(t *testing.T) {
+	key := discovery.Endpoint.String() + " web.shop:80"
+	subZone := func(o Output) string {
+		return must(o.Resource.Message()).(*endpointv3.ClusterLoadAssignment).GetEndpoints()[0].GetLocality().GetSubZone()
+	}
+	secured := withOnePod("web", "true").outputs
+	expect(t, []string{subZone(secured[key]), subZone(secured[key+" for gRPC"])}, []string{"", "mtls"})
+	_, copied := withOnePod("web", "").outputs[key+" for gRPC"]
+	expect(t, copied, false)
 }
 
 func TestASwitchGoesOnAfterARestart(t *testing.T) {
