@@ -47,9 +47,6 @@ func (at site) checkRegex(pattern string) {
 	if wideEscape.MatchString(pattern) {
 		at.warn("regex", `Envoy 1.40 matches bytes, and refuses an escape above \xff`, "spell the character out in the bytes of UTF-8")
 	}
-	if _, built := at.Place.(*findings); built {
-		return // a source that builds expressions sees to the limit itself
-	}
 	if program, err := syntax.Compile(parsed.Simplify()); err == nil && len(program.Inst) > maxProgram {
 		at.warn("regex", "the regular expression is larger than Envoy allows by default",
 			"simplify it, or raise the runtime key re2.max_program_size.error_level")
