@@ -172,7 +172,7 @@ func TestWhatIsWrongIsNamed(t *testing.T) {
 	for want, files := range map[string]map[string]string{
 		"neither a common name":                selfSigned(x509.Certificate{Subject: pkix.Name{Organization: []string{"shop"}}}),
 		"must-staple":                          selfSigned(x509.Certificate{DNSNames: []string{"shop.test"}, ExtraExtensions: []pkix.Extension{mustStaple}}),
-		"in its chain is cut short or damaged": {"a.crt": leaf.CertPEM + "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n", "a.key": leaf.KeyPEM},
+		"in its chain is damaged":              {"a.crt": leaf.CertPEM + "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n", "a.key": leaf.KeyPEM},
 		"does not match":                       {"tls.crt": leaf.CertPEM, "tls.key": ca.KeyPEM},
 		"its key is missing":                   {"fullchain.pem": leaf.CertPEM},
 		"cut short":                            {"a.crt": leaf.CertPEM + ca.CertPEM[:200], "a.key": leaf.KeyPEM},

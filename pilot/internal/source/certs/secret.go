@@ -76,6 +76,9 @@ func (s secret) message() (message *tlsv3.Secret, err error) {
 	if message, _, err = keypair.Certificate(certificates, key); err != nil {
 		return nil, fmt.Errorf("it cannot be served with the key in %s: %w", s.keyFile, err)
 	}
+	if err := keypair.Flaw(certificates); err != nil {
+		return nil, err
+	}
 	return message, nil
 }
 

@@ -47,11 +47,8 @@ func Certificate(chain, key string) (*tlsv3.Secret, []Validity, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if _, err := x509.ParseCertificates(bytes.Join(pair.Certificate, nil)); err != nil || blocks(chain) != len(pair.Certificate) {
+	if blocks(chain) != len(pair.Certificate) {
 		return nil, nil, errors.New("a certificate in its chain is cut short or damaged")
-	}
-	if err := checkLeaf(pair.Leaf); err != nil {
-		return nil, nil, err
 	}
 	usable := false
 	switch key := pair.PrivateKey.(type) {
@@ -68,8 +65,14 @@ func Certificate(chain, key string) (*tlsv3.Secret, []Validity, error) {
 		[]Validity{{pair.Leaf.NotBefore, pair.Leaf.NotAfter}}, nil
 }
 
-// checkLeaf makes the checks that Envoy has for a listener's certificate.
-func checkLeaf(leaf *x509.Certificate) error {
+// Flaw says why Envoy may still refuse a chain that [Certificate] takes. It is not certain to: it
+// asks less of a client's certificate, and its parser is not Go's.
+func Flaw(chain string) error {
+	certificates, err := cert.ParseCertsPEM([]byte(chain))
+	if err != nil {
+		return fmt.Errorf("a certificate in its chain is damaged: %w", err)
+	}
+	leaf := certificates[0]
 	tlsFeature := asn1.ObjectIdentifier{1, 3, 6, 1, 5, 5, 7, 1, 24}
 	statusRequest := []byte{0x30, 3, 2, 1, 5} // SEQUENCE { INTEGER 5 }
 	switch {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/xdspilot/xdspilot/discovery"
@@ -82,15 +83,20 @@ type version struct {
 	resource *discovery.Resource
 	periods  []keypair.Validity // it is good while any of them lasts
 	err      error              // why it can never be served
+	// flaw only keeps it from replacing a good version, since the first release served it.
+	flaw error
 }
 
 func newVersion(id sdsID, data keyPair) *version {
-	secret, periods, err := keypair.Certificate(data.Certificate, data.Key)
+	var secret *tlsv3.Secret
+	v := &version{data: data}
 	if id.kind.isCA {
-		secret, periods, err = keypair.Authority(data.Certificate)
+		secret, v.periods, v.err = keypair.Authority(data.Certificate)
+	} else {
+		secret, v.periods, v.err = keypair.Certificate(data.Certificate, data.Key)
+		v.flaw = keypair.Flaw(data.Certificate)
 	}
-	v := &version{data: data, periods: periods, err: err}
-	if err == nil {
+	if v.err == nil {
 		secret.Name = id.name()
 		v.resource, v.err = discovery.NewResource(secret, registry.Origin(id.origin()))
 	}
@@ -105,7 +111,7 @@ func (v *version) problem(now time.Time) error {
 			break
 		}
 	}
-	return err
+	return cmp.Or(err, v.flaw)
 }
 
 // certificates keeps the last good version of each secret. That takes a memory of the past, so it
@@ -171,7 +177,7 @@ func (c *certificates) dropUnused(inUse func(name string) bool) {
 }
 
 // promote puts in service the newest versions that may be, and reports whether take has anything.
-// A version outside its period of validity waits for as long as the one in service is good.
+// A version with a flaw, or outside its period of validity, waits for as long as the one in service is good.
 func (c *certificates) promote(now time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

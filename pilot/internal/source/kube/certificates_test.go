@@ -23,9 +23,13 @@ func day(n int) time.Time { return time.Date(2030, 1, n, 0, 0, 0, 0, time.UTC) }
 
 // selfSigned returns a certificate that is valid from one day to another.
 func selfSigned(t *testing.T, from, until int) keyPair {
+	return selfSignedFor(t, from, until, "a.test")
+}
+
+func selfSignedFor(t *testing.T, from, until int, names ...string) keyPair {
 	t.Helper()
 	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	template := &x509.Certificate{NotBefore: day(from), NotAfter: day(until)}
+	template := &x509.Certificate{NotBefore: day(from), NotAfter: day(until), DNSNames: names}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {
 		t.Fatal(err)
@@ -57,6 +61,10 @@ func TestAVersionOutOfItsPeriodNeverReplacesAValidOne(t *testing.T) {
 		step(keyPair{}, 5, valid, "last good version")
 		step(early, 5, valid, "it is not valid until 2030-01-10")
 		step(early, 11, early, "")
+		if nameless := selfSignedFor(t, 1, 40); kind == secretKeyPair {
+			step(nameless, 11, early, "last good version: it has neither a common name")
+			step(nameless, 31, nameless, "for want of a better version: it has neither a common name")
+		}
 	}
 }
 

@@ -53,7 +53,11 @@ func (t *Translator) useKeyPair(ctx *krt.Context, g *Gateway, from ID, ref gatew
 }
 
 func (s *Secret) named(name string) (*tlsv3.Secret, error) {
-	s.once.Do(func() { s.parsed, _, s.err = keypair.Certificate(s.Certificate, s.Key) })
+	s.once.Do(func() {
+		if s.parsed, _, s.err = keypair.Certificate(s.Certificate, s.Key); s.err == nil {
+			s.err = keypair.Flaw(s.Certificate)
+		}
+	})
 	return &tlsv3.Secret{Name: name, Type: s.parsed.GetType()}, s.err
 }
 
