@@ -7,6 +7,7 @@ package state
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"os"
@@ -51,6 +52,18 @@ func TestADamagedDatabaseNeverYieldsPartOfABucket(t *testing.T) {
 		if i%2048 == 0 {
 			check(sound[:i])
 		}
+	}
+	cycles := 0
+	for at := 0; at < len(sound); at += os.Getpagesize() {
+		if binary.NativeEndian.Uint16(sound[at+8:]) == branchPage { // it becomes its own first child
+			damaged := bytes.Clone(sound)
+			copy(damaged[at+24:], sound[at:at+8])
+			check(damaged)
+			cycles++
+		}
+	}
+	if cycles == 0 {
+		t.Error("the database has no branch page")
 	}
 	if noticed < 100 {
 		t.Errorf("only %d kinds of damage were noticed", noticed)

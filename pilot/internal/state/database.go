@@ -73,10 +73,19 @@ func readDatabase(path string) (contents, error) {
 			return err
 		}
 		defer db.Close()
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		raw := pages{file, int64(db.Info().PageSize)}
 		var damage error
 		err = db.View(func(tx *bbolt.Tx) error {
+			if err := raw.checkTree(tx.Cursor().Bucket()); err != nil {
+				return err
+			}
 			return tx.ForEach(func(name []byte, b *bbolt.Bucket) error {
-				damage = errors.Join(damage, guarded(func() error { return found.read(string(name), b) }))
+				damage = errors.Join(damage, guarded(func() error { return found.read(raw, string(name), b) }))
 				return nil
 			})
 		})
@@ -84,10 +93,13 @@ func readDatabase(path string) (contents, error) {
 	})
 }
 
-func (c contents) read(name string, b *bbolt.Bucket) error {
+func (c contents) read(raw pages, name string, b *bbolt.Bucket) error {
 	values, sum := map[string][]byte{}, uint64(0)
-	err := b.ForEach(func(key, _ []byte) error {
+	readValue := func(key, _ []byte) error {
 		nested := b.Bucket(key)
+		if nested.Root() != 0 && raw.checkTree(nested) != nil {
+			return errDamaged
+		}
 		value := nested.Get([]byte(valueKey))
 		if checksum(name, string(key), value) != nested.Sequence() {
 			return errChecksum
@@ -95,7 +107,13 @@ func (c contents) read(name string, b *bbolt.Bucket) error {
 		values[string(key)] = append([]byte{}, value...)
 		sum += nested.Sequence()
 		return nil
-	})
+	}
+	var err error
+	if b.Root() != 0 { // only an empty one has no page of its own
+		if err = raw.checkTree(b); err == nil {
+			err = b.ForEach(readValue)
+		}
+	}
 	if err != nil || sum != b.Sequence() {
 		return fmt.Errorf("bucket %.40q: %w", name, errChecksum)
 	}
