@@ -22,7 +22,9 @@ const (
 type decision struct {
 	Fleet string `json:"fleet,omitempty"` // empty for a fleet of one
 	// Writes counts the writes to the shared store, so that a store that has gone back shows.
-	Writes uint64 `json:"writes,omitempty"`
+	// Rewrites has what that count was each time a replica wrote a lost decision again.
+	Writes   uint64   `json:"writes,omitempty"`
+	Rewrites []uint64 `json:"rewrites,omitempty"`
 
 	// Serial counts the revisions that were proposed. Trail names the last few, oldest
 	// first, and Proposer the replica that proposed the newest.

@@ -615,6 +615,27 @@ func TestAHoldOutlivesAStoreThatLosesData(t *testing.T) {
 	}
 }
 
+func TestTheNewestDecisionWinsWhicheverReplicaRefillsTheStore(t *testing.T) {
+	inTrio(t, "", func(g *trio) {
+		g.c.link.Inject(storetest.Down)
+		g.a.must(g.a.Freeze(g.Context(), admin))
+		time.Sleep(moment)
+		g.b.link.Inject(storetest.Down)
+		g.a.must(g.a.Unfreeze(g.Context(), admin))
+		g.inject(storetest.Down)
+		lost, _ := g.shared.Keys(g.Context(), decisionDir)
+		g.a.must(deleteAll(g.Context(), g.shared, lost))
+
+		for commands, f := range []*rig{g.c, g.b, g.a} { // each has seen one more than the one before
+			f.link.Inject(nil)
+			time.Sleep(2 * heartbeat)
+			if len(g.c.logged("freeze"))+len(g.c.logged("unfreeze")) != commands || len(g.c.logged("store")) != 1 {
+				g.Errorf("with %s back, the log is %v", f.opts.Name, g.c.Replica.Log())
+			}
+		}
+	})
+}
+
 func TestTheReasonForARollbackIsKeptWhenAnotherCameFirst(t *testing.T) {
 	inTrio(t, "", func(g *trio) {
 		g.deploy(version("v2"))

@@ -187,7 +187,7 @@ func (r *Replica) join(d *decision) {
 			ID: rand.Text()[:12], Kind: "import", Act: pin.Act, Revision: pin.Revision, Over: pin.Over, Hold: pin.Hold, Entry: own.named(pin.Revision),
 		})
 	}
-	if own := r.confirmed; own.Fleet != "" && (own.Fleet != d.Fleet || own.Writes > d.Writes) {
+	if own := r.confirmed; own.Fleet != "" && (own.Fleet != d.Fleet || own.knowsMoreThan(d)) {
 		r.log.Warn("the store's decision does not follow from this replica's, whose history, rollback, freeze and marks are dropped",
 			zap.String("served", own.Stable), zap.String("serving", d.Stable))
 	}
