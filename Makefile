@@ -25,10 +25,16 @@ run: ## Serve examples/quickstart to a real Envoy
 # A program built with -race would otherwise idle for a second as it exits.
 export GORACE ?= atexit_sleep_ms=0
 
+GO_TEST = PILOT_BIN=$(CURDIR)/bin/race/pilot xargs -r go test -race -vet=off -timeout 20m
+LIST_PACKAGES = go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' $(PACKAGES)
+
+# Packages that use synctest run on one core each. The race detector can crash when
+# two threads fire timers of one bubble at the same moment (golang/go#78156).
 test: test-tools ## Run the tests with the race detector (PACKAGES, TEST_FLAGS)
 	go build -race -o bin/race/ ./cmd/pilot
 	go list -race -test -export -deps $(PACKAGES) >/dev/null
-	PILOT_BIN=$(CURDIR)/bin/race/pilot go test -race -vet=off -p $(TEST_JOBS) -timeout 20m $(TEST_FLAGS) $(PACKAGES)
+	$(LIST_PACKAGES) | awk '/testing\/synctest/ {print $$1}' | $(GO_TEST) -cpu 1 $(TEST_FLAGS)
+	$(LIST_PACKAGES) | awk '!/testing\/synctest/ {print $$1}' | $(GO_TEST) -p $(TEST_JOBS) $(TEST_FLAGS)
 ifeq ($(PACKAGES),./...)
 	go test -vet=off -run '^TestADamagedDatabase' $(TEST_FLAGS) ./pilot/internal/state
 endif
