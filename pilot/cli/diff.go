@@ -104,20 +104,19 @@ func diffOffline(reading readerFlags, offline offlineFlags, fromPath, toPath str
 	if err != nil {
 		return nil, err
 	}
-	opts := offline.options(gate.Options{Reader: &reader, Secrets: revision.SecretPolicy{Open: true}})
+	opts := gate.Options{Reader: &reader, Secrets: revision.SecretPolicy{Open: true}}
 	var sides [2]gate.Result
 	for i, path := range []string{fromPath, toPath} {
 		docs, unread := scanDocuments([]string{path}, reader)
 		if err := unread.Err(); err != nil {
 			return nil, err
 		}
-		translated := gateway.Translate(docs, false)
-		if docs, err = offline.withSecrets(translated.Documents); err != nil {
+		in, err := offline.input(opts, docs)
+		if err != nil {
 			return nil, err
 		}
-		opts.ExternalClusters = slices.Concat(opts.ExternalClusters, translated.ServiceClusters)
-		sides[i] = offline.noteUnchecked(gate.Check(opts, docs))
-		if sides[i].Problems = append(translated.Problems, sides[i].Problems...); sides[i].Config == nil {
+		sides[i] = offline.noteUnchecked(gate.Check(in.opts, in.withSecrets))
+		if sides[i].Problems = append(in.Problems, sides[i].Problems...); sides[i].Config == nil {
 			return &api.Diff{Changes: []api.Change{}, Problems: admin.Problems(sides[i].Problems)}, nil
 		}
 	}

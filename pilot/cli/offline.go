@@ -14,6 +14,7 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/source/certs"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/consul"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/dns"
+	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway"
 )
 
 // offlineFlags tell a command that checks config without a server what a server would have besides.
@@ -30,23 +31,28 @@ func (f *offlineFlags) register(flags *pflag.FlagSet) {
 // consulGlobs fit at least the names that [consul.IsName] does.
 var consulGlobs = []string{"*.service.consul", "*.service.*.consul"}
 
-// options returns opts with the names that the config need not define, those of Consul included.
-func (f *offlineFlags) options(opts gate.Options) gate.Options {
-	opts.ExternalClusters, opts.ExternalSecrets = slices.Concat(f.externalClusters, consulGlobs), f.externalSecrets
-	return opts
+// An offlineInput is what the config gate of a server would be given.
+type offlineInput struct {
+	gateway.Translation
+	// withSecrets has the Documents, and those of each --secret-dir.
+	withSecrets []source.Document
+	// opts names what the config need not define.
+	opts gate.Options
 }
 
-// withSecrets returns the documents of config files, and those of each --secret-dir.
-func (f *offlineFlags) withSecrets(files []source.Document) ([]source.Document, error) {
-	all := slices.Clone(files)
+func (f *offlineFlags) input(opts gate.Options, files []source.Document) (offlineInput, error) {
+	translated := gateway.Translate(files, !opts.Secrets.Open)
+	opts.ExternalClusters = slices.Concat(f.externalClusters, consulGlobs, translated.ServiceClusters)
+	opts.ExternalSecrets = f.externalSecrets
+	all := slices.Clone(translated.Documents)
 	for _, dir := range f.secretDirs {
 		docs, err := certs.Scan(dir)
 		if err != nil {
-			return nil, fmt.Errorf("--secret-dir: %w", err)
+			return offlineInput{}, fmt.Errorf("--secret-dir: %w", err)
 		}
 		all = append(all, docs...)
 	}
-	return all, nil
+	return offlineInput{translated, all, opts}, nil
 }
 
 // noteUnchecked adds a warning for Consul and one for DNS if the config has names that only they can

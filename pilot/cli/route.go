@@ -19,7 +19,6 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/revision"
 	"github.com/xdspilot/xdspilot/pilot/internal/routing"
-	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway"
 )
 
 // exitUnknown is for a request whose way cannot be told from config.
@@ -145,21 +144,19 @@ func (f *routeFiles) trace(cmd *cobra.Command, request routing.Request) (api.Tra
 		return api.Trace{}, err
 	}
 	docs, problems := scanDocuments(f.paths, reader)
-	translated := gateway.Translate(docs, false)
-	if docs, err = f.offline.withSecrets(translated.Documents); err != nil {
+	in, err := f.offline.input(gate.Options{Reader: &reader, Secrets: revision.SecretPolicy{Open: true}}, docs)
+	if err != nil {
 		return api.Trace{}, err
 	}
-	switch gateways := translated.NodeClusters; {
+	switch gateways := in.NodeClusters; {
 	case f.node.cluster != "" || len(gateways) == 0:
 	case len(gateways) == 1:
 		f.node.cluster = gateways[0]
 	default:
 		return api.Trace{}, usageError("say which Gateway with --node-cluster: %s", strings.Join(gateways, ", "))
 	}
-	opts := f.offline.options(gate.Options{Reader: &reader})
-	opts.Secrets.Open, opts.ExternalClusters = true, slices.Concat(opts.ExternalClusters, translated.ServiceClusters)
-	result := gate.Check(opts, docs)
-	if problems = slices.Concat(problems, translated.Problems, result.Problems); problems.HasErrors() || result.Config == nil {
+	result := gate.Check(in.opts, in.withSecrets)
+	if problems = slices.Concat(problems, in.Problems, result.Problems); problems.HasErrors() || result.Config == nil {
 		return api.Trace{}, errors.Join(printProblems(cmd.ErrOrStderr(), problems), errors.New("the config is invalid"))
 	}
 

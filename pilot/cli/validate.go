@@ -14,7 +14,6 @@ import (
 	"github.com/xdspilot/xdspilot/pilot/internal/gate"
 	"github.com/xdspilot/xdspilot/pilot/internal/source"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/files"
-	"github.com/xdspilot/xdspilot/pilot/internal/source/gateway"
 	"github.com/xdspilot/xdspilot/pilot/internal/source/kube"
 )
 
@@ -76,7 +75,6 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 			return err
 		}
 		reader.Kubectl, reader.Memory = useKube, new(config.Memory) // some files are read again below
-		opts = offline.options(opts)
 		opts.Reader = &reader
 		opts.Secrets.Open = !authenticated && len(opts.Secrets.To) == 0
 		envoys, err := findEnvoys(cmd.Context(), envoyPaths)
@@ -85,25 +83,23 @@ Exit codes: 0 valid, with or without warnings; 1 invalid, or nothing to serve; 2
 		}
 
 		scanned, unread := scanDocuments(paths, reader)
-		translated := gateway.Translate(scanned, !opts.Secrets.Open)
-		docs, unread := translated.Documents, append(unread, translated.Problems...)
-		opts.ExternalClusters = slices.Concat(opts.ExternalClusters, translated.ServiceClusters)
-		all, err := offline.withSecrets(docs)
+		in, err := offline.input(opts, scanned)
 		if err != nil {
 			return err
 		}
+		unread = append(unread, in.Problems...)
 		var result gate.Result
 		if !useKube {
-			result = gate.Check(opts, all)
-		} else if result, err = checkInCluster(cmd.Context(), kubeOpts, opts, all); err != nil {
+			result = gate.Check(in.opts, in.withSecrets)
+		} else if result, err = checkInCluster(cmd.Context(), kubeOpts, in.opts, in.withSecrets); err != nil {
 			return err
 		}
 		result = offline.noteUnchecked(result)
 		if result.Config != nil && !unread.HasErrors() {
-			if !translated.Found && !anyConfig(opts, docs) {
+			if !in.Found && !anyConfig(in.opts, in.Documents) {
 				unread = append(unread, nothingToServe(paths))
 			} else if len(envoys) > 0 {
-				said, err := askEnvoys(cmd.Context(), envoys, opts, docs, result.Config)
+				said, err := askEnvoys(cmd.Context(), envoys, in.opts, in.Documents, result.Config)
 				if err != nil {
 					return fmt.Errorf("--envoy: %w", err)
 				}
