@@ -155,9 +155,10 @@ func (c *Config) patchChanges(to *Config) (changes []Change) {
 				patch := Placement{cmp.Or(after, before), cmp.Or(now, from).Selector, r}
 				k := UnpackPatch(patch.Resource).Target
 				had, has := newList(c.definitions(k)), newList(to.definitions(k))
+				hadPatches, hasPatches := newList(patchesOf(k, c.allScopes())), newList(patchesOf(k, to.scopes))
 				for _, s := range overlaps(has, []Placement{patch}) {
 					change := Change{Selector: s.ID, Priority: r.Priority, Patch: patch.Resource}
-					change.Old, change.New = caseOf(s, had, newList(patchesOf(k, c.allScopes()))).Result, caseOf(s, has, newList(patchesOf(k, to.scopes))).Result
+					change.Old, change.New = caseOf(s, had, hadPatches).Result, caseOf(s, has, hasPatches).Result
 					if !seen[reach{k, s.ID}] && !change.Old.Equal(change.New) {
 						seen[reach{k, s.ID}], changes = true, append(changes, change)
 					}
