@@ -52,6 +52,9 @@ func (p *Pilot) Start() {
 	cmd.Dir = p.Dir
 	cmd.Env = slices.Concat(os.Environ(), []string{"XDG_STATE_HOME=" + p.StateHome}, p.Env)
 	p.Process = Start(p.t, cmd)
+	if p.Binary == "" { // an earlier release cannot be mended
+		p.t.Cleanup(p.Process.reportDataRace)
+	}
 }
 
 // AwaitReady waits until /ready answers 200.

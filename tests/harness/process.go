@@ -57,6 +57,14 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 // Logs returns the output so far.
 func (p *Process) Logs() string { return p.output.String() }
 
+// reportDataRace fails the test if the race detector has found one. A process that is
+// killed cannot say so by its exit code.
+func (p *Process) reportDataRace() {
+	if _, report, found := strings.Cut(p.Logs(), "WARNING: DATA RACE"); found {
+		p.t.Errorf("%s has a data race:%s", p.name, report[:min(len(report), shownLogBytes)])
+	}
+}
+
 // AwaitLog waits until one line of the output holds all the parts.
 func (p *Process) AwaitLog(parts ...string) {
 	p.t.Helper()
