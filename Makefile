@@ -25,16 +25,24 @@ run: ## Serve examples/quickstart to a real Envoy
 # A program built with -race would otherwise idle for a second as it exits.
 export GORACE ?= atexit_sleep_ms=0
 
-GO_TEST = PILOT_BIN=$(CURDIR)/bin/race/pilot xargs -r go test -race -vet=off -timeout 20m
-LIST_PACKAGES = go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' $(PACKAGES)
+# The tests run in three groups:
+# - Those that use synctest get one core each. The race detector can crash when two
+#   threads fire timers of one bubble at the same moment (golang/go#78156).
+# - In those that drive real programs, only pilot has the race detector. In the test's own
+#   clients and backends, it would take so much CPU that their requests time out.
+# - The rest need nothing special.
+USE_SYNCTEST = $(shell go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' $(PACKAGES) | awk '/testing\/synctest/ {print $$1}')
+DRIVE_PROGRAMS = $(shell go list $(PACKAGES) | grep -E '/tests/(canary|e2e|fleet|interop|kube|routing|scale|vm)$$')
+THE_REST = $(filter-out $(USE_SYNCTEST) $(DRIVE_PROGRAMS),$(shell go list $(PACKAGES)))
+go-test = $(if $(1),PILOT_BIN=$(CURDIR)/bin/race/pilot go test -vet=off -timeout 20m $(2) $(TEST_FLAGS) $(1))
 
-# Packages that use synctest run on one core each. The race detector can crash when
-# two threads fire timers of one bubble at the same moment (golang/go#78156).
 test: test-tools ## Run the tests with the race detector (PACKAGES, TEST_FLAGS)
 	go build -race -o bin/race/ ./cmd/pilot
 	go list -race -test -export -deps $(PACKAGES) >/dev/null
-	$(LIST_PACKAGES) | awk '/testing\/synctest/ {print $$1}' | $(GO_TEST) -cpu 1 $(TEST_FLAGS)
-	$(LIST_PACKAGES) | awk '!/testing\/synctest/ {print $$1}' | $(GO_TEST) -p $(TEST_JOBS) $(TEST_FLAGS)
+	@$(call go-test,$(USE_SYNCTEST),-race -cpu 1)
+	@$(call go-test,$(THE_REST),-race -p $(TEST_JOBS))
+	@$(if $(DRIVE_PROGRAMS),go list -test -export -deps $(DRIVE_PROGRAMS) >/dev/null)
+	@$(call go-test,$(DRIVE_PROGRAMS),-p $(TEST_JOBS))
 ifeq ($(PACKAGES),./...)
 	go test -vet=off -run '^TestADamagedDatabase' $(TEST_FLAGS) ./pilot/internal/state
 endif

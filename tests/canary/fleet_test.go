@@ -146,12 +146,15 @@ func (ls loads) settle(t testing.TB, n int) (failed []int, last time.Time) {
 		l.streak = 0
 		l.mu.Unlock()
 	}
-	for _, l := range ls {
+	for i, l := range ls {
 		harness.Eventually(t, "requests to succeed", func() error {
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			if l.streak < n {
 				return fmt.Errorf("%d have failed and then %d succeeded; the last error was %w", l.bad, l.streak, l.lastError)
+			}
+			if l.bad > 0 {
+				t.Logf("edge-%d failed %d requests, the last at %s: %v", i+1, l.bad, l.lastFailure.Format(time.StampMilli), l.lastError)
 			}
 			if failed, l.bad = append(failed, l.bad), 0; l.lastFailure.After(last) {
 				last = l.lastFailure

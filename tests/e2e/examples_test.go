@@ -7,8 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"testing"
 
@@ -24,13 +22,9 @@ func exampleFile(elem ...string) string {
 	return filepath.Join(tools.Root(), "examples", filepath.Join(elem...))
 }
 
-// goCommand runs the go tool with the race detector on if it is on here, which
-// lets it reuse the packages that were compiled for this test.
 func goCommand(t *testing.T, dir, verb string, args ...string) string {
 	t.Helper()
-	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	cmd := exec.Command("go", append([]string{verb, fmt.Sprint("-race=", race)}, args...)...)
+	cmd := exec.Command("go", append([]string{verb, harness.RaceFlag()}, args...)...)
 	cmd.Dir, cmd.Stderr = dir, t.Output()
 	out, err := cmd.Output()
 	if err != nil {

@@ -8,11 +8,14 @@
 package harness
 
 import (
+	"debug/buildinfo"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -69,6 +72,13 @@ var buildPilot = sync.OnceValues(func() (string, error) {
 	}
 	return path, nil
 })
+
+// RaceFlag returns the -race flag that PILOT_BIN was built with. A program that is built
+// with the same finds its dependencies compiled already.
+func RaceFlag() string {
+	info, err := buildinfo.ReadFile(os.Getenv("PILOT_BIN"))
+	return fmt.Sprint("-race=", err == nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}))
+}
 
 // Eventually calls check until it returns nil. After [Patience] it fails the
 // test with what was awaited and the last error.

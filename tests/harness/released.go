@@ -6,8 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
-	"slices"
 	"sync"
 	"testing"
 
@@ -57,10 +55,7 @@ func BuildReleased(buildDir string) (string, error) {
 	if err := run(buildDir, "tar", "-xf", archive); err != nil {
 		return "", err
 	}
-	// With the tests' own setting of -race, the dependencies are compiled already.
-	info, ok := debug.ReadBuildInfo()
-	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	return binary, run(source, "go", "build", fmt.Sprint("-race=", race), "-buildvcs=false", "-o", binary, "./cmd/pilot")
+	return binary, run(source, "go", "build", RaceFlag(), "-buildvcs=false", "-o", binary, "./cmd/pilot")
 }
 
 // WritingFixtures reports whether tests are asked to have the released binary write their fixtures
