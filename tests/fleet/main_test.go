@@ -50,7 +50,8 @@ type backing struct {
 	start      func(*testing.T)
 }
 
-func (b backing) runScenarios(t *testing.T, upgrades map[string]func(*testing.T)) {
+// runScenarios runs this system's share of the scenarios, and those that are its own.
+func (b backing) runScenarios(t *testing.T, own map[string]func(*testing.T)) {
 	t.Run("steady", func(t *testing.T) {
 		scenarios := map[string]func(*testing.T, []string){
 			"replicas are replaced during a wave":     replacedDuringAWave,
@@ -70,10 +71,10 @@ func (b backing) runScenarios(t *testing.T, upgrades map[string]func(*testing.T)
 				})
 			}
 		}
-		for name, upgrade := range upgrades {
+		for name, scenario := range own {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				upgrade(t)
+				scenario(t)
 			})
 		}
 	})
@@ -90,6 +91,7 @@ func TestOnEtcd(t *testing.T) {
 	}
 	b.runScenarios(t, map[string]func(*testing.T){
 		"an upgrade keeps a rollback": func(t *testing.T) { upgradeToEtcd(t, b.newStore(t)) },
+		"the store loses its data":    etcdEmptied,
 	})
 }
 

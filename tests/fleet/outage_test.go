@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/xdspilot/xdspilot/tests/harness"
+	"github.com/xdspilot/xdspilot/tests/harness/controlplane"
 )
 
 // inTimedWaves are the flags for waves that the leader advances by itself.
@@ -113,5 +114,31 @@ func storeStopped(t *testing.T, b backing) {
 	f.leaderAndOthers(f.replicas)
 	expectExposed(0)
 	f.expectOneLog("rollback", 1)
+	f.traffic.RequireNoFailures()
+}
+
+// etcdEmptied has an etcd of its own, which also loses its leases and counts its revisions from 1 again.
+func etcdEmptied(t *testing.T) {
+	etcd := controlplane.StartEtcd(t, nil)
+	f, good := startFleet(t, []string{"--store", "etcd://" + etcd.Addr + "/fleet"})
+	f.release("bad", soundScript)
+	f.wait()
+	f.replicas[1].Run("rollback", "--hold").OK(t)
+	f.awaitOnly("v1")
+	expectExposed := f.watchExposure()
+
+	f.replicas[0].Run("freeze").OK(t)
+	etcd.RestartEmpty(t)
+	for _, p := range f.replicas {
+		p.AwaitLog("the store lacked the fleet's last decision")
+	}
+	f.leaderAndOthers(f.replicas)
+	f.expectOneLog("freeze", 1)
+
+	// An empty replica has only the store to learn from.
+	f.replace(f.replicas[2])
+	f.awaitPhase("rolled-back", good)
+	f.expectOneLog("freeze", 1)
+	expectExposed(0)
 	f.traffic.RequireNoFailures()
 }

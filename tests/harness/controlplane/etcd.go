@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"net"
+	"os"
 	"path/filepath"
 	"testing"
 
@@ -13,6 +14,7 @@ type Etcd struct {
 	*harness.Process // the latest run
 
 	Addr      string
+	dataDir   string
 	arguments []string
 }
 
@@ -20,19 +22,29 @@ type Etcd struct {
 // serves TLS with that, and takes any further flags.
 func StartEtcd(t testing.TB, serving *harness.Cert, flags ...string) *Etcd {
 	t.Helper()
-	e := &Etcd{Addr: harness.Addr(t)}
+	e := &Etcd{Addr: harness.Addr(t), dataDir: filepath.Join(t.TempDir(), "etcd")}
 	clientURL, peerURL := "http://"+e.Addr, "http://"+harness.Addr(t)
 	if serving != nil {
 		clientURL = "https://" + e.Addr
 		flags = append(flags, "--cert-file", serving.CertFile, "--key-file", serving.KeyFile)
 	}
 	e.arguments = append(flags,
-		"--data-dir", filepath.Join(t.TempDir(), "etcd"),
+		"--data-dir", e.dataDir,
 		"--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
 		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL,
 		"--initial-cluster", "default="+peerURL)
 	e.Restart(t)
 	return e
+}
+
+// RestartEmpty kills etcd, and starts it without its data.
+func (e *Etcd) RestartEmpty(t testing.TB) {
+	t.Helper()
+	e.Kill()
+	if err := os.RemoveAll(e.dataDir); err != nil {
+		t.Fatal(err)
+	}
+	e.Restart(t)
 }
 
 // Restart kills etcd if it runs, and starts it with its data, until t ends.
