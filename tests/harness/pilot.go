@@ -53,7 +53,7 @@ func (p *Pilot) Start() {
 	cmd.Env = slices.Concat(os.Environ(), []string{"XDG_STATE_HOME=" + p.StateHome}, p.Env)
 	p.Process = Start(p.t, cmd)
 	if p.Binary == "" { // an earlier release cannot be mended
-		p.t.Cleanup(p.Process.reportDataRace)
+		p.t.Cleanup(p.reportDataRace)
 	}
 }
 
